@@ -1,0 +1,1 @@
+"""Each benchmark runs its peers in the same sitting and prints ratios. docs/benchmarks.md has the figures."""

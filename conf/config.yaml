@@ -1,0 +1,44 @@
+defaults:
+  - _self_
+  - task: train
+  - trainer: xgboost
+  - storage: local
+  - retention: last
+  - publishing: none
+
+run:
+  name: null              # the folder under storage.url; by default the data's name and a hash of the settings
+  work_dir: .framework    # local scratch, safe to delete between attempts
+  output_dir: null        # where hooks write their files; by default inside work_dir
+
+data:
+  train: null             # a file, folder or glob, as a path or URL; by default a bundled sample of flights
+  valid: null
+  label: null
+  drop: []
+  weight: null
+  group: null             # the query column, for ranking
+  valid_fraction: 0.2     # held out when there is no data.valid
+  split: hash             # hash: a row stays on its side as the table grows; last: the final rows
+  seed: 0
+
+monitor:                  # what "best" means
+  metric: null            # by default the last validation metric, such as valid/auc
+  mode: null              # min or max; known for the usual metrics
+
+hooks:                    # hooks.<name>=null removes one
+  checkpoint:
+    type: checkpoint
+    every_seconds: 5
+    every_n_steps: null   # replaces the timer
+  early_stopping:
+    type: early_stopping
+    patience: null        # off
+  history:
+    type: history
+  progress:
+    type: progress
+    every_n_steps: null   # for plain lines; by default one every 5 seconds
+  export:
+    type: export
+    every_n_steps: null   # keeps model/ current during training

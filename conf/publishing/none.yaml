@@ -1,0 +1,2 @@
+# The model stays in the run's folder.
+{}

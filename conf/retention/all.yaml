@@ -1,0 +1,2 @@
+type: rules
+keep_all: true

@@ -1,0 +1,3 @@
+type: rules
+keep_best: 1
+keep_last: 2

@@ -1,0 +1,3 @@
+# Start, resume or extend a run.
+type: train
+format: table  # json prints the result

@@ -1,0 +1,1 @@
+"""Checkpoints on a store that cannot rename. docs/checkpoints.md states the guarantees and the format."""

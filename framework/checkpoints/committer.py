@@ -1,0 +1,72 @@
+"""Writes one attempt's checkpoints. Calls must come one at a time, in the order of their steps."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from hashlib import file_digest, sha256
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import zstandard
+
+from framework.checkpoints.journal import Chain, Journal, entries
+from framework.checkpoints.manifest import COMPRESSION_LEVEL, Inline, Manifest, Name, Part, encode
+from framework.contracts import CheckpointRecord, Content, Snapshot
+from framework.storage import Store
+
+_LARGEST_INLINE_FILE = 256 * 1024
+
+
+class Committer:
+    def __init__(self, store: Store, journal: Path, fence: Callable[[], None]) -> None:
+        self._store, self._fence = store, fence
+        self._journal = Journal(journal)
+        self._staging = journal.with_name("staged")
+        # Checkpoints alternate between two chains, so no one file is needed by two checkpoints in a row.
+        # Both start empty: an earlier attempt may still be deleting its own files.
+        self._chains = [Chain(), Chain()]
+
+    @property
+    def in_use(self) -> set[str]:
+        """The parts that later checkpoints will build on."""
+        return {part.name for chain in self._chains for part in chain.parts}
+
+    def commit(self, record: CheckpointRecord, state: Mapping[str, Any], snapshot: Snapshot) -> Manifest:
+        """Upload the parts, check that the run is still ours, and only then write the manifest."""
+        stems = (Name(record.attempt, record.step, str(number)) for number in count())
+        self._journal.append(snapshot.appended)
+        self._chains.reverse()
+        chain = self._chains[0]
+        if (start := chain.advance(self._journal.size)) is not None:
+            chain.add(self._upload_compressed(stems, self._journal.read_from(start)), start, self._journal.size)
+
+        small = {
+            name: content
+            for name, content in snapshot.files.items()
+            if isinstance(content, bytes) and len(content) <= _LARGEST_INLINE_FILE
+        }
+        files = {name: self._upload(stems, content) for name, content in snapshot.files.items() if name not in small}
+        manifest = Manifest(record, state, chain.parts, files)
+        stored = encode(manifest, Inline(b"".join(self._journal.read_from(chain.end)), entries(small)))
+        self._fence()
+        self._store.put(str(manifest.name), stored)
+        return manifest
+
+    def _upload(self, stems: Iterator[Name], content: Content) -> Part:
+        if isinstance(content, bytes):
+            return self._upload_compressed(stems, [content])
+        # What a trainer writes itself is large and mostly tensors, on which compression does not pay.
+        name = f"{next(stems)}.part"
+        try:
+            content(self._staging)
+            with self._staging.open("rb") as file:
+                part = Part(name, self._staging.stat().st_size, file_digest(file, "sha256").hexdigest())
+            self._store.put(name, self._staging)
+        finally:
+            self._staging.unlink(missing_ok=True)
+        return part
+
+    def _upload_compressed(self, stems: Iterator[Name], chunks: Iterable[bytes]) -> Part:
+        name, compressor = f"{next(stems)}.zst", zstandard.ZstdCompressor(COMPRESSION_LEVEL).compressobj()
+        packed = b"".join([*map(compressor.compress, chunks), compressor.flush()])
+        self._store.put(name, packed)
+        return Part(name, len(packed), sha256(packed).hexdigest())

@@ -1,0 +1,25 @@
+"""The files inside a checkpoint, once it is unpacked."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+TRAINER = "trainer"
+"""A folder with the trainer's snapshot."""
+BEST = "best"
+"""A folder with the best step's export, for a trainer that cannot go back to it."""
+METRICS = "metrics.jsonl"
+ATTEMPTS = "attempts.jsonl"
+"""For each attempt that contributed: its first step, trainer, environment and identity."""
+
+
+def line(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
+
+
+def lines(path: Path) -> list[Any]:
+    return [json.loads(text) for text in path.read_bytes().splitlines()]
+
+
+def files_in(folder: Path) -> dict[str, bytes]:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,61 @@
+"""Deletes the checkpoints that retention does not name."""
+
+import time
+from collections.abc import Callable, Collection
+
+from framework.checkpoints.manifest import Manifest, Name
+from framework.checkpoints.retention import kept
+from framework.checkpoints.shelf import Shelf
+from framework.contracts import Monitor, RetentionPolicy
+
+# Rapid checkpoints share one round of deletions.
+_MOST_COMMITS = 16
+_MOST_SECONDS = 2.0
+
+
+class Pruner:
+    def __init__(
+        self, shelf: Shelf, attempt: int, policy: RetentionPolicy, monitor: Monitor | None, fence: Callable[[], None]
+    ) -> None:
+        self._shelf, self._attempt, self._policy, self._monitor, self._fence = shelf, attempt, policy, monitor, fence
+        self._manifests: dict[Name, Manifest | None] = {}
+        self._parts: set[str] = set()
+        self._commits, self._pruned_at = 0, -_MOST_SECONDS
+        self._has_listed = False
+
+    def after_commit(self, manifest: Manifest, in_use: Collection[str]) -> None:
+        self._manifests[manifest.name] = manifest
+        self._parts.update(part.name for part in manifest.parts)
+        self._commits += 1
+        if self._commits >= _MOST_COMMITS or time.monotonic() - self._pruned_at >= _MOST_SECONDS:
+            if not self._has_listed:
+                self._list()
+            self._prune(in_use)
+
+    def finish(self) -> None:
+        """Leave exactly what retention names, also of what an earlier, stalled attempt has added since."""
+        self._list()
+        self._prune(in_use=())
+
+    def _list(self) -> None:
+        names = [name for name in self._shelf.names() if name.attempt <= self._attempt]
+        self._parts = {str(name) for name in names if not name.is_manifest}
+        known = {name: self._manifests[name] for name in names if name in self._manifests}
+        self._manifests = known | self._shelf.manifests(n for n in names if n.is_manifest and n not in known)
+        self._has_listed = True
+
+    def _prune(self, in_use: Collection[str]) -> None:
+        self._commits, self._pruned_at = 0, time.monotonic()
+        intact = [manifest for manifest in self._manifests.values() if manifest]
+        if not intact:
+            return
+        records = kept([manifest.record for manifest in intact], self._policy, self._monitor)
+        staying = {manifest.name: manifest for manifest in intact if manifest.record in records}
+        needed = {part.name for manifest in staying.values() for part in manifest.parts}.union(in_use)
+        manifests, parts = self._manifests.keys() - staying.keys(), self._parts - needed
+        if manifests or parts:
+            self._fence()
+            # In this order, a crash leaves parts that nothing names, and never a manifest without its parts.
+            self._shelf.store.delete(map(str, sorted(manifests)))
+            self._shelf.store.delete(sorted(parts))
+            self._manifests, self._parts = {**staying}, self._parts - parts

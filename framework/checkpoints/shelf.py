@@ -1,0 +1,122 @@
+"""Reads a run's stored checkpoints. Nothing here writes to storage."""
+
+import logging
+import shutil
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import file_digest
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import zstandard
+
+from framework.checkpoints.journal import inside, replay
+from framework.checkpoints.manifest import Inline, Manifest, Name, Part, decode
+from framework.errors import DamageError
+from framework.storage import Store
+
+log = logging.getLogger(__name__)
+
+FOLDER = "checkpoints"
+_READS_AT_ONCE = 8
+
+
+class Shelf:
+    def __init__(self, run: Store) -> None:
+        self.store = run / FOLDER
+        self._damaged: set[str] = set()
+
+    def names(self) -> list[Name]:
+        """Our own files, oldest first."""
+        return sorted(filter(None, (Name.parse(entry.name) for entry in self.store.files())))
+
+    def committed(self) -> list[Name]:
+        return [name for name in self.names() if name.is_manifest]
+
+    def manifests(self, names: Iterable[Name]) -> dict[Name, Manifest | None]:
+        """None stands for a checkpoint that is known to be damaged."""
+
+        def read(name: Name) -> tuple[Name, Manifest | None]:
+            try:
+                manifest = self._read(name)[0]
+            except DamageError:
+                return name, None
+            return name, manifest if self._damaged.isdisjoint(part.name for part in manifest.parts) else None
+
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            return dict(pool.map(read, names))
+
+    def restore(self, folder: Path, journal: Path) -> Manifest | None:
+        """Unpack the newest intact checkpoint. None means that there is no checkpoint at all."""
+        names = self.committed()
+        for name in reversed(names):
+            try:
+                return self.unpack(name, folder, journal)
+            except DamageError as error:
+                log.warning("The checkpoint of step %d is damaged (%s). Falling back past it.", name.step, error)
+                shutil.rmtree(folder, ignore_errors=True)
+                journal.unlink(missing_ok=True)
+        if names:
+            raise DamageError(
+                f"Every checkpoint in {self.store.url} is damaged. They were left as they are. "
+                "Restore them from a copy, or start again under another run.name."
+            )
+        return None
+
+    def unpack(self, name: Name, folder: Path, journal: Path) -> Manifest:
+        """Write a checkpoint's files to `folder` and its journal to `journal`, checking every hash."""
+        manifest, inline = self._read(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=journal.parent) as scratch, ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            copies = dict(pool.map(lambda part: (part, self._fetch(part, Path(scratch))), manifest.parts))
+            with journal.open("w+b") as stream:
+                for part in manifest.journal:
+                    with copies[part].open("rb") as copy:
+                        zstandard.ZstdDecompressor().copy_stream(copy, stream)
+                stream.write(inline.journal_tail)
+                stream.seek(0)
+                replay(stream, folder)
+            replay(BytesIO(inline.small_files), folder)
+            for file, part in manifest.files.items():
+                _place(copies[part], inside(folder, file))
+        return manifest
+
+    def verify(self) -> list[str]:
+        """What is wrong with the stored checkpoints, one line a file."""
+        faults, parts = [], set()
+        for name in self.committed():
+            try:
+                parts.update(self._read(name)[0].parts)
+            except DamageError as error:
+                faults.append(f"{FOLDER}/{error}")
+        with TemporaryDirectory() as scratch:
+            for part in sorted(parts):
+                try:
+                    self._fetch(part, Path(scratch)).unlink()
+                except DamageError as error:
+                    faults.append(f"{FOLDER}/{error}")
+        return faults
+
+    def _read(self, name: Name) -> tuple[Manifest, Inline]:
+        if (stored := self.store.get(str(name))) is None:
+            raise DamageError(f"{name} is missing")
+        return decode(name, stored)
+
+    def _fetch(self, part: Part, scratch: Path) -> Path:
+        copy, fault = scratch / part.name, "is missing"
+        if self.store.download(part.name, copy):
+            with copy.open("rb") as file:
+                if file_digest(file, "sha256").hexdigest() == part.sha256:
+                    return copy
+            fault = "does not match its hash"
+        self._damaged.add(part.name)
+        raise DamageError(f"{part.name} {fault}")
+
+
+def _place(copy: Path, target: Path) -> None:
+    if copy.suffix == ".zst":
+        with copy.open("rb") as source, target.open("wb") as file:
+            zstandard.ZstdDecompressor().copy_stream(source, file)
+    else:
+        shutil.move(copy, target)

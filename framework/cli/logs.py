@@ -1,0 +1,34 @@
+"""Logs go to standard error, with secrets removed."""
+
+import logging
+import re
+import sys
+import warnings
+from typing import Any
+
+from framework.secrets import redact
+
+_XGBOOST_PREFIX = re.compile(r"^\[[\d:]+\] WARNING: \S+:\d+: ")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno < logging.WARNING else f"{record.levelname.capitalize()}: "
+        try:
+            # Looked up each time, since the progress bar swaps the stream to print above itself.
+            print(level + redact(self.format(record)), file=sys.stderr, flush=True)
+        except OSError:  # a closed terminal must not cost the run
+            self.handleError(record)
+
+
+def set_up_logging() -> None:
+    logging.basicConfig(handlers=[_Console()], format="%(message)s", force=True)
+    logging.getLogger("framework").setLevel(logging.INFO)
+    seen: set[str] = set()
+
+    def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+        if (text := _XGBOOST_PREFIX.sub("", str(message)).strip()) not in seen:
+            seen.add(text)
+            logging.getLogger("framework").warning("%s", text)
+
+    warnings.showwarning = show_once

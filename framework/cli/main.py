@@ -1,0 +1,103 @@
+import argparse
+import json
+import logging
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+import yaml
+
+from framework import signals
+from framework.cli.help import help_text
+from framework.cli.logs import set_up_logging
+from framework.config import Composer
+from framework.contracts import Job, Task
+from framework.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
+from framework.job import build_job
+from framework.runs.records import without_nan
+from framework.secrets import mask, remember_environment
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    set_up_logging()
+    remember_environment()
+    try:
+        with signals.immediate():
+            return _run(_Parser().parse_intermixed_args(arguments))
+    except (Exception, Interrupted) as error:
+        _report(error)
+        return exit_code(error)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+        self.add_argument("overrides", nargs="*")
+        self.add_argument("-h", "--help", action="store_true")
+        self.add_argument("--version", action="store_true")
+        self.add_argument("-m", "--multirun", action="store_true")
+        self.add_argument("-cd", "--config-dir", action="append", default=[])
+        self.add_argument("-cn", "--config-name", default="config")
+        self.add_argument("-c", "--cfg", choices=["job"])
+        self.add_argument("--resolve", action="store_true")  # Hydra's flag for what --cfg always does here
+
+    def error(self, message: str) -> NoReturn:
+        reason = message.partition("=")[0]  # what follows may be a secret
+        raise ConfigError(f"{reason}. Settings are written key=value, without dashes. See --help.")
+
+
+def _run(flags: argparse.Namespace) -> int:
+    if flags.version:
+        print(version("durable-training"))
+        return 0
+    composer = Composer(flags.config_dir, flags.config_name)
+    if flags.help:
+        print(help_text(composer.sources))
+        return 0
+    composed, is_sweep = composer.jobs(flags.overrides, flags.multirun)
+    if flags.cfg:
+        print(yaml.safe_dump_all([mask(job.config) for job in composed], sort_keys=False, allow_unicode=True), end="")
+        return 0
+    taken = Counter[str]() if is_sweep else None
+    # Every job is checked before the first one starts.
+    return _run_jobs([(each.label, *build_job(each.config, taken)) for each in composed], is_sweep)
+
+
+def _run_jobs(jobs: list[tuple[str, Task, Job]], is_sweep: bool) -> int:
+    errors: list[BaseException] = []
+    results: list[Any] = []
+    as_json, total = jobs[0][1].format == "json", len(jobs)
+    for number in range(1, total + 1):
+        label, task, job = jobs.pop(0)  # a finished job's data is released
+        if is_sweep:
+            log.info("Job %d of %d: %s", number, total, label)
+        try:
+            with redirect_stdout(sys.stderr if as_json else sys.stdout):
+                result = task.run(job)
+        except (Exception, Interrupted) as error:
+            _report(error)
+            errors.append(error.with_traceback(None))
+            result = getattr(error, "output", None)
+        if result is not None:
+            results.append(result)
+            if not as_json:
+                task.show(result)
+        if signals.received() or (errors and isinstance(errors[-1], StorageError)):
+            break
+    if as_json and (results or is_sweep):
+        print(json.dumps(without_nan(results if is_sweep else results[0]), indent=2))
+    return exit_code(gravest(errors)) if errors else 0
+
+
+def _report(error: BaseException) -> None:
+    if isinstance(error, Interrupted):
+        log.info("%s", error)
+    elif isinstance(error, FrameworkError):
+        log.error("%s", error)
+    else:
+        log.error("%s: %s", type(error).__name__, error, exc_info=error)

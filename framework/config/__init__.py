@@ -1,0 +1,5 @@
+"""Hydra in, plain values out. Hydra only composes here: it runs nothing and writes no files, so it leaks no secret."""
+
+from framework.config.composer import Composer
+
+__all__ = ["Composer"]

@@ -1,0 +1,31 @@
+"""What components implement and what they are given. `framework` exports the public ones."""
+
+from framework.contracts.hook import Hook, Stage
+from framework.contracts.model import Model, Problem, Source
+from framework.contracts.monitor import Monitor
+from framework.contracts.retention import CheckpointRecord, RetentionPolicy
+from framework.contracts.run import Result, Run, Status
+from framework.contracts.task import Job, Task
+from framework.contracts.trainer import Content, Plan, Setup, Snapshot, StepDone, Trainer
+
+__all__ = [
+    "CheckpointRecord",
+    "Content",
+    "Hook",
+    "Job",
+    "Model",
+    "Monitor",
+    "Plan",
+    "Problem",
+    "Result",
+    "RetentionPolicy",
+    "Run",
+    "Setup",
+    "Snapshot",
+    "Source",
+    "Stage",
+    "Status",
+    "StepDone",
+    "Task",
+    "Trainer",
+]

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from framework.storage import Store
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from numpy.typing import NDArray
+
+Problem = Literal["binary", "multiclass", "regression", "ranking"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input: a file, folder or glob, and the setting that named it."""
+
+    place: Store
+    key: str
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """How to read it, where the files do not say: `data.format` and the like."""
+
+
+class Model(ABC):
+    """A trained model, loaded. It works on Arrow tables, one row an example."""
+
+    problem: Problem
+    label: str | None
+    """The column that holds the truth."""
+    classes: Sequence[Any] = ()
+    """The label's own values, in the order of the probability columns."""
+    weight: str | None = None
+    group: str | None = None
+
+    @abstractmethod
+    def read(self, source: Source) -> Iterator[pa.Table]:
+        """The input in order, in batches of bounded size."""
+
+    @abstractmethod
+    def scores(self, rows: pa.Table) -> NDArray[Any]:
+        """For a classifier, probabilities with one column a class. Otherwise one value a row."""
+
+    def notes(self) -> list[str]:
+        """What a user should know about the rows scored so far, such as how many held an unseen category."""
+        return []
+
+    def importance(self) -> Mapping[str, float]:
+        """Each feature's share of the model's gain, largest first. Empty if the model has no such measure."""
+        return {}

@@ -1,0 +1,27 @@
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+_HIGHER = re.compile(r"auc|aucpr|map|ndcg|pre|ams|accuracy|acc|precision|recall|f1|r2|top\d+|m?iou|.*-accuracy")
+_LOWER = re.compile(r"m?logloss|m?error|rmse|rmsle|mse|mae|mape|mphe|l1|l2|quantile|.*loss|.*-(nloglik|deviance)")
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """What "best" means."""
+
+    metric: str
+    mode: Literal["min", "max"]
+
+    def score(self, value: float | None) -> float:
+        """Higher is better, whatever the mode. NaN and missing values never win."""
+        if value is None or math.isnan(value):
+            return -math.inf
+        return value if self.mode == "max" else -value
+
+
+def known_mode(metric: str) -> Literal["min", "max"] | None:
+    """The direction of a well-known metric, such as `valid/auc` or `valid/ndcg@5`."""
+    name = metric.rpartition("/")[2].partition("@")[0].rstrip("-").lower()
+    return "max" if _HIGHER.fullmatch(name) else "min" if _LOWER.fullmatch(name) else None

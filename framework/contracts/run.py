@@ -1,0 +1,106 @@
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from framework.contracts.model import Model
+from framework.contracts.monitor import Monitor
+from framework.contracts.retention import RetentionPolicy
+from framework.contracts.trainer import Plan
+from framework.storage import Storage, Store
+
+Status = Literal["unfinished", "finished", "interrupted", "failed"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How far a run got. The metrics are the exported model's."""
+
+    status: Status = "unfinished"
+    step: int = 0
+    best_step: int | None = None
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    stopped_early: bool = False
+
+
+class Run(ABC):
+    """What a hook sees of a run. Hooks read the attributes and act through the methods."""
+
+    name: str
+    url: str
+    settings: Mapping[str, Any]
+    """The resolved configuration, with secrets masked."""
+    plan: Plan
+    monitor: Monitor | None
+    retention: RetentionPolicy
+    storage: Storage
+    folder: Store
+    """The run's own folder, to read from. Write to it with `store`."""
+    output_dir: Path
+
+    attempt: int
+    """Counts from 1. It is 0 during `check` and `has_work`."""
+    first_step: int
+    """The step that this attempt resumed from."""
+    step: int
+    """Completed steps, over all attempts."""
+    epoch: int
+    metrics: Mapping[str, float]
+    """The latest step's."""
+    history: Sequence[Mapping[str, float]]
+    """Every step's metrics, over all attempts. Step n is at index n - 1."""
+    best_step: int | None
+    """The step last passed to `mark_best`."""
+    stored_step: int | None
+    """The step of the newest committed checkpoint."""
+    status: Status
+    error: BaseException | None
+    outcomes: dict[str, Any]
+    """JSON values that hooks add to the task's printed result, such as what they published."""
+
+    @property
+    @abstractmethod
+    def result(self) -> Result: ...
+
+    @property
+    @abstractmethod
+    def is_storing(self) -> bool:
+        """Whether background writes are still under way."""
+
+    @property
+    @abstractmethod
+    def snapshot_seconds(self) -> float:
+        """How long the last snapshot paused training."""
+
+    @abstractmethod
+    def request_checkpoint(self, *, at_end: bool = False) -> None:
+        """Ask for a snapshot once this step's hooks have run, or with `at_end`, whenever training stops."""
+
+    @abstractmethod
+    def request_stop(self) -> None:
+        """End training for good after this step's hooks. The run counts as finished."""
+
+    @abstractmethod
+    def mark_best(self) -> None:
+        """Make this step's model the one that `export` gives."""
+
+    @abstractmethod
+    def export(self) -> Mapping[str, bytes]:
+        """The model's files, at the best step if one is marked."""
+
+    @abstractmethod
+    def model(self) -> Model:
+        """The exported model, loaded."""
+
+    @abstractmethod
+    def store(self, files: Mapping[str, bytes]) -> None:
+        """Write files to the run's folder in the background. Their hashes are recorded, and a failure ends the run."""
+
+    @abstractmethod
+    def in_background(self, work: Callable[[], object]) -> None:
+        """Queue work behind the writes asked for so far. It runs only while this attempt still owns the run."""
+
+    @abstractmethod
+    def fence(self) -> None:
+        """Raise TakenOverError if a newer attempt owns the run. Safe to call from any thread."""

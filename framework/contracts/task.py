@@ -1,0 +1,45 @@
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from framework.contracts.hook import Hook
+from framework.contracts.model import Source
+from framework.contracts.retention import RetentionPolicy
+from framework.contracts.trainer import Setup, Trainer
+from framework.settings import DataSettings, MonitorSettings, RunSettings
+from framework.storage import Storage
+
+
+@dataclass(frozen=True)
+class Job:
+    """One command's settings, checked and built."""
+
+    config: Mapping[str, Any]
+    """The resolved configuration as plain values. It holds secrets."""
+    run: RunSettings
+    data: DataSettings
+    monitor: MonitorSettings
+    storage: Storage
+    trainer: Trainer
+    retention: RetentionPolicy
+    hooks: Mapping[str, Hook]
+    sweep: Counter[str] | None = None
+    """In a sweep, the runs that its jobs have taken so far."""
+
+    def source(self, url: str, key: str) -> Source:
+        return Setup(self.data, self.storage).source(url, key)
+
+
+class Task(ABC):
+    """What a command does. The constructor's signature is its YAML schema."""
+
+    format: Literal["table", "json"] = "table"
+
+    @abstractmethod
+    def run(self, job: Job) -> Any:
+        """Do the work and return its result as JSON values, which `task.format=json` prints."""
+
+    def show(self, result: Any) -> None:  # noqa: B027
+        """Print the result for people."""

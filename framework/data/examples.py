@@ -1,0 +1,132 @@
+"""One labelled input, converted column by column so that the table and its matrix are never both in memory."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from framework.contracts import Source
+from framework.data import labels, libsvm, split
+from framework.data.columns import as_numbers, as_text, holds_text, require
+from framework.data.reader import read_table
+from framework.data.schema import Schema, stack
+from framework.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows that are ready for a learner."""
+
+    features: Any
+    """A float32 array, or a SciPy CSR matrix for libsvm data."""
+    labels: NDArray[np.float32]
+    weights: NDArray[np.float32] | None = None
+    groups: NDArray[np.int32] | None = None
+    """Ascending numbers: a group's rows are adjacent."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: NDArray[np.intp]) -> "Part":
+        weights, groups = (None if values is None else values[rows] for values in (self.weights, self.groups))
+        return Part(self.features[rows], self.labels[rows], weights, groups)
+
+
+class Examples:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.table = read_table(source)
+        self._numbers: dict[str, NDArray[np.float32]] = {}
+        self._texts: dict[str, tuple[list[str], NDArray[np.int32]]] = {}
+        self._columns: Sequence[str] = ()
+        self._sparse: Any = None
+
+    def keep_labelled(self, label: str) -> None:
+        require(self.table, label, "data.label")
+        self.labelled = labels.is_present(self.table, label)
+        if not self.labelled.any():
+            raise ConfigError(f"{self.source.key}: {self.source.place.url} has no rows with a label in '{label}'.")
+        if not self.labelled.all():
+            log.warning("%s: %d rows have no label and are left out.", self.source.key, (~self.labelled).sum())
+            self.table = self.table.filter(self.labelled)
+
+    def convert(self, schema: Schema, *, infer_types: bool) -> None:
+        """Consume the table. With `infer_types` the data decides which columns are text, and otherwise the schema."""
+        assert schema.label is not None
+        self._labels = labels.encode(self.table, schema.label, schema.classes)
+        self._weights = self._read_weights(schema.weight) if schema.weight else None
+        self._groups, self.group_hashes = self._read_groups(schema.group) if schema.group else (None, None)
+        if libsvm.is_sparse(self.table):
+            self._sparse = libsvm.matrix(self.table) if infer_types else schema.encode(self.table, Counter())
+            self.hashes = split.of_sparse(self._sparse)
+        else:
+            self._columns = schema.columns_of(self.table)
+            self.table = self.table.select(self._columns)
+            for name in self._columns:
+                if holds_text(self.table, name) if infer_types else name in schema.categories:
+                    self._texts[name] = as_text(self.table, name)
+                else:
+                    self._numbers[name] = as_numbers(self.table, name)
+                self.table = self.table.drop_columns(name)
+                pa.default_memory_pool().release_unused()
+            self.hashes = split.combine(self._column_hashes(name) for name in sorted(self._columns))
+        del self.table
+
+    @property
+    def width(self) -> int | None:
+        return None if self._sparse is None else int(self._sparse.shape[1])
+
+    def categories(self, rows: NDArray[np.bool_]) -> dict[str, list[str]]:
+        """Each text column's values in these rows, sorted."""
+        return {
+            name: sorted(texts[index] for index in np.flatnonzero(np.bincount(indices[rows] + 1)[1:]))
+            for name, (texts, indices) in self._texts.items()
+        }
+
+    def digest(self) -> str:
+        """Covers the values and their order, and not the files that they came from."""
+        columns = [self.hashes, split.of_numbers(self._labels)]
+        columns += [] if self._weights is None else [split.of_numbers(self._weights)]
+        columns += [] if self.group_hashes is None else [self.group_hashes]
+        return f"{len(self.hashes)} rows, {sha256(split.combine(columns).astype('<u8').tobytes()).hexdigest()[:32]}"
+
+    def parts(self, schema: Schema, unseen: Counter[str], *selections: NDArray[np.bool_]) -> list[Part]:
+        columns = [
+            schema.codes(name, *self._texts.pop(name), unseen) if name in self._texts else self._numbers.pop(name)
+            for name in self._columns
+        ]
+        parts = []
+        for selection in selections:
+            rows = np.flatnonzero(selection)
+            if self._groups is not None and schema.problem == "ranking":
+                rows = rows[np.argsort(self._groups[rows], kind="stable")]
+            weights = None if self._weights is None else self._weights[rows]
+            groups = self._groups[rows] if self._groups is not None and schema.problem == "ranking" else None
+            features = stack(columns, rows) if self._sparse is None else self._sparse[rows]
+            parts.append(Part(features, self._labels[rows], weights, groups))
+        return parts
+
+    def _column_hashes(self, name: str) -> split.Hashes:
+        return split.of_text(*self._texts[name]) if name in self._texts else split.of_numbers(self._numbers[name])
+
+    def _read_weights(self, name: str) -> NDArray[np.float32]:
+        require(self.table, name, "data.weight")
+        weights = as_numbers(self.table, name)
+        if not (weights >= 0).all():
+            raise ConfigError(f"data.weight: '{name}' has an empty or negative cell. Weights must be 0 or more.")
+        return weights
+
+    def _read_groups(self, name: str) -> tuple[NDArray[np.int32], split.Hashes]:
+        require(self.table, name, "data.group")
+        texts, indices = as_text(self.table, name)
+        if (indices < 0).any():
+            raise ConfigError(f"data.group: '{name}' has an empty cell. Give every row a group.")
+        return indices, split.of_text(texts, indices)

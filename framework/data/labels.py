@@ -1,0 +1,71 @@
+"""What a label asks for, and its values as class numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from framework.contracts import Problem
+from framework.data.columns import as_numbers, as_text, holds_text
+from framework.errors import ConfigError
+
+# Whole numbers are taken for classes only if they count up from 0 or 1 and are no more than this many.
+_MOST_NUMBERED_CLASSES = 20
+
+
+def is_present(rows: pa.Table, label: str) -> NDArray[np.bool_]:
+    return as_text(rows, label)[1] >= 0 if holds_text(rows, label) else ~np.isnan(as_numbers(rows, label, np.float64))
+
+
+def distinct(rows: pa.Table, label: str) -> list[Any]:
+    """The label's own values, sorted: text, booleans or numbers."""
+    if pa.types.is_boolean(rows[label].type):
+        return sorted(value for value in rows[label].unique().to_pylist() if value is not None)
+    if holds_text(rows, label) or (rows[label].type == pa.string() and _is_spelled(as_text(rows, label)[0])):
+        return sorted(as_text(rows, label)[0])
+    values = np.unique(as_numbers(rows, label, np.float64))
+    values = values[~np.isnan(values)]
+    return list((values.astype(np.int64) if (values == values.round()).all() else values).tolist())
+
+
+def guess_problem(values: Sequence[Any]) -> Problem:
+    if isinstance(values[0], float):
+        return "regression"
+    if len(values) <= 2:
+        return "binary"
+    if isinstance(values[0], str):
+        return "multiclass"
+    counts_up = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    return "multiclass" if counts_up and len(values) <= _MOST_NUMBERED_CLASSES else "regression"
+
+
+def encode(rows: pa.Table, label: str, classes: Sequence[Any]) -> NDArray[np.float32]:
+    """Each row's class number, or its value if there are no classes. NaN stands for a row without a label."""
+    if not classes:
+        return as_numbers(rows, label)
+    texts, indices = as_text(rows, label)
+    numbers = {_key(value): number for number, value in enumerate(classes)}
+    exact = {value: number for number, value in enumerate(classes) if isinstance(value, str)}
+    found = [exact.get(text, numbers.get(_key(text))) for text in texts]
+    if None in found:
+        raise ConfigError(
+            f"The label '{label}' has the class '{texts[found.index(None)]}', which the model does not know. "
+            f"Its classes are: {', '.join(map(str, classes[:20]))}. Correct those rows, or train anew with them."
+        )
+    return np.array([*found, np.nan], np.float32)[indices]
+
+
+def _is_spelled(texts: Sequence[str]) -> bool:
+    """Whether text that reads as numbers would lose its spelling that way, like `True` or `007`."""
+    return any(text.isalpha() or (text.isdigit() and text != str(int(text))) for text in texts)
+
+
+def _key(value: object) -> object:
+    """The same for 1, 1.0, "1" and "true", since files disagree on how to spell a class."""
+    text = str(value).strip()
+    try:
+        return float({"true": "1", "false": "0"}.get(text.lower(), text))
+    except ValueError:
+        return text

@@ -1,0 +1,71 @@
+"""The libsvm format. Rows stay sparse: as in XGBoost, a feature that a line leaves out is missing, not zero."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from framework.data.columns import UNTYPED
+
+LABEL, GROUP = "label", "qid"
+_INDICES, _VALUES = "libsvm:indices", "libsvm:values"
+_BLOCK_BYTES = 2**23
+_LINE = r"^(?P<label>[^\s:]*)(?:^|\s+|$)(?:qid:(?P<qid>\S+)\s*)?(?P<pairs>(?:\d+:[^\s:]+(?:\s+|$))*)$"
+
+
+def is_libsvm(first_line: bytes) -> bool:
+    return bool(re.match(rb"[^\s,]+(\s+qid:\S+)?\s+\d+:[-+.\deE]+(\s|$)", first_line))
+
+
+def is_sparse(rows: pa.Table) -> bool:
+    return _INDICES in rows.column_names
+
+
+def read(path: Path) -> Iterator[pa.Table]:
+    done = 0
+    with path.open(encoding="utf-8-sig") as file:
+        while lines := file.readlines(_BLOCK_BYTES):
+            yield _parse(lines, done)
+            done += len(lines)
+    if not done:
+        raise ValueError("it is empty")
+
+
+def matrix(rows: pa.Table, width: int | None = None) -> Any:
+    """The features as a SciPy CSR matrix. Those beyond `width` are left out."""
+    from scipy.sparse import csr_matrix
+
+    starts = np.concatenate([[0], np.cumsum(pc.list_value_length(rows[_INDICES]).to_numpy())])
+    indices, values = (pc.list_flatten(rows[name]).to_numpy().copy() for name in (_INDICES, _VALUES))
+    found = int(indices.max(initial=0)) + 1
+    features = csr_matrix((values, indices, starts), shape=(len(rows), max(found, width or 0)))
+    features.sort_indices()
+    return features[:, :width] if width and found > width else features
+
+
+def _parse(lines: list[str], lines_before: int) -> pa.Table:
+    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(pa.array(lines), "#.*", ""))
+    fields = pc.extract_regex(text, _LINE)
+    if fields.null_count:
+        number = lines_before + pc.index(fields.is_null(), True).as_py() + 1
+        raise ValueError(f"line {number} is not of the form '<label> <index>:<value> ...'")
+    fields = fields.filter(pc.not_equal(text, ""))
+    label, group, pairs = (_or_null(fields.field(name)) for name in ("label", "qid", "pairs"))
+    pairs = pc.utf8_split_whitespace(pairs)
+    halves = pc.split_pattern(pc.list_flatten(pairs), ":")
+    starts = np.concatenate([[0], np.cumsum(pc.list_value_length(pairs).fill_null(0).to_numpy())])
+    indices, values = pc.list_element(halves, 0).cast(pa.int32()), pc.list_element(halves, 1).cast(pa.float32())
+    if pc.any(pc.is_inf(values)).as_py():
+        raise ValueError("it holds an infinite value")
+    lists = [pa.ListArray.from_arrays(starts, column) for column in (indices, values)]
+    schema = [pa.field(name, pa.string(), metadata=UNTYPED) for name in (LABEL, GROUP)]
+    schema += [pa.field(name, column.type) for name, column in zip((_INDICES, _VALUES), lists, strict=True)]
+    return pa.Table.from_arrays([label, group, *lists], schema=pa.schema(schema))
+
+
+def _or_null(text: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(text, ""), None, pc.utf8_trim_whitespace(text))

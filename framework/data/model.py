@@ -1,0 +1,34 @@
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from framework.contracts import Model, Source
+from framework.data.reader import read_batches
+from framework.data.schema import Schema, unseen_note
+
+
+class TableModel(Model):
+    """A model of tables. A subclass only has to score a matrix."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.problem, self.label, self.classes = schema.problem, schema.label, schema.classes
+        self.weight, self.group = schema.weight, schema.group
+        self._unseen: Counter[str] = Counter()
+
+    @abstractmethod
+    def score_features(self, features: Any) -> NDArray[Any]:
+        """As `Model.scores`, for what `Schema.encode` returns."""
+
+    def read(self, source: Source) -> Iterator[pa.Table]:
+        return read_batches(source)
+
+    def scores(self, rows: pa.Table) -> NDArray[Any]:
+        return self.score_features(self.schema.encode(rows, self._unseen))
+
+    def notes(self) -> list[str]:
+        return unseen_note(self._unseen)

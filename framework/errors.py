@@ -1,0 +1,70 @@
+"""Failures that a user can act on. Each carries its exit code and is shown without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FrameworkError(Exception):
+    """Training or a hook failed."""
+
+    exit_code = 1
+    output: object = None
+    """What the task had to show when it failed. It is printed as a successful task's result would be."""
+
+
+class DamageError(FrameworkError):
+    """Something stored is missing or does not match its hash."""
+
+
+class ConfigError(FrameworkError):
+    """The settings or the input are wrong, and nothing was written to storage."""
+
+    exit_code = 2
+
+
+class StorageError(FrameworkError):
+    """Storage or publishing failed. The same command, run again, finishes the job."""
+
+    exit_code = 3
+
+
+class TakenOverError(FrameworkError):
+    """Another process holds this run, or has taken it over."""
+
+    exit_code = 4
+
+
+class Interrupted(BaseException):
+    """A signal stopped the work. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"Stopped by {'SIGINT' if signal_number == 2 else 'SIGTERM'}.")
+        self.exit_code = 128 + signal_number
+        self.output: object = None
+
+
+def exit_code(error: BaseException) -> int:
+    return error.exit_code if isinstance(error, FrameworkError | Interrupted) else 1
+
+
+def gravest(errors: Iterable[BaseException]) -> BaseException:
+    """The error that decides the exit code: a takeover, then a storage failure, then the earliest."""
+    return max(errors, key=lambda error: exit_code(error) if exit_code(error) in (3, 4) else 0)
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or lists the valid ones."""
+    names = list(choices)
+    if nearest := get_close_matches(name, names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    if not names:
+        return "There is nothing to choose from."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+
+
+def check_format(what: str, found: object, supported: int) -> None:
+    """Refuse a record that a later release wrote."""
+    if isinstance(found, int) and found > supported:
+        raise ConfigError(
+            f"{what} has format {found}, and this release reads formats up to {supported}. Upgrade durable-training."
+        )

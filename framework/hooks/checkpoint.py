@@ -1,0 +1,41 @@
+import time
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from framework.contracts import Hook, Run
+
+# The timer stretches so that snapshots take at most one part in this many of the training time.
+_TRAINING_PER_PAUSE = 30
+
+
+class Checkpoint(Hook):
+    """Decides when to save. The last step is always saved, also after SIGTERM or SIGINT."""
+
+    def __init__(
+        self,
+        every_seconds: NonNegativeFloat | None = 5,
+        every_n_steps: PositiveInt | None = None,
+        every_n_epochs: PositiveInt | None = None,
+    ) -> None:
+        self._steps, self._epochs = every_n_steps, every_n_epochs
+        self._seconds = None if every_n_steps or every_n_epochs else every_seconds
+        self._asked_at = 0.0
+
+    def before_run(self, run: Run) -> None:
+        self._asked_at = time.monotonic()
+        run.request_checkpoint(at_end=True)
+
+    def after_step(self, run: Run) -> None:
+        if (self._steps and run.step % self._steps == 0) or self._timer_fires(run):
+            self._asked_at = time.monotonic()
+            run.request_checkpoint()
+
+    def after_epoch(self, run: Run) -> None:
+        if self._epochs and run.epoch % self._epochs == 0:
+            run.request_checkpoint()
+
+    def _timer_fires(self, run: Run) -> bool:
+        if self._seconds is None:
+            return False
+        interval = max(self._seconds, run.snapshot_seconds * _TRAINING_PER_PAUSE)
+        return run.retention.wants(run.step) or (time.monotonic() - self._asked_at >= interval and not run.is_storing)

@@ -1,0 +1,1 @@
+"""Finds, loads, applies and scores trained models, whichever trainer made them."""

@@ -1,0 +1,90 @@
+"""The usual metrics, named and defined as XGBoost does where it has them.
+
+They are written out here because XGBoost takes a second longer to import wherever scikit-learn is installed.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_EPSILON = 1e-16
+_CUTS = (10, 32)
+
+
+def regression(truth: Array, predicted: Array, weights: Array) -> dict[str, float]:
+    errors = truth[:, None] - predicted.reshape(len(truth), -1)
+    squared = np.average((errors**2).mean(axis=1), weights=weights)
+    variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
+    return {
+        "rmse": float(np.sqrt(squared)),
+        "mae": float(np.average(np.abs(errors).mean(axis=1), weights=weights)),
+        "r2": float(1 - squared / variance) if variance else np.nan,
+    }
+
+
+def confusion(truth: Array, probabilities: Array, weights: Array) -> Array:
+    """True classes down, predicted classes across."""
+    count = probabilities.shape[1]
+    return np.bincount(truth * count + probabilities.argmax(axis=1), weights, count**2).reshape(count, count)
+
+
+def per_class(matrix: Array) -> dict[str, Array]:
+    hits, actual, predicted = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    return {
+        "precision": _ratio(hits, predicted),
+        "recall": _ratio(hits, actual),
+        "f1": _ratio(2 * hits, actual + predicted),
+    }
+
+
+def classification(truth: Array, probabilities: Array, weights: Array, is_binary: bool) -> dict[str, float]:
+    """Overall precision, recall and F1 are the positive class's if binary, and otherwise the mean over classes."""
+    matrix = confusion(truth, probabilities, weights)
+    actual = matrix.sum(axis=1)
+    counted = [1] if is_binary else np.flatnonzero(actual + matrix.sum(axis=0))
+    present = [1] if is_binary else np.flatnonzero(actual)
+    areas = [_auc(truth == number, probabilities[:, number], weights) for number in present]
+    losses = -np.log(np.maximum(probabilities[np.arange(len(truth)), truth], _EPSILON))
+    accuracy, prefix = float(matrix.trace() / matrix.sum()), "" if is_binary else "m"
+    return {
+        "auc": areas[0] if is_binary else float(np.average(areas, weights=actual[present])),
+        f"{prefix}logloss": float(np.average(losses, weights=weights)),
+        f"{prefix}error": 1 - accuracy,
+        "accuracy": accuracy,
+        **{name: float(values[counted].mean()) for name, values in per_class(matrix).items()},
+    }
+
+
+def ranking(truth: Array, scores: Array, groups: Array, weights: Array) -> dict[str, float]:
+    """`groups` numbers the groups from 0. A group with nothing relevant scores 1."""
+    sizes = np.bincount(groups)
+    starts, owners = np.cumsum(sizes) - sizes, np.sort(groups)
+    ranks = np.arange(len(truth)) - starts[owners] + 1
+    order = np.lexsort((-scores, groups))
+    ranked, ideal = truth[order], truth[np.lexsort((-truth, groups))]
+
+    def mean_ratio(achieved: Array, possible: Array) -> float:
+        ratios = _ratio(np.bincount(owners, achieved), np.bincount(owners, possible), empty=1)
+        return float(np.average(ratios, weights=weights[order][starts]))
+
+    results = {}
+    for name, cut in {"ndcg": len(truth), **{f"ndcg@{cut}": cut for cut in _CUTS}}.items():
+        discounts = (ranks <= cut) / np.log2(ranks + 1)
+        results[name] = mean_ratio((2**ranked - 1) * discounts, (2**ideal - 1) * discounts)
+    relevant = ranked > 0
+    hits = np.cumsum(relevant)
+    return results | {"map": mean_ratio(relevant * (hits - (hits - relevant)[starts][owners]) / ranks, relevant)}
+
+
+def _auc(positive: Array, scores: Array, weights: Array) -> float:
+    levels = np.unique(scores, return_inverse=True)[1]
+    positives, negatives = np.bincount(levels, weights * positive), np.bincount(levels, weights * ~positive)
+    pairs = positives.sum() * negatives.sum()
+    return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else np.nan
+
+
+def _ratio(top: Array, bottom: Array, empty: float = 0) -> Array:
+    return np.asarray(np.divide(top, bottom, out=np.full(len(top), empty, float), where=bottom > 0))

@@ -1,0 +1,64 @@
+"""`framework.load`, for Python callers."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from framework.contracts import Model, Source
+from framework.models.reference import load_files, resolve
+from framework.storage import Storage
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+log = logging.getLogger(__name__)
+
+
+def load(
+    reference: str | os.PathLike[str], *, storage_url: str = "runs", storage_options: Mapping[str, Any] | None = None
+) -> Predictor:
+    """Load a run's model, a checkpoint (`<run>@<step>`), a model folder or a model file, from a path or URL."""
+    storage = Storage(storage_url, dict(storage_options or {}))
+    return Predictor(load_files(resolve(os.fspath(reference), storage, "reference")), storage)
+
+
+class Predictor:
+    """Takes a path or URL, a pandas or Polars frame, an Arrow table, a dict of columns or a list of dicts."""
+
+    def __init__(self, model: Model, storage: Storage) -> None:
+        self.model, self._storage = model, storage
+
+    @property
+    def classes(self) -> Sequence[Any]:
+        return self.model.classes
+
+    def predict(self, data: Any) -> pa.Table:
+        """In input order, `prediction` and one `probability_<class>` column a class."""
+        import pyarrow as pa
+
+        from framework.models.scoring import prediction_columns
+
+        noted = self.model.notes()
+        tables = [pa.table(prediction_columns(self.model, self.model.scores(rows))) for rows in self._batches(data)]
+        for note in self.model.notes():
+            if note not in noted:
+                log.warning("%s", note)
+        return pa.concat_tables(tables)
+
+    def evaluate(self, data: Any) -> dict[str, Any]:
+        """What `task=evaluate` reports for one model."""
+        from framework.models.scoring import evaluate
+
+        return evaluate(self.model, self._batches(data))
+
+    def _batches(self, data: Any) -> Iterable[pa.Table]:
+        import pyarrow as pa
+
+        if isinstance(data, str | os.PathLike):
+            return self.model.read(Source(self._storage.open(data), "data"))
+        if isinstance(data, list):  # each row may leave out other columns
+            data = {name: [row.get(name) for row in data] for name in {name: None for row in data for name in row}}
+        return [pa.table(data)]

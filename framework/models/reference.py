@@ -1,0 +1,135 @@
+"""Model references: a run, one of its checkpoints, a model folder or a model file."""
+
+import json
+import logging
+import re
+import time
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from framework.checkpoints import contents
+from framework.checkpoints.journal import inside
+from framework.checkpoints.manifest import Name
+from framework.checkpoints.shelf import FOLDER, Shelf
+from framework.contracts import Model
+from framework.errors import ConfigError, DamageError
+from framework.registry import TRAINERS
+from framework.runs.ledger import Ledger
+from framework.storage import Storage, Store
+
+log = logging.getLogger(__name__)
+
+Files = Mapping[str, bytes]
+
+_SCHEMA = "schema.json"
+_PLAIN_MODELS = ("model.ubj", "model.json", "xgboost-model")
+# A live export replaces the files a moment before their hashes.
+_WAITS_FOR_LEDGER = (0.2, 0.5, 1.0)
+
+
+def resolve(reference: str, storage: Storage, key: str) -> Files:
+    """The model's files, checked against their hashes wherever those are recorded."""
+    place = storage.open(reference)
+    files = _at(place)
+    if files is None and "/" not in reference:
+        files = _at(storage.root / reference)
+    if files is None:
+        raise ConfigError(f"{key}: no model found at {place.url}. Name a run's URL, a model folder or a model file.")
+    return files
+
+
+def fetch(reference: str, storage: Storage, folder: Path, key: str) -> str:
+    """Copy a model's files to `folder`, and return their digest."""
+    files = resolve(reference, storage, key)
+    _write(files, folder)
+    return digest(files)
+
+
+def digest(files: Files) -> str:
+    return sha256(b"".join(sorted(sha256(content).digest() for content in files.values()))).hexdigest()
+
+
+def load_files(files: Files) -> Model:
+    try:
+        trainer = json.loads(files[_SCHEMA])["trainer"] if _SCHEMA in files else "xgboost"
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamageError(f"The model's {_SCHEMA} is damaged. Export or copy the model again.") from error
+    with TemporaryDirectory(prefix="framework-") as folder:
+        _write(files, Path(folder))
+        model: Model = TRAINERS.get(trainer).load(Path(folder))
+        return model
+
+
+def _write(files: Files, folder: Path) -> None:
+    for name, content in files.items():
+        inside(folder, name).write_bytes(content)
+
+
+def _at(place: Store) -> Files | None:
+    if (name := Name.parse(place.name)) and name.is_manifest and place.parent.name == FOLDER:
+        return _of_checkpoint(place.parent.parent, name.step, name.attempt)
+    if place.size() is not None:
+        return _of_file(place)
+    if files := _of_run(place) or _of_folder(place):
+        return files
+    if found := re.fullmatch(r"(.+)@(\d+)", place.name):
+        return _of_checkpoint(place.parent / found[1], int(found[2]))
+    if stored := Shelf(place).committed():
+        raise ConfigError(
+            f"The run {place.url} has exported no model yet. Run its command again to finish it, "
+            f"or name its latest checkpoint: {place.url}@{stored[-1].step}"
+        )
+    return None
+
+
+def _of_run(run: Store) -> Files | None:
+    waits = list(_WAITS_FOR_LEDGER)
+    while True:
+        ledger = Ledger.latest(run)
+        names = [name for name in ledger.files if name.startswith("model/")]
+        try:
+            files = {name.removeprefix("model/"): ledger.read(run, name) for name in names}
+        except DamageError as error:
+            if ledger.closed or not waits:
+                raise DamageError(f"In {run.url}, {error}. Run its training command again to repair it.") from error
+            time.sleep(waits.pop(0))
+            continue
+        if files and ledger.result.status != "finished":
+            log.warning("The run %s is %s, so this is not its final model.", run.url, ledger.result.status)
+        return files or None
+
+
+def _of_folder(folder: Store) -> Files | None:
+    if folder.name == "model" and (files := _of_run(folder.parent)):
+        return files
+    if folder.size(_SCHEMA) is not None:
+        return {entry.name: folder.get(entry.name) or b"" for entry in folder.files() if "/" not in entry.name}
+    return next((_of_file(folder / name) for name in _PLAIN_MODELS if folder.size(name) is not None), None)
+
+
+def _of_file(file: Store) -> Files:
+    if file.protocol.startswith("http"):
+        return {file.name: file.get() or b""}
+    if file.parent.name == "model" and file.name in (files := _of_run(file.parent.parent) or {}):
+        return files
+    schema = file.parent.get(_SCHEMA)
+    return {file.name: file.get() or b""} | ({_SCHEMA: schema} if schema else {})
+
+
+def _of_checkpoint(run: Store, step: int, attempt: int | None = None) -> Files | None:
+    shelf = Shelf(run)
+    if not (stored := shelf.committed()):
+        return None
+    if not (names := [name for name in stored if name.step == step and attempt in (None, name.attempt)]):
+        steps = ", ".join(str(name.step) for name in stored[-20:])
+        raise ConfigError(f"The run {run.url} keeps no checkpoint of step {step}. It has: {steps}.")
+    with TemporaryDirectory(prefix="framework-") as scratch:
+        folder = Path(scratch, "checkpoint")
+        try:
+            shelf.unpack(names[-1], folder, Path(scratch, "journal"))
+        except DamageError as error:
+            raise DamageError(f"The checkpoint of step {step} is damaged: {error}. Choose another.") from error
+        trainer = TRAINERS.get(contents.lines(folder / contents.ATTEMPTS)[-1]["trainer"])
+        return dict(trainer.export_snapshot(folder / contents.TRAINER))

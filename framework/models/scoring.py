@@ -1,0 +1,81 @@
+"""Applies a model to rows: its predictions as columns, and its metrics where the rows have labels."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from framework.contracts import Model
+from framework.data import labels
+from framework.data.columns import as_numbers, as_text, require
+from framework.errors import ConfigError
+from framework.models import metrics
+
+log = logging.getLogger(__name__)
+
+
+def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array]:
+    if model.classes:
+        probabilities = {f"probability_{name}": pa.array(scores[:, i]) for i, name in enumerate(model.classes)}
+        return {"prediction": pa.array(list(model.classes)).take(scores.argmax(axis=1)), **probabilities}
+    if scores.ndim == 1:
+        return {"prediction": pa.array(scores)}
+    return {f"prediction_{number}": pa.array(column) for number, column in enumerate(scores.T)}
+
+
+def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
+    """`rows` and `metrics`, and for a classifier `classes` and `confusion` too. Rows without a label are left out."""
+    if not (label := model.label):
+        raise ConfigError("This model does not know its label. Add data.label=<column>.")
+    truths, scored, weighted, grouped, unlabelled = [], [], [], [], 0
+    group_numbers: dict[str, int] = {}
+    for batch in batches:
+        require(batch, label, "data.label")
+        truth = labels.encode(batch, label, model.classes)
+        rows = batch.filter(~np.isnan(truth))
+        unlabelled += len(batch) - len(rows)
+        truths.append(truth[~np.isnan(truth)].astype(np.float64))
+        scored.append(model.scores(rows).astype(np.float64))
+        has_weights = model.weight is not None and model.weight in rows.column_names
+        weighted.append(as_numbers(rows, str(model.weight), np.float64) if has_weights else np.ones(len(rows)))
+        if model.problem == "ranking":
+            grouped.append(_groups(rows, model.group, group_numbers))
+    if unlabelled:
+        log.warning("%d rows have no label and are left out.", unlabelled)
+    if not sum(map(len, truths)):
+        raise ConfigError(f"The input has no rows with a label in '{label}'.")
+
+    truth, scores, weights = map(np.concatenate, (truths, scored, weighted))
+    if not (weights >= 0).all() or not weights.any():
+        raise ConfigError(f"The weights in '{model.weight}' must be 0 or more, with none empty and not all 0.")
+    if model.classes:
+        return {"rows": len(truth), **_classification(model, truth.astype(np.intp), scores, weights)}
+    if model.problem == "ranking":
+        return {"rows": len(truth), "metrics": metrics.ranking(truth, scores, np.concatenate(grouped), weights)}
+    return {"rows": len(truth), "metrics": metrics.regression(truth, scores, weights)}
+
+
+def _classification(model: Model, truth: NDArray[Any], scores: NDArray[Any], weights: NDArray[Any]) -> dict[str, Any]:
+    counts = metrics.confusion(truth, scores, np.ones(len(truth))).astype(int)
+    figures = {**metrics.per_class(metrics.confusion(truth, scores, weights)), "rows": counts.sum(axis=1)}
+    return {
+        "metrics": metrics.classification(truth, scores, weights, model.problem == "binary"),
+        "classes": {
+            str(name): {figure: values[number].item() for figure, values in figures.items()}
+            for number, name in enumerate(model.classes)
+        },
+        "confusion": counts.tolist(),
+    }
+
+
+def _groups(rows: pa.Table, column: str | None, numbers: dict[str, int]) -> NDArray[np.intp]:
+    if not column:
+        raise ConfigError("Ranking needs to know which rows compete. Add data.group=<column>.")
+    require(rows, column, "data.group")
+    texts, indices = as_text(rows, column)
+    if (indices < 0).any():
+        raise ConfigError(f"data.group: '{column}' has an empty cell. Give every row a group.")
+    return np.array([numbers.setdefault(text, len(numbers)) for text in texts], np.intp)[indices]

@@ -1,0 +1,75 @@
+"""Name to class. Built-ins and plugins both arrive through entry points, and load only when chosen."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from mmengine.registry import Registry
+
+from framework.contracts import Hook, RetentionPolicy, Task, Trainer
+from framework.errors import ConfigError, suggest
+from framework.validation import construct
+
+
+def plugins(group: str) -> list[EntryPoint]:
+    """The entry points of one `framework.*` group."""
+    return list(_all_entry_points().select(group=f"framework.{group}"))
+
+
+@cache
+def _all_entry_points() -> Any:
+    return entry_points()
+
+
+class Components(Registry):  # type: ignore[misc]
+    """An MMEngine registry, so `type:` and `@HOOKS.register_module()` work as they do in mmcv.
+
+    Lookup and building are our own: MMEngine's import torch, accept any dotted path and check no argument.
+    """
+
+    def __init__(self, group: str, contract: type) -> None:
+        super().__init__(group, build_func=_build, scope="framework")
+        self.contract = contract
+
+    def get(self, key: str) -> Any:
+        """The class registered as `key`. Raises ConfigError if there is none, or several, or it is broken."""
+        found = {point.value: self._load(point) for point in plugins(self.name) if point.name == key}
+        if key in self.module_dict:
+            found["register_module()"] = self.module_dict[key]
+        if not found:
+            names = {*self.module_dict, *(point.name for point in plugins(self.name))}
+            raise ConfigError(f"'{key}' is not among the installed {self.name}. {suggest(key, sorted(names))}")
+        if len(set(found.values())) > 1:
+            raise ConfigError(f"Two {self.name} are named '{key}': {' and '.join(found)}. Uninstall or rename one.")
+        kind = next(iter(found.values()))
+        if not (isinstance(kind, type) and issubclass(kind, self.contract)):
+            raise ConfigError(f"'{key}' must be a subclass of framework.{self.contract.__name__}.")
+        return kind
+
+    @staticmethod
+    def _load(point: EntryPoint) -> Any:
+        try:
+            return point.load()
+        except Exception as error:
+            raise ConfigError(
+                f"The plugin '{point.name}' ({point.value}) cannot be loaded: {type(error).__name__}: {error}. "
+                "Repair or reinstall it."
+            ) from error
+
+
+def _build(settings: object, key: str | None = None, *, registry: Components) -> Any:
+    key = key or registry.name
+    if not isinstance(settings, Mapping) or not isinstance(settings.get("type"), str):
+        raise ConfigError(f"{key} has no type. Add {key}.type=<name>, or check the spelling of '{key}'.")
+    try:
+        kind = registry.get(settings["type"])
+    except ConfigError as error:
+        raise ConfigError(f"{key}.type: {error}") from error
+    return construct(kind, {name: value for name, value in settings.items() if name != "type"}, key)
+
+
+HOOKS = Components("hooks", Hook)
+RETENTION = Components("retention", RetentionPolicy)
+TASKS = Components("tasks", Task)
+TRAINERS = Components("trainers", Trainer)

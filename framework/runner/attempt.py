@@ -1,0 +1,167 @@
+"""One process's turn at a run."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import yaml
+
+from framework import signals
+from framework.checkpoints.shelf import Shelf
+from framework.contracts import Hook, Job, Result
+from framework.errors import ConfigError
+from framework.runner.closing import Closing, dispatch
+from framework.runner.keeper import Keeper
+from framework.runner.planning import plan_run
+from framework.runner.run import LiveRun
+from framework.runner.workspace import Workspace, disk_full
+from framework.runner.writer import Writer
+from framework.runs import records
+from framework.runs.claim import Claim
+from framework.runs.ledger import Ledger, check_result_format
+
+log = logging.getLogger(__name__)
+
+
+def train(job: Job) -> dict[str, Any]:
+    """Bring the job's run to its end from wherever it stands, and return its summary."""
+    try:
+        with TemporaryDirectory(prefix="framework-") as scratch, closing(job.trainer):
+            attempt = Attempt(job, Path(scratch))
+            if attempt.is_needed():
+                with attempt.running():
+                    if attempt.has_steps_left:
+                        job.trainer.train(attempt.run.step, attempt.step_done)
+            return attempt.run.summary()
+    except OSError as error:
+        raise disk_full(error) or error from None
+
+
+class Attempt:
+    """Until `running` is entered nothing is written, so a refused command never disturbs a healthy run."""
+
+    def __init__(self, job: Job, scratch: Path) -> None:
+        self._job, self._hooks = job, dict(sorted(job.hooks.items(), key=lambda item: item[1].stage))
+        planned = plan_run(job, scratch)
+        self._identity, self._workspace = planned.identity, Workspace(job.run, planned.folder)
+        self._identity.check(planned.folder)
+        self.run = LiveRun(job, planned, self._workspace, Ledger.latest(planned.folder))
+        self._stored = Shelf(planned.folder).committed()
+        if self.run.ledger.attempt:
+            check_result_format(planned.folder)
+        self._check_length(self._stored[-1].step if self._stored else 0)
+        if self.run.result.status == "finished":
+            self._check_length(self.run.result.step)
+        dispatch(self._hooks, "check", self.run)
+        self._paused = 0.0
+
+    def is_needed(self) -> bool:
+        run, result = self.run, self.run.result
+        if not run.ledger.closed or not (result.stopped_early or result.step == run.plan.total_steps):
+            return True
+        if faults := run.ledger.verify(run.folder):
+            log.warning("Repairing the finished run %s: %s.", run.name, "; ".join(faults))
+            return True
+        if any(hook.has_work(run) for hook in self._hooks.values()):
+            return True
+        log.info("The run %s is already finished, so there is nothing to train.", run.name)
+        return False
+
+    @property
+    def has_steps_left(self) -> bool:
+        return not self.run.stopped_early and self.run.step < self.run.plan.total_steps
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Claim and restore the run. The body trains, and however it ends, the run is saved and closed."""
+        with ExitStack() as stack:
+            stack.enter_context(self._workspace.held())
+            self._writer = stack.enter_context(closing(Writer()))
+            self._resume()
+            stack.enter_context(signals.deferred())
+            end, started = Closing(self.run, self._writer), dict[str, Hook]()
+            try:
+                self._open(started)
+                yield
+                self._end_training()
+            except Exception as error:
+                end.note(error)
+            if self.run.status == "unfinished" and signals.received():
+                self.run.status = "interrupted"
+            end.run(started, self._settle)
+            if interruption := signals.received():
+                end.note(interruption)
+            self.run.outcomes["paused_seconds"] = round(self._paused, 3)
+            end.raise_any()
+
+    def step_done(self, metrics: Mapping[str, float], *, ends_epoch: bool = False) -> bool:
+        run, started = self.run, time.perf_counter()
+        run.step, run.epoch = run.step + 1, run.epoch + ends_epoch
+        run.metrics = {name: float(value) for name, value in metrics.items()}
+        run.history.append(run.metrics)
+        self._writer.check()
+        self._announce_commits()
+        dispatch(self._hooks, "after_step", run)
+        if ends_epoch:
+            dispatch(self._hooks, "after_epoch", run)
+        goes_on = self.has_steps_left and not signals.received()
+        if run.wants_checkpoint or (run.wants_last_checkpoint and not goes_on):
+            run.wants_checkpoint = False
+            self._keeper.save()
+        self._paused += time.perf_counter() - started
+        return goes_on
+
+    def _check_length(self, done: int) -> None:
+        if done > self.run.plan.total_steps:
+            raise ConfigError(
+                f"The run '{self.run.name}' has done {done} steps, and {self.run.plan.length_key} now asks for "
+                f"{self.run.plan.total_steps}. Raise it again, or choose another run.name."
+            )
+
+    def _resume(self) -> None:
+        run, earlier = self.run, self.run.result
+        self._identity.establish(run.folder)
+        highest = max([run.ledger.attempt, *(name.attempt for name in self._stored)])
+        run.own(Claim.take(run.folder, after=highest), self._writer)
+        run.folder.sweep()
+        self._keeper = Keeper(self._job, run, self._identity, self._writer, self._workspace.scratch)
+        self._check_length(run.step)  # an attempt that was still running may have gone further
+        if earlier.status in ("finished", "interrupted") and earlier.step > run.step:
+            log.warning("The checkpoint of step %d is missing or damaged. Those steps are trained again.", earlier.step)
+        if run.step:
+            log.info("Resuming %s from step %d (attempt %d).", run.url, run.step, run.attempt)
+        else:
+            log.info("Starting %s.", run.url)
+        if self.has_steps_left:
+            run.ledger = replace(run.ledger, result=Result(step=run.step))
+
+    def _open(self, started: dict[str, Hook]) -> None:
+        settings = yaml.safe_dump(dict(self.run.settings), sort_keys=False, allow_unicode=True)
+        self.run.store({"config.yaml": f"# format: {records.FORMAT}\n{settings}".encode()})
+        for name, hook in self._hooks.items():
+            started[name] = hook
+            dispatch({name: hook}, "before_run", self.run)
+
+    def _end_training(self) -> None:
+        if self.has_steps_left and not signals.received():
+            self.run.stopped_early = True  # the trainer ended by a rule of its own
+            if self.run.wants_last_checkpoint:
+                self._keeper.save()
+        if not self.has_steps_left:
+            self.run.status = "finished"
+
+    def _settle(self) -> None:
+        self._writer.drain()
+        self._announce_commits()
+        self._keeper.finish()
+        self._writer.drain()
+
+    def _announce_commits(self) -> None:
+        while self._keeper.committed:
+            self.run.stored_step = self._keeper.committed.popleft()
+            dispatch(self._hooks, "after_checkpoint", self.run)

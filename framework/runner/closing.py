@@ -1,0 +1,93 @@
+"""Ends an attempt. Every step is tried whatever failed before it, and the gravest error decides the exit code."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+
+from framework.contracts import Hook, Stage
+from framework.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
+from framework.runner.run import LiveRun
+from framework.runner.workspace import disk_full
+from framework.runner.writer import Writer
+from framework.runs import records
+from framework.runs.ledger import RESULT_FILE, Ledger
+
+log = logging.getLogger(__name__)
+
+
+def dispatch(hooks: Mapping[str, Hook], event: str, run: LiveRun) -> None:
+    for name, hook in hooks.items():
+        try:
+            getattr(hook, event)(run)
+        except Exception as error:
+            if not isinstance(error, FrameworkError):
+                error.add_note(f"The hook '{name}' failed in {event}. Fix it, or remove it with hooks.{name}=null.")
+            raise
+
+
+class Closing:
+    def __init__(self, run: LiveRun, writer: Writer) -> None:
+        self._run, self._writer = run, writer
+        self._errors: list[BaseException] = []
+        self._written: Ledger | None = None
+        self._is_delivered = False
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Note a failure and go on."""
+        try:
+            yield
+        except Exception as error:
+            self.note(error)
+
+    def note(self, error: BaseException) -> None:
+        run = self._run
+        self._errors.append(disk_full(error) or error)
+        run.error = gravest(self._errors)
+        if isinstance(error, Interrupted):
+            run.status = "interrupted" if run.status == "unfinished" else run.status
+        # A model that is safely stored stays finished when only its publishing or an upload fails.
+        elif not (self._is_delivered and isinstance(self._errors[-1], StorageError)):
+            run.status = "failed"
+
+    def run(self, hooks: Mapping[str, Hook], settle: Callable[[], None]) -> None:
+        """`settle` waits for the checkpoints. `hooks` are those whose `before_run` was called."""
+        with self.guarded():
+            settle()
+        for stage in Stage:
+            if stage is Stage.ANNOUNCE:
+                self._record(closed=False)
+            for name, hook in hooks.items():
+                if hook.stage is stage:
+                    with self.guarded():
+                        dispatch({name: hook}, "after_run", self._run)
+            with self.guarded():
+                self._writer.drain()
+            if stage is Stage.SAVE:
+                self._record(closed=False)
+                self._is_delivered = self._run.status == "finished"
+        self._record(closed=self._run.status == "finished" and not self._errors)
+
+    def raise_any(self) -> None:
+        if not self._errors:
+            return
+        decisive = gravest(self._errors)
+        # A dead store fails every later write in the same words, and a takeover makes the rest moot.
+        others = dict.fromkeys(str(error) for error in self._errors if str(error) != str(decisive))
+        for text in () if isinstance(decisive, TakenOverError) else others:
+            log.error("%s", text)
+        if isinstance(decisive, FrameworkError | Interrupted):
+            decisive.output = self._run.summary()
+        raise decisive
+
+    def _record(self, closed: bool) -> None:
+        run = self._run
+        with self.guarded():
+            if not self._written or self._written.result != run.result:
+                run.store({RESULT_FILE: records.encode(asdict(run.result))})
+                self._writer.drain()
+            run.ledger = replace(run.ledger, result=run.result, closed=closed)
+            if run.ledger != self._written:
+                run.ledger.write(run.folder)
+                self._written = run.ledger

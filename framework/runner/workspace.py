@@ -1,0 +1,55 @@
+"""A run's folder on this machine. Deleting it between attempts loses nothing that was committed."""
+
+import errno
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from hashlib import sha256
+
+from filelock import FileLock, Timeout
+
+from framework.errors import ConfigError, StorageError, TakenOverError
+from framework.settings import RunSettings
+from framework.storage import Store
+
+
+class Workspace:
+    def __init__(self, settings: RunSettings, run: Store) -> None:
+        self._run = run
+        # The same name may be in use under two storage URLs.
+        name = f"{run.name}-{sha256(run.url.encode()).hexdigest()[:8]}"
+        self._folder = settings.work_dir.expanduser().absolute() / name
+        self.scratch = self._folder / "scratch"
+        self.output = settings.output_dir.expanduser().absolute() if settings.output_dir else self._folder / "output"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other processes on this machine out, and provide an empty scratch folder."""
+        with ExitStack() as stack:
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(self._folder / "lock", timeout=0))
+                shutil.rmtree(self.scratch, ignore_errors=True)
+                self.scratch.mkdir()
+                self.output.mkdir(parents=True, exist_ok=True)
+            except Timeout:
+                raise TakenOverError(
+                    f"Another process on this machine is training {self._run.url}. Wait for it, or stop it first."
+                ) from None
+            except OSError as error:
+                raise disk_full(error) or ConfigError(
+                    f"Cannot write to {error.filename}: {error.strerror}. "
+                    "Point run.work_dir and run.output_dir at writable folders."
+                ) from error
+            stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+            yield
+
+
+def disk_full(error: BaseException) -> StorageError | None:
+    """A full disk is a storage failure wherever it strikes: make room, and the same command finishes the job."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return StorageError(
+            f"The local disk is full ({error.strerror}). "
+            "Free some space or move run.work_dir, then run the same command again."
+        )
+    return None

@@ -1,0 +1,74 @@
+"""Each attempt's own account of the run: its result, and the hashes of the files that it delivered.
+
+A stalled attempt can still overwrite `model/` or `result.json`, but not a later attempt's ledger. So readers trust
+the highest ledger and check the files against it.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from hashlib import sha256
+
+from pydantic import TypeAdapter, ValidationError
+
+from framework.contracts import Result
+from framework.errors import DamageError
+from framework.runs import records
+from framework.runs.claim import attempt_numbers
+from framework.storage import Store
+
+log = logging.getLogger(__name__)
+
+RESULT_FILE = "result.json"
+_ENDING = ".ledger.json"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    attempt: int = 0
+    result: Result = field(default_factory=Result)
+    files: Mapping[str, str] = field(default_factory=dict)
+    """SHA-256 by name, relative to the run."""
+    closed: bool = False
+    """Whether every hook ended well, which leaves a rerun nothing to catch up on."""
+
+    @classmethod
+    def latest(cls, run: Store) -> "Ledger":
+        """An empty ledger stands for a run that has none, or whose latest is damaged."""
+        for attempt in attempt_numbers(run, _ENDING)[-1:]:
+            place = run / f"attempts/{attempt}{_ENDING}"
+            try:
+                return TypeAdapter(cls).validate_python(records.decode(place.get() or b"", place.url))
+            except (DamageError, ValidationError):
+                log.warning("%s is damaged. Running the run's own command again replaces it.", place.url)
+                return cls(attempt)
+        return cls()
+
+    def write(self, run: Store) -> None:
+        run.put(f"attempts/{self.attempt}{_ENDING}", records.encode(asdict(self)))
+
+    def read(self, run: Store, name: str) -> bytes:
+        """One delivered file, checked."""
+        if (content := run.get(name)) is None:
+            raise DamageError(f"{name} is missing")
+        if sha256(content).hexdigest() != self.files[name]:
+            raise DamageError(f"{name} does not match its hash")
+        return content
+
+    def verify(self, run: Store) -> list[str]:
+        """What is wrong with the delivered files, one line a file."""
+        faults = []
+        for name in self.files:
+            try:
+                self.read(run, name)
+            except DamageError as error:
+                faults.append(str(error))
+        return faults
+
+
+def check_result_format(run: Store) -> None:
+    """Refuse a run whose `result.json` a later release wrote, where mere damage would be repaired."""
+    try:
+        records.decode(run.get(RESULT_FILE) or b"", (run / RESULT_FILE).url)
+    except DamageError:
+        return

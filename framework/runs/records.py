@@ -1,0 +1,35 @@
+"""Small JSON records, each with a format version."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from framework.errors import DamageError, check_format
+
+FORMAT = 1
+
+
+def encode(fields: Mapping[str, Any]) -> bytes:
+    return (json.dumps(without_nan({"format": FORMAT, **fields}), indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def decode(stored: bytes, url: str) -> dict[str, Any]:
+    """Raises DamageError, or ConfigError for a newer format."""
+    try:
+        fields = json.loads(stored)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+        raise DamageError(f"{url} is damaged")
+    check_format(url, fields.pop("format"), FORMAT)
+    return fields
+
+
+def without_nan(value: Any) -> Any:
+    """Nested values with null for NaN and infinity, which JSON does not have."""
+    if isinstance(value, Mapping):
+        return {name: without_nan(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,61 @@
+"""The sections of the configuration that are plain values. The rest are components, which the registry builds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from framework.errors import ConfigError
+
+Names = Annotated[Sequence[str], BeforeValidator(lambda value: _listed(value))]
+"""A list of names in which a single name, or null, will do."""
+
+_NOT_A_FOLDER_NAME = re.compile(r"[/\\\x00-\x1f]|^\.{0,2}$")
+
+
+def _listed(value: object) -> object:
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def check_folder_name(key: str, name: str) -> None:
+    if _NOT_A_FOLDER_NAME.search(name) or len(name.encode()) > 200:
+        raise ConfigError(f"{key} is {name!r}, but it names one folder: use up to 200 bytes and no slashes.")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    name: str | None = None
+    work_dir: Path = Path(".framework")
+    output_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.name == "models":
+            raise ConfigError("run.name cannot be 'models', which is reserved for the model registry. Choose another.")
+        if self.name is not None:
+            check_folder_name("run.name", self.name)
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    train: str | None = None
+    valid: str | None = None
+    label: str | None = None
+    drop: Names = ()
+    weight: str | None = None
+    group: str | None = None
+    valid_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    split: Literal["hash", "last"] = "hash"
+    seed: NonNegativeInt = 0
+    format: Literal["csv", "tsv", "parquet", "libsvm"] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MonitorSettings:
+    metric: str | None = None
+    mode: Literal["min", "max"] | None = None

@@ -1,0 +1,50 @@
+"""What one kind of store must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    """A stored file. `name` is relative to the folder that was listed."""
+
+    name: str
+    size: int
+
+
+class Backend(ABC):
+    """Names are literal, never patterns. None and False mean "absent", and every failure raises StorageError."""
+
+    @abstractmethod
+    def put(self, path: str, content: bytes | Path) -> None:
+        """Write a whole file. Readers see the old content or the new, never a part."""
+
+    @abstractmethod
+    def create(self, path: str, content: bytes) -> None:
+        """Write the file unless it exists. Callers read it back to learn who won."""
+
+    @abstractmethod
+    def get(self, path: str) -> bytes | None: ...
+
+    @abstractmethod
+    def download(self, path: str, target: Path) -> bool: ...
+
+    @abstractmethod
+    def size(self, path: str) -> int | None: ...
+
+    @abstractmethod
+    def files(self, folder: str) -> list[Entry]:
+        """The files under a folder, at any depth."""
+
+    @abstractmethod
+    def folders(self, folder: str) -> list[str]:
+        """The names of the folders directly inside a folder."""
+
+    @abstractmethod
+    def delete(self, paths: Sequence[str]) -> None:
+        """Remove files. One that is already absent is no error."""
+
+    def sweep(self, folder: str) -> None:  # noqa: B027
+        """Remove what killed writers of ours left half written under a folder."""

@@ -1,0 +1,140 @@
+"""Any other fsspec file system: Google Cloud Storage, Azure, HTTP, SFTP and so on."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import fsspec
+
+from framework.errors import ConfigError, StorageError
+from framework.secrets import public_url
+from framework.storage.backend import Backend, Entry
+from framework.storage.retry import Retry, TransientError
+
+T = TypeVar("T")
+
+_PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "abfss": "adlfs"}
+_LASTING = (PermissionError, NotImplementedError, TypeError, ValueError)
+
+
+class GenericBackend(Backend):
+    def __init__(self, protocol: str, url: str, options: Mapping[str, Any], retry: Retry) -> None:
+        self._protocol, self._retry = protocol, retry
+        try:
+            kind = fsspec.get_filesystem_class(protocol)
+        except ImportError as error:
+            fix = f"Run: pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else str(error)
+            raise ConfigError(f"{protocol}:// URLs need a package that is not installed. {fix}") from error
+        except ValueError as error:
+            raise ConfigError(f"fsspec knows no protocol '{protocol}'. Check the URL {public_url(url)}.") from error
+        arguments = {**kind._get_kwargs_from_urls(url), **options}
+        self._fs = self._call(
+            "connect to", "", lambda _: kind(**arguments, skip_instance_cache=True, use_listings_cache=False)
+        )
+
+    def put(self, path: str, content: bytes | Path) -> None:
+        def write(target: str) -> None:
+            # An object store shows a file only once it is whole, and there making a folder can make a bucket.
+            staged = target if self._fs.async_impl else self._beside(target)
+            if isinstance(content, Path):
+                self._fs.put_file(str(content), staged)
+            else:
+                self._fs.pipe_file(staged, content)
+            if staged != target:
+                self._fs.mv(staged, target)
+
+        self._call("write", path, write, content.stat().st_size if isinstance(content, Path) else len(content))
+
+    def create(self, path: str, content: bytes) -> None:
+        def write(target: str) -> None:
+            if not self._fs.async_impl:
+                self._fs.makedirs(self._fs._parent(target), exist_ok=True)
+            with suppress(FileExistsError):
+                self._fs.pipe_file(target, content, mode="create")
+
+        self._call("write", path, write)
+
+    def get(self, path: str) -> bytes | None:
+        return self._find("read", path, self._fs.cat_file)
+
+    def download(self, path: str, target: Path) -> bool:
+        def fetch(source: str) -> bool:
+            self._fs.get_file(source, str(target))
+            return True
+
+        size = self.size(path)
+        return size is not None and bool(self._find("read", path, fetch, size))
+
+    def size(self, path: str) -> int | None:
+        found = self._find("read", path, self._fs.info)
+        return int(found["size"] or 0) if found and found["type"] == "file" else None
+
+    def files(self, folder: str) -> list[Entry]:
+        entries = []
+        for name, item in self._children(folder).items():
+            if item["type"] == "directory":
+                entries += [Entry(f"{name}/{inner.name}", inner.size) for inner in self.files(f"{folder}/{name}")]
+            elif not name.endswith(".framework-partial"):
+                entries.append(Entry(name, item["size"] or 0))
+        return entries
+
+    def folders(self, folder: str) -> list[str]:
+        return [name for name, item in self._children(folder).items() if item["type"] == "directory"]
+
+    def delete(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            self._find("delete", path, self._fs.rm_file)
+
+    def _beside(self, target: str) -> str:
+        folder = self._fs._parent(target)
+        self._fs.makedirs(folder, exist_ok=True)
+        return f"{folder}/.{uuid4().hex}.framework-partial"
+
+    def _children(self, folder: str) -> dict[str, Any]:
+        # `walk` and `find` would hide a failure as an empty folder.
+        def below(path: str) -> list[Any]:
+            return [item for item in self._fs.ls(path, detail=True) if item["name"].strip("/") != path.strip("/")]
+
+        return {item["name"].rstrip("/").rpartition("/")[2]: item for item in self._find("list", folder, below) or ()}
+
+    def _find(self, verb: str, path: str, operation: Callable[[str], T], size: int = 0) -> T | None:
+        def tolerant(target: str) -> T | None:
+            try:
+                return operation(target)
+            except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+                # The HTTP file system calls every failure "not found", and keeps the real one as the cause.
+                cause = error.__cause__
+                if self._protocol.startswith("http") and cause and getattr(cause, "status", None) != 404:
+                    raise cause from None
+                return None
+
+        return self._call(verb, path, tolerant, size)
+
+    def _call(self, verb: str, path: str, operation: Callable[[str], T], size: int = 0) -> T:
+        url = f"{self._protocol}://{path}"
+        what = f"{verb} {public_url(url)}"
+
+        def work(outcome: Future[T]) -> None:
+            try:
+                outcome.set_result(operation(self._fs._strip_protocol(url) if path else ""))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        def once(timeout: float) -> T:
+            # These clients take no deadline, so a hung call is left behind on a thread that cannot block exit.
+            outcome: Future[T] = Future()
+            threading.Thread(target=work, args=(outcome,), daemon=True).start()
+            try:
+                return outcome.result(timeout)
+            except Exception as error:
+                reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+                status = getattr(error, "status", None) or getattr(error, "code", None)
+                if isinstance(error, (*_LASTING, FileNotFoundError)) or status in (400, 401, 403):
+                    raise StorageError(f"Could not {what}: {reason}. Check the URL and the credentials.") from error
+                raise TransientError(reason) from error
+
+        return self._retry(what, once, size)

@@ -1,0 +1,134 @@
+"""A folder on this machine. Writes are atomic and synced to disk, which fsspec's are not."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from framework.errors import StorageError
+from framework.storage.backend import Backend, Entry
+
+_PARTIAL = ".framework-partial"
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+
+
+class LocalBackend(Backend):
+    def put(self, path: str, content: bytes | Path) -> None:
+        with _reported("write", path), _staged(Path(path), content) as partial:
+            partial.replace(path)
+
+    def create(self, path: str, content: bytes) -> None:
+        with _reported("write", path), _staged(Path(path), content) as partial, suppress(FileExistsError):
+            try:
+                os.link(partial, path)
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+                Path(path).touch(exist_ok=False)
+                partial.replace(path)
+
+    def get(self, path: str) -> bytes | None:
+        with _reported("read", path), suppress(*_ABSENT):
+            return Path(path).read_bytes()
+        return None
+
+    def download(self, path: str, target: Path) -> bool:
+        if self.size(path) is None:
+            return False
+        with _reported("copy", path):
+            shutil.copyfile(path, target)
+        return True
+
+    def size(self, path: str) -> int | None:
+        with _reported("read", path), suppress(*_ABSENT):
+            found = Path(path).stat()
+            return found.st_size if stat.S_ISREG(found.st_mode) else None
+        return None
+
+    def files(self, folder: str) -> list[Entry]:
+        with _reported("list", folder):
+            return [entry for entry in _walk(folder) if not entry.name.endswith(_PARTIAL)]
+
+    def folders(self, folder: str) -> list[str]:
+        with _reported("list", folder):
+            return [entry.name for entry in _scan(folder) if entry.is_dir()]
+
+    def delete(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            with _reported("delete", path):
+                Path(path).unlink(missing_ok=True)
+
+    def sweep(self, folder: str) -> None:
+        with _reported("list", folder):
+            self.delete([f"{folder}/{entry.name}" for entry in _walk(folder) if entry.name.endswith(_PARTIAL)])
+
+
+@contextmanager
+def _reported(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Fix the folder or choose another"
+        raise StorageError(
+            f"Could not {verb} {path}: {error.strerror or error}. {fix}, then run the same command again."
+        ) from error
+
+
+@contextmanager
+def _staged(target: Path, content: bytes | Path) -> Iterator[Path]:
+    """A synced copy of the content beside its target, for the caller to move into place."""
+    _make_folder(target.parent)
+    partial = target.with_name(f".{uuid4().hex}{_PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            if isinstance(content, Path):
+                with content.open("rb") as source:
+                    shutil.copyfileobj(source, file)
+            else:
+                file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        yield partial
+        _sync(target.parent)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def _scan(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(*_ABSENT), os.scandir(folder) as entries:
+        return list(entries)
+    return []
+
+
+def _walk(folder: str, prefix: str = "") -> Iterator[Entry]:
+    for entry in _scan(folder):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(entry.path, f"{prefix}{entry.name}/")
+        elif entry.is_file():
+            with suppress(FileNotFoundError):
+                yield Entry(prefix + entry.name, entry.stat().st_size)

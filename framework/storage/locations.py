@@ -1,0 +1,90 @@
+"""Turns paths and URLs into stores. A client library is imported when its protocol is first used."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from framework.errors import ConfigError
+from framework.secrets import public_url, split_user_info
+from framework.storage.backend import Backend
+from framework.storage.local import LocalBackend
+from framework.storage.retry import Retry
+from framework.storage.store import Store
+
+_URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
+_ALIASES = {"local": "file", "s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
+_S3_PROTOCOLS = ("s3", "oss")
+
+
+class Storage:
+    """The `storage` settings: where runs live, and how to reach that place and others."""
+
+    def __init__(
+        self,
+        url: str | None = "runs",
+        options: dict[str, Any] | None = None,
+        retry_seconds: PositiveFloat = 300,
+        protocol: str | None = None,
+    ) -> None:
+        if not url:
+            variable = f" or set FRAMEWORK_{_VARIABLES[protocol]}_URL" if protocol in _VARIABLES else ""
+            raise ConfigError(f"storage.url is not set. Add storage.url={protocol or 's3'}://<bucket>/runs{variable}.")
+        if protocol and _kind(url) != protocol:
+            raise ConfigError(f"storage.url is '{public_url(url)}', but this storage needs {protocol}://<bucket>/...")
+        self._url, self._retry_seconds = url, retry_seconds
+        self._options = {name: value for name, value in (options or {}).items() if value is not None}
+        self._backends: dict[tuple[str, ...], Backend] = {}
+
+    @property
+    def root(self) -> Store:
+        """The folder that holds the runs."""
+        return self.open(self._url)
+
+    def open(self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Store:
+        """Any path or URL. It gets `storage.options` if it shares the storage's protocol, and then `options`."""
+        url = os.fspath(url)
+        protocol, path = _split(url)
+        if _kind(url) == "file":
+            return Store(LocalBackend(), "file", os.path.normpath(Path(path).expanduser().absolute()))
+        # With local storage the options can only be meant for the inputs.
+        shared = self._options if _kind(self._url) in (_kind(url), "file") else {}
+        settings = {**shared, **(options or {})}
+        if _kind(url) in _S3_PROTOCOLS:
+            bare, key, secret = split_user_info(url)
+            path = re.sub("/+", "/", _split(bare)[1]).strip("/")
+            if not path:
+                raise ConfigError(f"The URL '{bare}' names no bucket. Write it as {protocol}://<bucket>/<folder>.")
+            settings |= {"key": key, "secret": secret} if secret else {}
+        place = (protocol, path.partition("/")[0], repr(settings))
+        if place not in self._backends:
+            self._backends[place] = self._connect(url, settings)
+        return Store(self._backends[place], protocol, path.rstrip("/"))
+
+    def _connect(self, url: str, options: dict[str, Any]) -> Backend:
+        retry = Retry(self._retry_seconds)
+        if _kind(url) in _S3_PROTOCOLS:
+            from framework.storage.s3 import S3Backend
+
+            if _kind(url) == "oss" and not options.get("endpoint_url"):
+                raise ConfigError("OSS needs its endpoint. Add storage.options.endpoint_url=https://<endpoint>.")
+            return S3Backend(options, retry)
+        from framework.storage.generic import GenericBackend
+
+        return GenericBackend(_split(url)[0], url, options, retry)
+
+
+_VARIABLES = {"s3": "S3", "gs": "GCS", "az": "AZURE", "oss": "OSS"}
+
+
+def _split(url: str) -> tuple[str, str]:
+    found = _URL.fullmatch(url)
+    return (found[1].lower(), found[2]) if found else ("file", url)
+
+
+def _kind(url: str) -> str:
+    protocol = _split(url)[0]
+    return _ALIASES.get(protocol, protocol)

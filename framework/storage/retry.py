@@ -1,0 +1,58 @@
+"""The one retry layer. Clients below it are told to try once."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from framework.errors import StorageError
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_FIRST_TIMEOUT = 10.0
+_SLOW_BYTES_PER_SECOND = 1e6
+_LONGEST_PAUSE = 3.0
+_WARN_AFTER = 3.0
+
+
+class TransientError(Exception):
+    """A failure that may pass: a timeout, a cut connection, a busy server."""
+
+
+class Retry:
+    """Repeats a request until it has been failing or hanging for `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._gave_up: tuple[float, str] | None = None
+
+    def __call__(self, what: str, request: Callable[[float], T], size: int = 0) -> T:
+        """`request` is given its timeout, which doubles with each try so that a slow link gets through."""
+        timeout, pause, spent, warned = _FIRST_TIMEOUT + size / _SLOW_BYTES_PER_SECOND, 0.05, 0.0, False
+        while True:
+            # A run that is closing must not wait out the same dead store once for each file.
+            if self._gave_up and time.monotonic() < self._gave_up[0]:
+                raise StorageError(self._gave_up[1])
+            allowed, started = min(timeout, self._seconds - spent), time.monotonic()
+            try:
+                return request(allowed)
+            except TransientError as error:
+                wait = random.SystemRandom().uniform(pause / 2, pause)  # leaves the trainer's random state alone
+                spent += min(time.monotonic() - started, allowed) + wait
+                if spent >= self._seconds:
+                    raise self._give_up(what, error) from error
+                if spent > _WARN_AFTER and not warned:
+                    log.warning("Cannot %s yet (%s). Trying for up to %g s.", what, error, self._seconds)
+                    warned = True
+            time.sleep(wait)
+            timeout, pause = min(timeout * 2, self._seconds), min(pause * 2, _LONGEST_PAUSE)
+
+    def _give_up(self, what: str, error: Exception) -> StorageError:
+        message = (
+            f"Could not {what} within {self._seconds:g} s (storage.retry_seconds): {error}. "
+            "Check the endpoint and the network, then run the same command again."
+        )
+        self._gave_up = (time.monotonic() + max(self._seconds, 30), message)
+        return StorageError(message)

@@ -1,0 +1,43 @@
+import logging
+from typing import Any, Literal
+
+from framework.contracts import Job, Task
+from framework.errors import ConfigError
+from framework.models.reference import load_files, resolve
+from framework.secrets import public_url
+from framework.settings import Names
+from framework.tasks.tables import print_table
+
+log = logging.getLogger(__name__)
+
+
+class Evaluate(Task):
+    """Scores one or more models on the same labelled rows."""
+
+    def __init__(self, models: Names, input: str, format: Literal["table", "json"] = "table") -> None:
+        if not models:
+            raise ConfigError("task.models is required. Add task.models=[<run or model>,...].")
+        self._models, self._input, self.format = models, input, format
+
+    def run(self, job: Job) -> dict[str, Any]:
+        from framework.models.scoring import evaluate
+
+        results = []
+        for reference in self._models:
+            model = load_files(resolve(reference, job.storage, "task.models"))
+            model.label = job.data.label or model.label
+            model.weight, model.group = job.data.weight or model.weight, job.data.group or model.group
+            figures = evaluate(model, model.read(job.source(self._input, "task.input")))
+            for note in model.notes():
+                log.warning("%s", note)
+            results.append({"model": public_url(reference), **figures})
+        return {"models": results}
+
+    def show(self, result: dict[str, Any]) -> None:
+        for entry in result["models"]:
+            print_table(
+                f"{entry['model']} on {entry['rows']:,} rows", list(entry["metrics"]), [entry["metrics"].values()]
+            )
+            if classes := entry.get("classes"):
+                rows = [[name, *figures.values()] for name, figures in classes.items()]
+                print_table("", ["class", *next(iter(classes.values()))], rows)

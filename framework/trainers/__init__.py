@@ -1,0 +1,1 @@
+"""Each trainer imports its engine only when it is used."""

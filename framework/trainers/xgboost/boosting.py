@@ -1,0 +1,119 @@
+"""The training loop. A round's result depends only on the model so far and the round's number."""
+
+import logging
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from framework.data.examples import Part
+from framework.data.schema import Schema
+from framework.errors import ConfigError
+from framework.trainers.xgboost import params as parameters
+from framework.trainers.xgboost.library import VERSION, plain_message, xgboost
+
+log = logging.getLogger(__name__)
+
+_TRIAL_ROWS = 64
+
+
+class Boosting:
+    def __init__(
+        self,
+        params: Mapping[str, Any],
+        booster_bytes: bytes | None,
+        train: xgboost.DMatrix,
+        evaluated: Sequence[tuple[xgboost.DMatrix, str]],
+    ) -> None:
+        self._train, self._evaluated = train, evaluated
+        self.booster = xgboost.Booster(
+            parameters.for_xgboost(params),
+            [train, *(matrix for matrix, _ in evaluated)],
+            bytearray(booster_bytes) if booster_bytes else None,
+        )
+        # Before 3.4 the column sampler keeps a random state that no saved model holds. Reconfiguring rebuilds it
+        # from the round's seed. That is costly on a GPU, so it is done only where it is needed.
+        self._resets_sampler = VERSION < (3, 4) and parameters.samples_columns(params)
+
+    def run_round(self, number: int) -> dict[str, float]:
+        """`number` counts from the model's first round. `xgboost.train` restarts at 0, which changes the seeds."""
+        if self._resets_sampler:
+            self.booster.load_config(self.booster.save_config())
+        self.booster.update(self._train, number)
+        return parse_metrics(self.booster.eval_set(self._evaluated, number)) if self._evaluated else {}
+
+
+def parse_metrics(line: str) -> dict[str, float]:
+    """Read XGBoost's `[3]\\tvalid-auc:0.7`. The digits past the tenth vary with the number of threads."""
+    pairs = (field.rpartition(":") for field in line.split("\t")[1:])
+    return {name.replace("-", "/", 1): float(f"{float(value):.10g}") for name, _, value in pairs}
+
+
+def start(
+    params: Mapping[str, Any], model: bytes | None, schema: Schema, train: Part, valid: Part | None, on_train: bool
+) -> Boosting:
+    # A quantile matrix trains faster and is smaller, but takes about three times as long to evaluate.
+    if parameters.can_use_quantiles(params):
+        training: xgboost.DMatrix = xgboost.QuantileDMatrix(
+            **_matrix_arguments(train, schema, params), max_bin=int(params.get("max_bin", 256))
+        )
+    else:
+        training = xgboost.DMatrix(**_matrix_arguments(train, schema, params))
+    evaluated = [(training, "train")] if on_train else []
+    evaluated += [(xgboost.DMatrix(**_matrix_arguments(valid, schema, params)), "valid")] if valid else []
+    return Boosting(params, model, training, evaluated)
+
+
+def try_out(
+    params: Mapping[str, Any], model: bytes | None, schema: Schema, train: Part, valid: Part | None, on_train: bool
+) -> list[str]:
+    """Run one round on a few rows, so that XGBoost refuses bad settings before anything is stored.
+
+    Returns the names of the metrics.
+    """
+    checked = {**params, "validate_parameters": True, "verbosity": 1}
+    with warnings.catch_warnings(record=True) as caught, xgboost.config_context():
+        warnings.simplefilter("always")
+        try:
+            _check_group_weights(train, valid)
+            metrics = start(checked, model, schema, _sample(train), valid and _sample(valid), on_train).run_round(0)
+        except (ValueError, TypeError) as error:
+            raise ConfigError(
+                f"XGBoost refuses trainer.params for this data: {plain_message(error)}. Correct that parameter."
+            ) from error
+        finally:
+            xgboost.set_config(verbosity=1)
+    unused = [str(warning.message) for warning in caught if "are not used" in str(warning.message)]
+    for name in dict.fromkeys(re.findall(r'"([^"]+)"', "".join(unused))):
+        if name not in parameters.KNOWN:
+            raise ConfigError(f"trainer.params.{name}: XGBoost has no such parameter. Correct or remove it.")
+        log.warning("trainer.params.%s has no effect with this objective and booster.", name)
+    return list(metrics)
+
+
+def _sample(part: Part) -> Part:
+    """The first rows, and those with the extreme labels, which are the ones that an objective may refuse."""
+    return part.take(np.unique([*range(min(len(part), _TRIAL_ROWS)), part.labels.argmin(), part.labels.argmax()]))
+
+
+def _check_group_weights(*parts: Part | None) -> None:
+    for part in parts:
+        if not part or part.groups is None or part.weights is None:
+            continue
+        if ((np.diff(part.groups) == 0) & (np.diff(part.weights) != 0)).any():
+            raise ConfigError("data.weight: ranking weighs whole groups. Give all rows of a group the same weight.")
+
+
+def _matrix_arguments(part: Part, schema: Schema, params: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = {"data": part.features, "label": part.labels, "weight": part.weights}
+    arguments["nthread"] = params.get("nthread", params.get("n_jobs"))
+    if schema.columns:
+        arguments["feature_names"] = schema.feature_names
+        arguments["feature_types"] = ["c" if schema.categories.get(name) else "float" for name in schema.columns]
+        arguments["enable_categorical"] = True
+    if part.groups is not None:
+        _, firsts, arguments["group"] = np.unique(part.groups, return_index=True, return_counts=True)
+        arguments["weight"] = None if part.weights is None else part.weights[firsts]
+    return arguments

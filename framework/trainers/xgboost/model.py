@@ -1,0 +1,140 @@
+"""An exported XGBoost model: `model.ubj`, which plain XGBoost loads, and `schema.json`."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from framework.data import schema as schemas
+from framework.data.model import TableModel
+from framework.data.schema import Schema
+from framework.errors import ConfigError
+from framework.trainers.xgboost import ubj
+from framework.trainers.xgboost.library import plain_message, xgboost
+from framework.trainers.xgboost.params import problem_of
+
+FILE = "model.ubj"
+_CATEGORIES = ubj.key("cats")
+_NO_CATEGORIES = ubj.encode(
+    {"enc": [], **dict.fromkeys(("feature_segments", "sorted_idx"), ubj.Raw(b"[$l#" + ubj.encode(0)))}
+)
+
+
+def export_files(model: bytes, schema: Schema) -> dict[str, bytes]:
+    return {FILE: _with_categories(model, _category_names(schema)), schemas.FILE: schema.to_json("xgboost")}
+
+
+def without_categories(model: bytes) -> bytes:
+    """Training works on codes alone. XGBoost 3.2 would drop the names from a slice anyway."""
+    return _with_categories(model, _NO_CATEGORIES)
+
+
+class XGBoostModel(TableModel):
+    def __init__(self, folder: Path) -> None:
+        self.booster = _load(folder)
+        has_schema = (folder / schemas.FILE).exists()
+        super().__init__(Schema.load(folder) if has_schema else _schema_of(self.booster))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return dict(json.loads(self.booster.save_config())["learner"])
+
+    @property
+    def objective(self) -> str:
+        return str(self.config["objective"]["name"])
+
+    def score_features(self, features: Any) -> NDArray[Any]:
+        from scipy.special import expit, softmax
+
+        if not features.shape[0]:
+            return np.empty((0, len(self.classes)) if self.classes else 0, np.float32)
+        is_margin = self.objective in ("multi:softmax", "binary:logitraw")
+        if self.config["gradient_booster"]["name"] == "gblinear":
+            scores = self.booster.predict(xgboost.DMatrix(features), output_margin=is_margin, validate_features=False)
+        else:
+            kind = "margin" if is_margin else "value"
+            scores = self.booster.inplace_predict(features, predict_type=kind, validate_features=False)
+        if is_margin:
+            scores = softmax(scores, axis=1) if self.problem == "multiclass" else expit(scores)
+        return np.column_stack([1 - scores, scores]) if self.problem == "binary" else np.asarray(scores)
+
+    def importance(self) -> Mapping[str, float]:
+        kind = "weight" if self.config["gradient_booster"]["name"] == "gblinear" else "total_gain"
+        gains = {name: float(np.abs(gain).sum()) for name, gain in self.booster.get_score(importance_type=kind).items()}
+        columns, total = (
+            dict(zip(self.schema.feature_names, self.schema.columns, strict=True)),
+            sum(gains.values()) or 1,
+        )
+        return {columns.get(name, name): gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}
+
+
+def _load(folder: Path) -> xgboost.Booster:
+    files = [folder / FILE] if (folder / FILE).exists() else [f for f in folder.iterdir() if f.name != schemas.FILE]
+    if len(files) != 1:
+        raise ConfigError(f"The model folder has no {FILE}. Name a run, an exported folder or one model file.")
+    saved = files[0].read_bytes()
+    if saved.startswith(b"binf"):
+        raise ConfigError(
+            f"{files[0].name} is in XGBoost's old binary format. "
+            "Load it with XGBoost 3.0 or older, and save it again with booster.save_model('model.ubj')."
+        )
+    # XGBoost can crash on a cut file, where it should raise.
+    if not (saved.startswith(b"{") and saved.rstrip().endswith(b"}")):
+        raise ConfigError(f"{files[0].name} is not a whole XGBoost model in UBJSON or JSON. Copy or save it again.")
+    try:
+        if saved.startswith(b"{L"):
+            ubj.decode(saved)
+        return xgboost.Booster(model_file=bytearray(saved))
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise ConfigError(f"{files[0].name} is not a whole XGBoost model: {plain_message(error)}.") from error
+
+
+def _with_categories(model: bytes, categories: bytes) -> bytes:
+    if (found := model.find(_CATEGORIES + b"{")) < 0:  # a linear model
+        return model
+    start = found + len(_CATEGORIES)
+    return b"".join([model[:start], categories, memoryview(model)[ubj.decode(model, start)[1] :]])
+
+
+def _category_names(schema: Schema) -> bytes:
+    """The table by which plain XGBoost recodes a data frame's categories, as XGBoost itself writes it."""
+    values = [value for values in schema.categories.values() for value in values]
+    # With other letters XGBoost 3.2 recodes a pandas frame wrongly, and says nothing.
+    if not values or not all(value.isascii() for value in values):
+        return _NO_CATEGORIES
+    row = [
+        pa.DictionaryArray.from_arrays(pa.array([0], pa.int32()), pa.array(schema.categories[name], pa.string()))
+        if schema.categories.get(name)
+        else pa.array([0], pa.float32())
+        for name in schema.columns
+    ]
+    matrix = xgboost.DMatrix(pa.table(row, schema.feature_names), label=[0], enable_categorical=True, nthread=1)
+    saved = bytes(xgboost.train({"nthread": 1, "verbosity": 0}, matrix, 1).save_raw("ubj"))
+    start = saved.index(_CATEGORIES + b"{") + len(_CATEGORIES)
+    return saved[start : ubj.decode(saved, start)[1]]
+
+
+def _schema_of(booster: xgboost.Booster) -> Schema:
+    """What a model from elsewhere says about itself."""
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    problem, names = problem_of(learner["objective"]["name"]), booster.feature_names or []
+    count = {"binary": 2, "multiclass": int(learner["learner_model_param"]["num_class"])}.get(problem, 0)
+    forest = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])["model"]
+    encodings = zip(names, forest.get("cats", {}).get("enc", ()), strict=False)
+    categories = {name: _decode_categories(encoding) for name, encoding in encodings if encoding["values"]}
+    return Schema(problem, None, list(range(count)), names, categories, None if names else booster.num_features())
+
+
+def _decode_categories(encoding: Mapping[str, Any]) -> list[str]:
+    if "offsets" not in encoding:
+        return [str(value) for value in encoding["values"]]
+    text = bytes(value % 256 for value in encoding["values"])
+    if not text.isascii():
+        raise ConfigError("XGBoost stores non-ASCII category names unreliably. Put a schema.json beside this model.")
+    return [text[start:end].decode() for start, end in pairwise(encoding["offsets"])]

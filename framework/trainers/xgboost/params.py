@@ -1,0 +1,99 @@
+"""XGBoost's parameters: which exist, what they imply, and the form that XGBoost wants them in."""
+
+import json
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from framework.contracts import Problem
+from framework.validation import Faults
+
+# Lets a typo be refused before XGBoost is imported. A name that resembles none of these is left for XGBoost to judge.
+KNOWN = frozenset(
+    """
+    aft_loss_distribution aft_loss_distribution_scale alpha base_score boost_from_average booster colsample_bylevel
+    colsample_bynode colsample_bytree debug_synchronize default_direction device disable_default_eval_metric eta
+    eval_metric expectile_alpha extmem_single_page fail_on_invalid_gpu_id feature_selector gamma grow_policy huber_slope
+    interaction_constraints lambda lambdarank_bias_norm lambdarank_normalization lambdarank_num_pair_per_sample
+    lambdarank_pair_method lambdarank_score_normalization lambdarank_unbiased learning_rate max_bin max_cached_hist_node
+    max_cat_threshold max_cat_to_onehot max_delta_step max_depth max_leaves min_child_weight min_split_loss
+    monotone_constraints multi_strategy n_jobs ndcg_exp_gain normalize_type nthread num_class num_parallel_tree
+    num_target objective one_drop opt_dense_col process_type quantile_alpha random_state rate_drop refresh_leaf
+    reg_alpha reg_lambda sample_type sampling_method scale_pos_weight seed seed_per_iteration skip_drop sparse_threshold
+    subsample tolerance top_k tree_method tweedie_variance_power updater use_cuda_async_pool use_rmm
+    validate_parameters verbosity
+    """.split()  # noqa: SIM905
+)
+OBJECTIVES: Mapping[Problem, str] = {
+    "binary": "binary:logistic",
+    "multiclass": "multi:softprob",
+    "regression": "reg:squarederror",
+    "ranking": "rank:ndcg",
+}
+_SET_ELSEWHERE = {
+    "n_estimators": "trainer.rounds",
+    "num_boost_round": "trainer.rounds",
+    "num_round": "trainer.rounds",
+    "rounds": "trainer.rounds",
+    "early_stopping_rounds": "hooks.early_stopping.patience",
+}
+_NOT_SHAPING = ("device", "n_jobs", "nthread", "seed_per_iteration", "validate_parameters", "verbosity")
+_PROBLEMS: Mapping[str, Problem] = {"binary": "binary", "multi": "multiclass", "rank": "ranking"}
+
+
+def check_names(params: Mapping[str, Any]) -> None:
+    faults = Faults()
+    for name in params.keys() - KNOWN:
+        if name in _SET_ELSEWHERE:
+            faults.add(f"trainer.params.{name}: set {_SET_ELSEWHERE[name]} instead.")
+        elif nearest := get_close_matches(name, KNOWN, n=1, cutoff=0.75):
+            faults.add(f"trainer.params.{name}: XGBoost has no such parameter. Did you mean '{nearest[0]}'?")
+    if not params.get("seed_per_iteration", True):
+        faults.add("trainer.params.seed_per_iteration cannot be off, since an exact resume needs it. Remove it.")
+    faults.raise_any()
+
+
+def problem_of(objective: object) -> Problem:
+    return _PROBLEMS.get(str(objective).partition(":")[0], "regression")
+
+
+def shaping(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that belong to a run's identity."""
+    return {
+        f"trainer.params.{name}": int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in params.items()
+        if name not in _NOT_SHAPING
+    }
+
+
+def for_xgboost(params: Mapping[str, Any]) -> dict[str, Any]:
+    ready = {**params, "seed_per_iteration": True}
+    if isinstance(monotone := ready.get("monotone_constraints"), list):
+        ready["monotone_constraints"] = tuple(monotone)
+    groups = ready.get("interaction_constraints")
+    if isinstance(groups, list) and not any(isinstance(item, str) for group in groups for item in _items(group)):
+        ready["interaction_constraints"] = json.dumps(groups)
+    return ready
+
+
+def only_adds_trees(params: Mapping[str, Any]) -> bool:
+    """Whether a round leaves all that came before it unchanged."""
+    rewrites = any(params.get(name) for name in ("rate_drop", "one_drop", "skip_drop", "lambdarank_unbiased"))
+    return params.get("booster", "gbtree") == "gbtree" and not rewrites and not updates_trees(params)
+
+
+def updates_trees(params: Mapping[str, Any]) -> bool:
+    return params.get("process_type") == "update"
+
+
+def samples_columns(params: Mapping[str, Any]) -> bool:
+    return any(float(params.get(f"colsample_by{unit}", 1)) < 1 for unit in ("tree", "level", "node"))
+
+
+def can_use_quantiles(params: Mapping[str, Any]) -> bool:
+    is_hist = params.get("tree_method", "auto") in ("auto", "hist") and "updater" not in params
+    return is_hist and params.get("booster") != "gblinear"
+
+
+def _items(group: object) -> list[Any]:
+    return group if isinstance(group, list) else [group]

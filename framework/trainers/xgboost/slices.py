@@ -1,0 +1,30 @@
+"""A boosted model as a file that only grows: a whole model, followed by the trees of each later stretch of rounds."""
+
+from typing import Any
+
+from framework.trainers.xgboost import ubj
+
+_TREES, _AFTER_TREES = ubj.key("gradient_booster"), ubj.key("learner_model_param")
+
+
+def trees_only(model: bytes) -> bytes:
+    """A saved slice without the feature names and settings, which the first model already holds."""
+    return model[model.index(_TREES) + len(_TREES) : model.rindex(_AFTER_TREES)]
+
+
+def join(stream: bytes) -> bytes:
+    """The one model that a stream of slices stands for."""
+    whole, at = ubj.decode(stream)
+    forest = whole["learner"]["gradient_booster"]["model"]
+    while at < len(stream):
+        more, at = ubj.decode(stream, at)
+        _append(forest, more["model"])
+    return ubj.encode(whole)
+
+
+def _append(forest: dict[str, Any], more: dict[str, Any]) -> None:
+    count = len(forest["trees"])
+    forest["trees"] += [{**tree, "id": count + tree["id"]} for tree in more["trees"]]
+    forest["tree_info"] += more["tree_info"]
+    forest["iteration_indptr"] += [count + end for end in more["iteration_indptr"][1:]]
+    forest["gbtree_model_param"]["num_trees"] = str(len(forest["trees"]))

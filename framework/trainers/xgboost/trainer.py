@@ -1,0 +1,153 @@
+"""`trainer=xgboost`. The heavy modules are imported inside the methods, so checking settings stays quick."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PositiveInt
+
+from framework.contracts import Model, Plan, Setup, Snapshot, StepDone, Trainer
+from framework.trainers.xgboost import params as parameters
+from framework.trainers.xgboost import slices, ubj
+
+if TYPE_CHECKING:
+    from xgboost import Booster
+
+    from framework.data.dataset import Dataset
+    from framework.trainers.xgboost.model import XGBoostModel
+
+log = logging.getLogger(__name__)
+
+_SLICES, _WHOLE, _SCHEMA = "slices.ubj", "whole.ubj", "schema.json"
+
+
+class XGBoostTrainer(Trainer):
+    def __init__(
+        self,
+        rounds: PositiveInt = 100,
+        params: dict[str, Any] | None = None,
+        base_model: str | None = None,
+        training_metrics: bool = False,
+    ) -> None:
+        self._rounds, self._training_metrics, self.base_model = rounds, training_metrics, base_model
+        self._params = {name: value for name, value in (params or {}).items() if value is not None}
+        parameters.check_names(self._params)
+        self._start: bytes | None = None
+        self._booster: Booster | None = None
+        self._base_rounds = 0
+        self._saved_rounds: int | None = None
+
+    def prepare(self, setup: Setup) -> Plan:
+        from framework.data.dataset import load_dataset
+
+        base = self._adopt(setup.base_model) if setup.base_model else None
+        objective, classes = self._params.get("objective"), self._params.get("num_class")
+        problem = parameters.problem_of(objective) if objective else None
+        dataset = load_dataset(setup, problem, base and base.schema, classes if isinstance(classes, int) else None)
+        self._data: Dataset | None = dataset
+        self._schema = dataset.schema
+        self._params.setdefault("objective", base.objective if base else parameters.OBJECTIVES[self._schema.problem])
+        if self._schema.problem == "multiclass":
+            self._params["num_class"] = len(self._schema.classes)
+        log.info("Objective: %s.", self._params["objective"])
+
+        from framework.trainers.xgboost.boosting import try_out
+        from framework.trainers.xgboost.library import xgboost
+
+        metrics = try_out(self._params, self._start, self._schema, dataset.train, dataset.valid, self._training_metrics)
+        self._grows = parameters.only_adds_trees(self._params) and ubj.key("weight_drop") not in (self._start or b"")
+        if self._params.get("booster") == "gblinear" and self._params.get("updater", "shotgun") == "shotgun":
+            log.warning(
+                "gblinear's shotgun updater differs from run to run. trainer.params.updater=coord_descent is exact."
+            )
+        return Plan(
+            name=dataset.name,
+            total_steps=self._rounds,
+            identity=dataset.identity | parameters.shaping(self._params) | {"metrics": metrics},
+            metrics=metrics,
+            environment={
+                "XGBoost": xgboost.__version__,
+                "device": str(self._params.get("device", "cpu")).split(":")[0],
+            },
+            rewinds=self._grows,
+            facts=dataset.facts | {"library": "xgboost", "objective": self._params["objective"]},
+            held_out=dataset.held_out,
+        )
+
+    def train(self, first_step: int, step_done: StepDone) -> None:
+        from framework.trainers.xgboost.boosting import start
+
+        assert self._data is not None
+        data, self._data = self._data, None
+        boosting = start(self._params, self._start, self._schema, data.train, data.valid, self._training_metrics)
+        self._booster, self._start = boosting.booster, None
+        del data  # XGBoost holds its own copy
+        if parameters.updates_trees(self._params):
+            # A saved model lacks the trees that still await their update, so these rounds are replayed.
+            for number in range(first_step):
+                boosting.run_round(number)
+        for step in range(first_step, self._rounds):
+            if not step_done(boosting.run_round(self._base_rounds + step), ends_epoch=True):
+                return
+
+    def export(self, step: int) -> Mapping[str, bytes]:
+        from framework.trainers.xgboost.model import export_files
+
+        assert self._booster is not None
+        rounds = self._base_rounds + step
+        is_earlier = self._grows and rounds < self._booster.num_boosted_rounds()
+        return export_files(_saved(self._booster[:rounds] if is_earlier else self._booster), self._schema)
+
+    def snapshot(self, step: int) -> Snapshot:
+        assert self._booster is not None
+        since, self._saved_rounds = self._saved_rounds, self._base_rounds + step
+        appended = {_SCHEMA: self._schema.to_json("xgboost")} if since is None else {}
+        if not self._grows:
+            return Snapshot({_WHOLE: _saved(self._booster)}, appended)
+        if since is None:
+            return Snapshot(appended=appended | {_SLICES: _saved(self._booster)})
+        return Snapshot(appended={_SLICES: slices.trees_only(_saved(self._booster[since : self._saved_rounds]))})
+
+    def restore(self, folder: Path) -> None:
+        from framework.trainers.xgboost.library import xgboost
+
+        model = _model_in(folder)
+        self._booster = xgboost.Booster(model_file=bytearray(model))
+        self._saved_rounds = self._booster.num_boosted_rounds()
+        if not parameters.updates_trees(self._params):
+            self._start = model
+
+    @classmethod
+    def load(cls, folder: Path) -> Model:
+        from framework.trainers.xgboost.model import XGBoostModel
+
+        return XGBoostModel(folder)
+
+    @classmethod
+    def export_snapshot(cls, folder: Path) -> Mapping[str, bytes]:
+        from framework.data.schema import Schema
+        from framework.trainers.xgboost.library import xgboost
+        from framework.trainers.xgboost.model import export_files
+
+        return export_files(_saved(xgboost.Booster(model_file=bytearray(_model_in(folder)))), Schema.load(folder))
+
+    def _adopt(self, folder: Path) -> XGBoostModel:
+        from framework.trainers.xgboost.model import XGBoostModel, without_categories
+
+        base = XGBoostModel(folder)
+        base.booster.set_attr(best_iteration=None, best_score=None)  # they would hide the new trees from predict
+        self._start = without_categories(_saved(base.booster))
+        self._base_rounds = 0 if parameters.updates_trees(self._params) else base.booster.num_boosted_rounds()
+        return base
+
+
+def _saved(booster: Booster) -> bytes:
+    return bytes(booster.save_raw("ubj"))
+
+
+def _model_in(snapshot: Path) -> bytes:
+    whole = snapshot / _WHOLE
+    return whole.read_bytes() if whole.exists() else slices.join((snapshot / _SLICES).read_bytes())

@@ -1,0 +1,65 @@
+"""Just enough UBJSON to cut and join XGBoost's models.
+
+Arrays of numbers pass through as bytes. The libraries that read UBJSON convert each number, and lose the types.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+_SIZES = {"i": 1, "U": 1, "I": 2, "l": 4, "L": 8, "d": 4, "D": 8, "C": 1, "Z": 0, "T": 0, "F": 0}
+_LENGTH = struct.Struct(">q")
+
+
+@dataclass(frozen=True, slots=True)
+class Raw:
+    """A value in its encoded form."""
+
+    encoded: bytes
+
+
+def key(name: str) -> bytes:
+    """An object's key as XGBoost writes it. The zero bytes in it cannot occur in a user's text."""
+    encoded = name.encode()
+    return b"L" + _LENGTH.pack(len(encoded)) + encoded
+
+
+def decode(data: bytes, at: int = 0) -> tuple[Any, int]:
+    """The value that starts at an offset, and the offset after it."""
+    marker, start, at = chr(data[at]), at, at + 1
+    if marker == "{":
+        members = {}
+        while data[at] != ord("}"):
+            name, at = _text(data, at)
+            members[name], at = decode(data, at)
+        return members, at + 1
+    if marker == "[" and data[at] == ord("$"):
+        count, first = decode(data, at + 3)
+        end = first + count * _SIZES[chr(data[at + 1])]
+        return Raw(data[start:end]), end
+    if marker == "[":
+        count, at = decode(data, at + 1)
+        items = []
+        for _ in range(count):
+            item, at = decode(data, at)
+            items.append(item)
+        return items, at
+    if marker == "S":
+        return _text(data, at)
+    end = at + _SIZES[marker]
+    return int.from_bytes(data[at:end], signed=marker != "U") if marker in "iUIlL" else Raw(data[start:end]), end
+
+
+def encode(value: Any) -> bytes:
+    if isinstance(value, Raw):
+        return value.encoded
+    if isinstance(value, dict):
+        return b"".join([b"{", *(key(name) + encode(member) for name, member in value.items()), b"}"])
+    if isinstance(value, list):
+        return b"".join([b"[#", encode(len(value)), *map(encode, value)])
+    return b"S" + key(value) if isinstance(value, str) else b"L" + _LENGTH.pack(value)
+
+
+def _text(data: bytes, at: int) -> tuple[str, int]:
+    size, at = decode(data, at)
+    return data[at : at + size].decode(), at + size

@@ -18,7 +18,7 @@ from benchmarks.measure import Measured, hardware, measure, print_table, spread
 from devtools.proxy import Fault, Request, proxy
 from devtools.s3_server import BUCKET, FALLBACK_NOTICE, S3Server, s3_server
 
-PARAMS = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.05, "eval_metric": "auc"}
+PARAMS = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1}
 EVERY_ROUND = "hooks.checkpoint.every_n_steps=1"
 OURS = {"default": [], "every second": ["hooks.checkpoint.every_seconds=1"], "every round": [EVERY_ROUND]}
 PEERS = {"TrainingCheckPoint, local disk": "disk", "save and upload with s3fs": "s3fs"}

@@ -33,9 +33,9 @@ class Boosting:
             [train, *(matrix for matrix, _ in evaluated)],
             bytearray(booster_bytes) if booster_bytes else None,
         )
-        # Before 3.4 the column sampler keeps a random state that no saved model holds. Reconfiguring rebuilds it
-        # from the round's seed. That is costly on a GPU, so it is done only where it is needed.
-        self._resets_sampler = VERSION < (3, 4) and parameters.samples_columns(params)
+        # Before 3.4 the column sampler keeps a random state that no saved model holds, and building it shifts the
+        # row sampler's draws. Reconfiguring rebuilds it every round. That is costly on a GPU, so only sampling pays.
+        self._resets_sampler = VERSION < (3, 4) and parameters.samples(params)
 
     def run_round(self, number: int) -> dict[str, float]:
         """`number` counts from the model's first round. `xgboost.train` restarts at 0, which changes the seeds."""

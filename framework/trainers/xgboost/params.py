@@ -86,8 +86,9 @@ def updates_trees(params: Mapping[str, Any]) -> bool:
     return params.get("process_type") == "update"
 
 
-def samples_columns(params: Mapping[str, Any]) -> bool:
-    return any(float(params.get(f"colsample_by{unit}", 1)) < 1 for unit in ("tree", "level", "node"))
+def samples(params: Mapping[str, Any]) -> bool:
+    shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+    return any(float(params.get(name, 1)) < 1 for name in shares)
 
 
 def can_use_quantiles(params: Mapping[str, Any]) -> bool:

@@ -22,6 +22,9 @@ data:
   split: hash             # hash: a row stays on its side as the table grows; last: the final rows
   seed: 0
 
+model:
+  name: null              # a model in the registry under storage.url
+
 monitor:                  # what "best" means
   metric: null            # by default the last validation metric, such as valid/auc
   mode: null              # min or max; known for the usual metrics

@@ -12,7 +12,7 @@ from framework.contracts import Hook, Job, Task
 from framework.errors import ConfigError, suggest
 from framework.registry import HOOKS, RETENTION, TASKS, TRAINERS
 from framework.secrets import mask, remember_environment
-from framework.settings import DataSettings, MonitorSettings, RunSettings
+from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
 from framework.validation import Faults, construct
 
@@ -69,7 +69,9 @@ _SECTIONS: dict[str, Callable[[Any, str], Any]] = {
     "trainer": TRAINERS.build,
     "storage": partial(construct, Storage),
     "retention": RETENTION.build,
+    "model": partial(construct, ModelSettings),
     "monitor": partial(construct, MonitorSettings),
     "hooks": _build_hooks,
 }
-_OTHER_SECTIONS = ("custom_imports", "publishing", "vars")
+# Hooks and tasks take these by interpolation, and check them.
+_OTHER_SECTIONS = ("custom_imports", "gate", "miner", "publishing", "vars")

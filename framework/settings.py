@@ -56,6 +56,15 @@ class DataSettings:
 
 
 @dataclass(frozen=True)
+class ModelSettings:
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name is not None:
+            check_folder_name("model.name", self.name)
+
+
+@dataclass(frozen=True)
 class MonitorSettings:
     metric: str | None = None
     mode: Literal["min", "max"] | None = None

@@ -62,6 +62,11 @@ class Composer:
                 jobs.append(Composed(_plain(self._compose(overrides)), " ".join(swept)))
             return jobs, sweeping
 
+    def settings(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """One job's configuration, from overrides whose values are Python's and need no parsing."""
+        with _explained():
+            return _plain(self._compose(list(overrides.items())))
+
     def _axes(self, arguments: Sequence[str], sweeping: bool) -> Iterator[tuple[str, list[Any]]]:
         for number, argument in enumerate(arguments, 1):
             found = _OVERRIDE.fullmatch(argument)

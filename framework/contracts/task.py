@@ -8,7 +8,7 @@ from framework.contracts.hook import Hook
 from framework.contracts.model import Source
 from framework.contracts.retention import RetentionPolicy
 from framework.contracts.trainer import Setup, Trainer
-from framework.settings import DataSettings, MonitorSettings, RunSettings
+from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
 
 
@@ -20,6 +20,7 @@ class Job:
     """The resolved configuration as plain values. It holds secrets."""
     run: RunSettings
     data: DataSettings
+    model: ModelSettings
     monitor: MonitorSettings
     storage: Storage
     trainer: Trainer

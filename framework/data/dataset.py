@@ -63,7 +63,7 @@ def load_dataset(
     schema = _outline(main, data, problem, base, class_count)
     main.convert(schema, infer_types=base is None)
 
-    identity = {
+    identity: dict[str, Any] = {
         "data.train": main.digest(),
         "data.columns": list(schema.columns),
         "data.label": schema.label,
@@ -107,8 +107,8 @@ def _outline(
     for name in data.drop:
         require(main.table, name, "data.drop")
     group = data.group or (libsvm.GROUP if is_sparse and main.table[libsvm.GROUP].null_count == 0 else None)
-    for key, name in (("data.weight", data.weight), ("data.group", group)):
-        if name == label:
+    for key, column in (("data.weight", data.weight), ("data.group", group)):
+        if column == label:
             raise ConfigError(f"{key} names the label '{label}'. Choose another column.")
     main.table = main.table.drop_columns([name for name in set(data.drop) if name not in (label, data.weight, group)])
 

@@ -36,7 +36,8 @@ class Part:
         return len(self.labels)
 
     def take(self, rows: NDArray[np.intp]) -> "Part":
-        weights, groups = (None if values is None else values[rows] for values in (self.weights, self.groups))
+        weights = None if self.weights is None else self.weights[rows]
+        groups = None if self.groups is None else self.groups[rows]
         return Part(self.features[rows], self.labels[rows], weights, groups)
 
 
@@ -48,6 +49,8 @@ class Examples:
         self._texts: dict[str, tuple[list[str], NDArray[np.int32]]] = {}
         self._columns: Sequence[str] = ()
         self._sparse: Any = None
+        self._groups: NDArray[np.int32] | None = None
+        self.group_hashes: split.Hashes | None = None
 
     def keep_labelled(self, label: str) -> None:
         require(self.table, label, "data.label")
@@ -63,7 +66,8 @@ class Examples:
         assert schema.label is not None
         self._labels = labels.encode(self.table, schema.label, schema.classes)
         self._weights = self._read_weights(schema.weight) if schema.weight else None
-        self._groups, self.group_hashes = self._read_groups(schema.group) if schema.group else (None, None)
+        if schema.group:
+            self._groups, self.group_hashes = self._read_groups(schema.group)
         if libsvm.is_sparse(self.table):
             self._sparse = libsvm.matrix(self.table) if infer_types else schema.encode(self.table, Counter())
             self.hashes = split.of_sparse(self._sparse)

@@ -41,7 +41,8 @@ class Progress(Hook):
             is_due = run.step % self._steps == 0
         else:
             is_due = now - self._shown_at >= (_SECONDS_BETWEEN_FRAMES if self._bar else _SECONDS_BETWEEN_LINES)
-        if is_first or is_due or run.step == run.plan.total_steps:
+        # The last step is shown by `after_run`, once it is stored.
+        if (is_first or is_due) and run.step < run.plan.total_steps:
             self._show(run)
 
     def after_run(self, run: Run) -> None:

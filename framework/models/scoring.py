@@ -34,10 +34,10 @@ def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
     group_numbers: dict[str, int] = {}
     for batch in batches:
         require(batch, label, "data.label")
-        truth = labels.encode(batch, label, model.classes)
-        rows = batch.filter(~np.isnan(truth))
+        encoded = labels.encode(batch, label, model.classes)
+        rows = batch.filter(~np.isnan(encoded))
         unlabelled += len(batch) - len(rows)
-        truths.append(truth[~np.isnan(truth)].astype(np.float64))
+        truths.append(encoded[~np.isnan(encoded)].astype(np.float64))
         scored.append(model.scores(rows).astype(np.float64))
         has_weights = model.weight is not None and model.weight in rows.column_names
         weighted.append(as_numbers(rows, str(model.weight), np.float64) if has_weights else np.ones(len(rows)))

@@ -35,7 +35,9 @@ class Status(Task):
             rows = [
                 [run["name"], run["status"], run["step"], run["best_step"], _metrics(run)] for run in result["runs"]
             ]
-            print_table(f"{len(rows)} runs in {result['url']}", ["run", "status", "step", "best step", "metrics"], rows)
+            print_table(
+                f"Runs in {result['url']}: {len(rows)}", ["run", "status", "step", "best step", "metrics"], rows
+            )
         else:
             rows = [
                 [

@@ -46,7 +46,8 @@ class XGBoostTrainer(Trainer):
         base = self._adopt(setup.base_model) if setup.base_model else None
         objective, classes = self._params.get("objective"), self._params.get("num_class")
         problem = parameters.problem_of(objective) if objective else None
-        dataset = load_dataset(setup, problem, base and base.schema, classes if isinstance(classes, int) else None)
+        schema = base.schema if base else None
+        dataset = load_dataset(setup, problem, schema, classes if isinstance(classes, int) else None)
         self._data: Dataset | None = dataset
         self._schema = dataset.schema
         self._params.setdefault("objective", base.objective if base else parameters.OBJECTIVES[self._schema.problem])

@@ -1,0 +1,63 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+PYTEST := -m pytest --numprocesses auto --dist worksteal
+# Packages are compiled as they are first imported, which only pays if the result is kept.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run demo-s3 test test-all test-faults lint bench pins
+
+run: .venv/core
+	$(BIN)/python -m framework
+
+demo-s3: .venv/demo
+	$(BIN)/python -m devtools.demo_s3
+
+test: .venv/all
+	$(BIN)/python $(PYTEST)
+
+# The slow tests, then the core's tests again under the Pythons that get XGBoost 3.4.
+test-all: test test-slow test-3.12 test-3.13
+
+test-slow: .venv/all
+	$(BIN)/python $(PYTEST) -m slow
+
+test-3.%: .venv-3.%/core
+	.venv-3.$*/bin/python $(PYTEST) tests/training
+
+test-faults: .venv/all
+	$(BIN)/python $(PYTEST) -m 'slow or not slow' tests/faults
+
+lint: .venv/all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/all
+	$(BIN)/python -m benchmarks.durability
+
+pins: .venv/all
+	$(BIN)/python -m devtools.pins
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(PIP) --editable .
+	touch $@
+
+.venv/demo: .venv/core
+	$(BIN)/python $(PIP) 'moto[server]'
+	touch $@
+
+.venv/all: pyproject.toml constraints.txt $(PLUGINS:=/pyproject.toml) | $(BIN)/python
+	$(BIN)/python $(PIP) --editable '.[dask,hub,mmcv,dev]' $(addprefix --editable ,$(PLUGINS))
+	touch $@
+
+.PRECIOUS: .venv-%/core
+.venv-%/core: pyproject.toml constraints.txt
+	PYENV_VERSION=$* python$* -m venv $(@D)
+	$(@D)/bin/python $(PIP) --editable '.[dev]'
+	touch $@

@@ -1,0 +1,113 @@
+"""Fixtures for `tests/` and for the plugins' tests. Nothing here reaches beyond loopback."""
+
+import io
+import logging
+import os
+import warnings
+from contextlib import chdir, closing, redirect_stderr, redirect_stdout
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from devtools.command import Command, Done
+from devtools.s3_server import BUCKET, FALLBACK_NOTICE, KEY, SECRET, find_minio, s3_server
+
+ROOT = Path(__file__).parent
+
+for _name in list(os.environ):
+    if _name.startswith(("AWS_", "FRAMEWORK_", "HF_", "MLFLOW_", "OSS_")) or _name.lower().endswith("_proxy"):
+        del os.environ[_name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # every command would compile the framework again
+os.environ.update(
+    AWS_ACCESS_KEY_ID=KEY,
+    AWS_SECRET_ACCESS_KEY=SECRET,
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_XET="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    OMP_NUM_THREADS="1",  # tests run side by side
+    OPENBLAS_NUM_THREADS="1",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not find_minio():
+        terminalreporter.write_line(FALLBACK_NOTICE, yellow=True)
+
+
+@pytest.fixture
+def command(tmp_path):
+    """The real command as a process of its own, in `tmp_path`."""
+    with closing(Command(tmp_path, {"PYTHONPATH": str(ROOT)})) as command:
+        yield command
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """The command's `main` in this process, in `tmp_path`. It saves the start-up where no process is needed."""
+    return lambda *arguments, code=0: run_main(tmp_path, arguments, code)
+
+
+@pytest.fixture(scope="session")
+def cli_in():
+    """As `cli`, with the folder as its first argument, for fixtures that outlive one test."""
+    return lambda folder, *arguments, code=0: run_main(folder, arguments, code)
+
+
+def run_main(folder, arguments, code):
+    from framework.cli import main
+
+    out, err, handlers = io.StringIO(), io.StringIO(), logging.root.handlers[:]
+    try:
+        with chdir(folder), redirect_stdout(out), redirect_stderr(err), warnings.catch_warnings():
+            done = Done(main(list(map(str, arguments))), out.getvalue(), err.getvalue())
+    finally:
+        logging.root.handlers[:] = handlers
+    return done.checked(code)
+
+
+@pytest.fixture(scope="session")
+def server():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(server, monkeypatch):
+    """An empty folder in the bucket, as a Store. `storage=s3` now means that folder."""
+    from framework.storage import Storage
+
+    url = f"s3://{BUCKET}/{uuid4().hex}"
+    for name, value in {**server.environment(), "FRAMEWORK_S3_URL": url}.items():
+        monkeypatch.setenv(name, value)
+    return Storage(url, server.options).root
+
+
+@pytest.fixture(scope="session")
+def flights():
+    """The bundled sample: 20,460 real flights in time order, with the label `late`."""
+    import pandas as pd
+
+    return pd.read_parquet(ROOT / "framework/data/flights_sample.parquet")
+
+
+@pytest.fixture(scope="session")
+def few_flights(flights, tmp_path_factory):
+    """The overrides that train on every tenth of those flights."""
+    path = tmp_path_factory.mktemp("data") / "flights.parquet"
+    flights[::10].to_parquet(path, index=False)
+    return [f"data.train={path}", "data.label=late"]
+
+
+@pytest.fixture(scope="session")
+def penguins():
+    """The path of a CSV file with text, gaps and the three classes of `species`."""
+    return ROOT / "tests/data/penguins.csv"

@@ -1,0 +1,39 @@
+"""A hook with which a test stops a run at an exact step. Turn it on with the overrides that `sabotage` gives."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Literal
+
+from devtools.command import wait_for
+from framework import HOOKS, Hook, Run
+
+Action = Literal["SIGKILL", "SIGTERM", "SIGINT", "raise", "stall"]
+
+
+def sabotage(action: Action, step: int, *, drained: bool = True) -> list[str]:
+    """With `drained`, the checkpoints asked for before that step are stored first.
+
+    `stall` makes the file `stalled` in the current folder, and waits until it is removed.
+    """
+    settings = {"type": "saboteur", "action": action, "step": step, "drained": drained}
+    return [f"custom_imports={__name__}", *(f"+hooks.saboteur.{key}={value}" for key, value in settings.items())]
+
+
+@HOOKS.register_module("saboteur")
+class Saboteur(Hook):
+    def __init__(self, action: Action, step: int, drained: bool) -> None:
+        self._action, self._step, self._drained = action, step, drained
+
+    def after_step(self, run: Run) -> None:
+        if run.step != self._step:
+            return
+        if self._drained:
+            wait_for(lambda: not run.is_storing)
+        if self._action == "raise":
+            raise RuntimeError("sabotaged")
+        if self._action == "stall":
+            Path("stalled").touch()
+            wait_for(lambda: not Path("stalled").exists())
+        else:
+            os.kill(os.getpid(), signal.Signals[self._action])

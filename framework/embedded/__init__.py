@@ -1,0 +1,1 @@
+"""Runs inside a user's own program, which keeps its training code and gains checkpoints, retention and sync."""

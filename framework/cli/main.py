@@ -76,13 +76,8 @@ def _run_jobs(jobs: list[tuple[str, Task, Job]], is_sweep: bool) -> int:
         label, task, job = jobs.pop(0)  # a finished job's data is released
         if is_sweep:
             log.info("Job %d of %d: %s", number, total, label)
-        try:
-            with redirect_stdout(sys.stderr if as_json else sys.stdout):
-                result = task.run(job)
-        except (Exception, Interrupted) as error:
-            _report(error)
-            errors.append(error.with_traceback(None))
-            result = getattr(error, "output", None)
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            result = _run_job(task, job, errors)
         if result is not None:
             results.append(result)
             if not as_json:
@@ -92,6 +87,26 @@ def _run_jobs(jobs: list[tuple[str, Task, Job]], is_sweep: bool) -> int:
     if as_json and (results or is_sweep):
         print(json.dumps(without_nan(results if is_sweep else results[0]), indent=2))
     return exit_code(gravest(errors)) if errors else 0
+
+
+def _run_job(task: Task, job: Job, errors: list[BaseException]) -> Any:
+    """Returns what the task has to show. Failures are reported, and added to `errors`."""
+
+    def failed(error: BaseException) -> BaseException:
+        _report(error)
+        errors.append(error.with_traceback(None))
+        return error
+
+    try:
+        result, failure = task.run(job), None
+    except (Exception, Interrupted) as error:
+        result, failure = getattr(error, "output", None), failed(error)
+    for hook in job.hooks.values():
+        try:
+            hook.after_task(job, result, failure)
+        except Exception as error:
+            failed(error)
+    return result
 
 
 def _report(error: BaseException) -> None:

@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from framework.config import values
+from framework.config import resolvers, values
 from framework.config.sources import Sources
 from framework.errors import ConfigError, suggest
 from framework.secrets import mask
@@ -38,6 +38,7 @@ class Composer:
         self.sources, self._name = Sources(folders), name
         version.setbase("1.3")
         setup_globals()
+        resolvers.register()
         path = create_config_search_path(None)
         for folder in self.sources.folders:
             path.prepend("framework", f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
@@ -167,6 +168,8 @@ def _explained() -> Iterator[None]:
         place = f"{mark.name}, line {mark.line + 1}" if mark else "A YAML file"
         raise ConfigError(f"{place}: {error.problem}. Correct the YAML there.") from error
     except OmegaConfBaseException as error:
+        if refusal := resolvers.refusal_behind(error):
+            raise refusal from None
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"{error.full_key or 'The settings'}: {reason}. Give it a value.") from error
     except (HydraException, yaml.YAMLError, ValueError) as error:

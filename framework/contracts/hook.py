@@ -1,8 +1,11 @@
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from framework.contracts.run import Run
+
+if TYPE_CHECKING:
+    from framework.contracts.task import Job
 
 
 class Stage(IntEnum):
@@ -53,6 +56,9 @@ class Hook:
 
     def after_run(self, run: Run) -> None:
         """Called however the attempt ends, if `before_run` was. `run.status` and `run.error` say how."""
+
+    def after_task(self, job: "Job", result: Any, error: BaseException | None) -> None:
+        """Called once any task has ended, even one that never began a run. `result` is its JSON output, or None."""
 
     def state_dict(self) -> dict[str, Any]:
         """JSON values to carry in each checkpoint."""

@@ -1,0 +1,26 @@
+"""Functions that YAML can call as `${name:argument}`. A platform's preset reads its platform's files through one."""
+
+from collections.abc import Callable
+from importlib.metadata import EntryPoint
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from framework.errors import ConfigError
+from framework.registry import plugins
+
+
+def register() -> None:
+    for point in plugins("resolvers"):
+        OmegaConf.register_new_resolver(point.name, _loaded_on_use(point), replace=True)
+
+
+def refusal_behind(error: BaseException | None) -> ConfigError | None:
+    """The ConfigError that a resolver raised, which OmegaConf wraps in an error of its own."""
+    while error and not isinstance(error, ConfigError):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _loaded_on_use(point: EntryPoint) -> Callable[..., Any]:
+    return lambda *arguments: point.load()(*arguments)

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from devtools.command import Command, Done
+from devtools.proxy import proxy
 from devtools.s3_server import BUCKET, FALLBACK_NOTICE, KEY, SECRET, find_minio, s3_server
 
 ROOT = Path(__file__).parent
@@ -74,6 +75,14 @@ def run_main(folder, arguments, code):
     return done.checked(code)
 
 
+@pytest.fixture
+def runs(tmp_path):
+    """The default local storage of `command` and `cli`, as a Store."""
+    from devtools.stored import local
+
+    return local(tmp_path / "runs")
+
+
 @pytest.fixture(scope="session")
 def server():
     with s3_server() as server:
@@ -89,6 +98,14 @@ def s3(server, monkeypatch):
     for name, value in {**server.environment(), "FRAMEWORK_S3_URL": url}.items():
         monkeypatch.setenv(name, value)
     return Storage(url, server.options).root
+
+
+@pytest.fixture
+def link(server, s3, monkeypatch):
+    """A proxy that now stands between `storage=s3` and the server."""
+    with proxy(server.port) as link:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", link.endpoint)
+        yield link
 
 
 @pytest.fixture(scope="session")

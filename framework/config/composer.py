@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.utils import setup_globals
@@ -18,6 +19,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from framework.config import resolvers, values
+from framework.config.files import AnyEncodingSource, open_yaml
 from framework.config.sources import Sources
 from framework.errors import ConfigError, suggest
 from framework.secrets import mask
@@ -40,8 +42,9 @@ class Composer:
         setup_globals()
         resolvers.register()
         path = create_config_search_path(None)
+        SourcesRegistry.instance().register(AnyEncodingSource)
         for folder in self.sources.folders:
-            path.prepend("framework", f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
+            path.prepend("framework", f"yaml://{folder}", anchor=SearchPathQuery(provider="schema"))
         self._loader = ConfigLoaderImpl(path)
         self._groups = self.sources.groups()
         self._composed: dict[str, DictConfig] = {}
@@ -116,7 +119,7 @@ class Composer:
     def _defaults(self) -> set[str]:
         """The groups that the primary file lists, and those of ours, on which it builds."""
         files = [*self.sources.files("config"), *self.sources.files(self._name)]
-        entries = [entry for file in files for entry in (yaml.safe_load(file.read_bytes()) or {}).get("defaults", ())]
+        entries = [entry for file in files for entry in (yaml.safe_load(open_yaml(file)) or {}).get("defaults", ())]
         return {str(name).split()[-1].strip("/") for entry in entries if isinstance(entry, dict) for name in entry}
 
 

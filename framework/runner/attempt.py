@@ -51,10 +51,10 @@ class Attempt:
         self._identity, self._workspace = planned.identity, Workspace(job.run, planned.folder)
         self._identity.check(planned.folder)
         self.run = LiveRun(job, planned, self._workspace, Ledger.latest(planned.folder))
-        self._stored = Shelf(planned.folder).committed()
+        self._stored = Shelf(planned.folder).names()
         if self.run.ledger.attempt:
             check_result_format(planned.folder)
-        self._check_length(self._stored[-1].step if self._stored else 0)
+        self._check_length(next((name.step for name in reversed(self._stored) if name.is_manifest), 0))
         if self.run.result.status == "finished":
             self._check_length(self.run.result.step)
         dispatch(self._hooks, "check", self.run)
@@ -124,15 +124,16 @@ class Attempt:
             )
 
     def _resume(self) -> None:
-        run, earlier = self.run, self.run.result
+        run = self.run
         self._identity.establish(run.folder)
         highest = max([run.ledger.attempt, *(name.attempt for name in self._stored)])
         run.own(Claim.take(run.folder, after=highest), self._writer)
         run.folder.sweep()
         self._keeper = Keeper(self._job, run, self._identity, self._writer, self._workspace.scratch)
         self._check_length(run.step)  # an attempt that was still running may have gone further
-        if earlier.status in ("finished", "interrupted") and earlier.step > run.step:
-            log.warning("The checkpoint of step %d is missing or damaged. Those steps are trained again.", earlier.step)
+        traces = [run.ledger.stored_step or 0, *(name.step for name in self._stored[-1:])]
+        if max(traces) > run.step:
+            log.warning("The checkpoint of step %d is missing or incomplete, so its steps are redone.", max(traces))
         if run.step:
             log.info("Resuming %s from step %d (attempt %d).", run.url, run.step, run.attempt)
         else:

@@ -87,7 +87,7 @@ class Closing:
             if not self._written or self._written.result != run.result:
                 run.store({RESULT_FILE: records.encode(asdict(run.result))})
                 self._writer.drain()
-            run.ledger = replace(run.ledger, result=run.result, closed=closed)
+            run.ledger = replace(run.ledger, result=run.result, stored_step=run.stored_step, closed=closed)
             if run.ledger != self._written:
                 run.ledger.write(run.folder)
                 self._written = run.ledger

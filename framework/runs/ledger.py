@@ -29,6 +29,8 @@ class Ledger:
     result: Result = field(default_factory=Result)
     files: Mapping[str, str] = field(default_factory=dict)
     """SHA-256 by name, relative to the run."""
+    stored_step: int | None = None
+    """The newest checkpoint when the attempt ended, by which its loss can be noticed."""
     closed: bool = False
     """Whether every hook ended well, which leaves a rerun nothing to catch up on."""
 

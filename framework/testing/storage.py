@@ -1,0 +1,51 @@
+"""A storage in which a test can watch, delay or break any single operation."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, cast
+
+from framework.storage import Storage, Store
+from framework.storage.backend import Backend
+
+
+@dataclass(frozen=True)
+class Operation:
+    number: int
+    """Counts from 0."""
+    name: str
+    """`put`, `create`, `get`, `download`, `size`, `files`, `folders`, `delete` or `sweep`."""
+    arguments: tuple[Any, ...]
+    """The path, or for `delete` the paths, comes first."""
+    perform: Callable[[], Any]
+
+
+class FaultyStorage(Storage):
+    """Hands each operation to `rule`, which returns `operation.perform()`, or waits, or raises StorageError."""
+
+    def __init__(self, url: str, rule: Callable[[Operation], Any], options: dict[str, Any] | None = None) -> None:
+        super().__init__(url, options)
+        self._rule, self._numbers = rule, count()
+
+    @property
+    def root(self) -> Store:
+        root = super().open(self._url)
+        return replace(root, backend=cast(Backend, _Intercepted(root.backend, self._intercept)))
+
+    def open(self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Store:
+        """Places outside the storage, such as the input, are left alone."""
+        place, root = super().open(url, options), self.root
+        return replace(place, backend=root.backend) if f"{place.url}/".startswith(f"{root.url}/") else place
+
+    def _intercept(self, name: str, arguments: tuple[Any, ...], perform: Callable[[], Any]) -> Any:
+        return self._rule(Operation(next(self._numbers), name, arguments, perform))
+
+
+@dataclass(frozen=True)
+class _Intercepted:
+    backend: Backend
+    intercept: Callable[[str, tuple[Any, ...], Callable[[], Any]], Any]
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *arguments: self.intercept(name, arguments, lambda: getattr(self.backend, name)(*arguments))

@@ -1,0 +1,102 @@
+"""A fault at each storage operation of a run in turn, then a rerun on an empty disk."""
+
+import random
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from devtools.command import wait_for
+from framework import StorageError
+from framework.config import Composer
+from framework.job import build_job
+from framework.runner import train
+from framework.testing import FaultyStorage
+
+FAULTS = ["refused", "applied but reported as failed", "the last before a crash"]
+
+
+class Fault:
+    def __init__(self, kind, number):
+        self.kind, self.number, self.has_struck, self.committed = kind, number, False, []
+
+    def __call__(self, operation):
+        strikes = operation.number == self.number
+        if (strikes and self.kind == "refused") or (self.has_struck and "crash" in self.kind):
+            self.has_struck = True
+            raise StorageError("injected")
+        result = operation.perform()
+        if operation.name == "put" and operation.arguments[0].endswith(".ckpt"):
+            self.committed.append(operation.arguments[0])
+        if strikes:
+            self.has_struck = True
+            raise StorageError("injected")
+        return result
+
+
+@pytest.fixture
+def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
+    [composed], _ = Composer().jobs([*scenario.settings, f"run.work_dir={tmp_path}/.framework"], sweeping=False)
+
+    def attempt(name, fault):
+        job = build_job({**composed.config, "run": {**composed.config["run"], "name": name}})[1]
+        with suppress(StorageError):
+            train(replace(job, storage=FaultyStorage(runs.url, fault)))
+            assert not fault.has_struck, "a failure was swallowed"
+
+    def sweep(kind, *, resumed=False, rerun=True):
+        for number in count():
+            run, fault = runs / str(number), Fault(kind, number)
+            if resumed:
+                attempt(run.name, earlier := Fault(FAULTS[2], 42))
+                fault.committed = earlier.committed
+            attempt(run.name, fault)
+            if not fault.has_struck:
+                return number
+            scenario.check_survival(run, fault.committed)
+            if rerun:
+                scenario.check_rerun(cli, run, tmp_path)
+
+    return sweep
+
+
+@pytest.mark.parametrize("kind", FAULTS)
+@pytest.mark.parametrize("resumed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_failure(sweep, kind, resumed):
+    assert sweep(kind, resumed=resumed) > 40
+
+
+def test_the_sweep_catches_a_planted_bug(sweep, planted_bug):
+    with pytest.raises(AssertionError, match=planted_bug):
+        sweep(FAULTS[2], rerun=False)
+
+
+REQUESTS = 64
+QUICK = random.Random(0).sample(range(REQUESTS), 5)
+
+
+@pytest.mark.parametrize("kind", ["kill", "hang"])
+@pytest.mark.parametrize(
+    "number", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in range(REQUESTS)]
+)
+def test_a_real_process_on_s3(scenario, command, cli, link, s3, tmp_path, number, kind):
+    """The process is killed while the request is in flight, or the request is never answered."""
+
+    def rule(request):
+        if request.number == number and kind == "kill":
+            running.kill()
+        return "hang" if request.number == number and kind == "hang" else None
+
+    link.rule = rule
+    running = command.start(*scenario.settings, "storage=s3", "run.name=a", "storage.retry_seconds=3")
+    code = running.finish(None).code
+    sent = link.requests[:]
+    assert code == (0 if number >= len(sent) else {"kill": -9, "hang": 3}[kind])
+    assert code or len(sent) <= REQUESTS, "the run has grown: raise REQUESTS"
+    committed = [request for request in sent if request.method == "PUT" and request.path.endswith(".ckpt")]
+    if kind == "kill" and code and sent[number] in committed:
+        wait_for(lambda: s3.get(sent[number].path.split("/", 3)[3]))
+    scenario.check_survival(s3 / "a", [r.path for r in committed if kind == "kill" or r.number != number])
+    link.rule = lambda request: None
+    scenario.check_rerun(cli, s3 / "a", tmp_path)

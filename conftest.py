@@ -128,3 +128,22 @@ def few_flights(flights, tmp_path_factory):
 def penguins():
     """The path of a CSV file with text, gaps and the three classes of `species`."""
     return ROOT / "tests/data/penguins.csv"
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """A folder of 1,797 real handwritten digits as PNG files, one subfolder a class."""
+    from pyarrow import parquet
+
+    folder = tmp_path_factory.mktemp("images") / "digits"
+    for number, row in enumerate(parquet.read_table(ROOT / "framework/data/digits_sample.parquet").to_pylist()):
+        (folder / row["label"]).mkdir(parents=True, exist_ok=True)
+        (folder / row["label"] / f"{number:04}.png").write_bytes(row["image"])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def few_digits(digits):
+    """The overrides that train a small network on a tenth of those digits, in 2 epochs of 5 steps."""
+    sizes = ["trainer.epochs=2", "trainer.batch_size=32", "trainer.model.channels=[4,8]"]
+    return ["trainer=mmcv", f"data.train={digits}/*/*0.png", *sizes]

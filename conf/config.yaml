@@ -5,6 +5,7 @@ defaults:
   - storage: local
   - retention: last
   - publishing: none
+  - platform: none
 
 run:
   name: null              # the folder under storage.url; by default the data's name and a hash of the settings
@@ -45,3 +46,7 @@ hooks:                    # hooks.<name>=null removes one
   export:
     type: export
     every_n_steps: null   # keeps model/ current during training
+  sync:                   # uploads run.output_dir, which holds the log
+    type: sync
+    allow_patterns: []
+    ignore_patterns: []

@@ -19,6 +19,7 @@ class Request:
     method: str
     path: str
     size: int
+    headers: dict[str, str]
 
 
 @dataclass
@@ -76,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body) < size:
             return self._hang_up()
         with self.server.lock:
-            request = Request(len(settings.requests), self.command, self.path, size)
+            request = Request(len(settings.requests), self.command, self.path, size, dict(self.headers))
             settings.requests.append(request)
         fault = settings.rule(request)
         time.sleep(settings.round_trip + size / settings.bytes_per_second)

@@ -18,6 +18,8 @@ from filelock import FileLock
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 BUCKET = "bucket"
+DOMAIN = "oss.localhost"
+"""Under this name the server also takes the bucket from the host."""
 KEY, SECRET = "dummy-access-key", "dummy-secret-key"
 FALLBACK_NOTICE = "MinIO is not on PATH and micromamba could not install it, so moto's server stands in for S3."
 
@@ -85,6 +87,7 @@ def s3_server() -> Iterator[S3Server]:
     server = S3Server(free_port(), is_real=minio is not None)
     quiet = {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off"}
     environment = {**os.environ, **quiet, "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
+    environment["MINIO_DOMAIN"] = DOMAIN
     with TemporaryDirectory(prefix="s3-") as folder:
         if minio:
             command = [minio, "server", "--quiet", "--certs-dir", f"{folder}/certs", f"{folder}/data"]

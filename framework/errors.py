@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class FrameworkError(Exception):
@@ -60,6 +61,14 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if not names:
         return "There is nothing to choose from."
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+
+
+def require_extra(choice: str, extra: str, *modules: str) -> None:
+    """Imports nothing, so checking settings stays quick."""
+    if not all(map(find_spec, modules)):
+        raise ConfigError(
+            f"{choice} needs packages that are not installed. Run: pip install 'durable-training[{extra}]'"
+        )
 
 
 def check_format(what: str, found: object, supported: int) -> None:

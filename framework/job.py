@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,19 @@ def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> t
         with faults.gathered():
             parts[key] = build({} if config.get(key) is None else config[key], key)
     faults.raise_any()
-    return parts.pop("task"), Job(config=config, sweep=sweep, **parts)
+    task, job = parts.pop("task"), Job(config=config, sweep=sweep, **parts)
+    for hook in job.hooks.values():
+        hook.bind(job)
+    return task, job
+
+
+def sound_hooks(config: Mapping[str, Any]) -> list[Hook]:
+    """The hooks that can be built from settings that have faults, so that they can tell of the failure."""
+    hooks, settings = [], config.get("hooks")
+    for hook in settings.values() if isinstance(settings, Mapping) else ():
+        with suppress(ConfigError):
+            hooks.append(HOOKS.build(hook))
+    return hooks
 
 
 def _build_hooks(settings: object, key: str) -> dict[str, Hook]:

@@ -1,12 +1,13 @@
 """The sections of the configuration that are plain values. The rest are components, which the registry builds."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
 
 from framework.errors import ConfigError
 
@@ -40,8 +41,32 @@ class RunSettings:
             check_folder_name("run.name", self.name)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read an input where its files do not say. Most files need none of these."""
+
+    format: Literal["csv", "tsv", "parquet", "libsvm", "jsonl", "xlsx"] | None = None
+    encoding: Annotated[str, AfterValidator(lambda name: _encoding(name))] | None = None
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+    header: StrictBool | PositiveInt = True
+    sheet: str | None = None
+    day_first: bool | None = None
+    missing: Names = ()
+    text_columns: Names = ()
+    ragged_rows: Literal["refuse", "skip"] = "refuse"
+    repeated_names: Literal["refuse", "number"] = "refuse"
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("Python knows no such encoding. Try utf-8, utf-16 or cp1252") from None
+
+
 @dataclass(frozen=True)
-class DataSettings:
+class DataSettings(Reading):
     train: str | None = None
     valid: str | None = None
     label: str | None = None
@@ -51,7 +76,6 @@ class DataSettings:
     valid_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     split: Literal["hash", "last"] = "hash"
     seed: NonNegativeInt = 0
-    format: Literal["csv", "tsv", "parquet", "libsvm"] | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
 

@@ -1,11 +1,5 @@
-# Alibaba Cloud OSS, through its S3 interface. The options are s3fs's.
-url: ${oc.env:FRAMEWORK_OSS_URL,null}
+# Alibaba Cloud OSS, through its S3 interface. The platform's OSS_* variables apply, and the options are s3fs's.
+url: ${oc.env:FRAMEWORK_OSS_URL,null}  # by default runs/ in the first of OSS_BUCKETS
 protocol: oss
-options:
-  key: ${oc.env:OSS_ACCESS_KEY_ID,null}
-  secret: ${oc.env:OSS_ACCESS_KEY_SECRET,null}
-  endpoint_url: null
-  config_kwargs:
-    s3:
-      addressing_style: virtual
+options: {}
 retry_seconds: 300

@@ -1,5 +1,6 @@
 """Deletes the checkpoints that retention does not name."""
 
+import logging
 import time
 from collections.abc import Callable, Collection
 
@@ -8,9 +9,12 @@ from framework.checkpoints.retention import kept
 from framework.checkpoints.shelf import Shelf
 from framework.contracts import Monitor, RetentionPolicy
 
+log = logging.getLogger(__name__)
+
 # Rapid checkpoints share one round of deletions.
 _MOST_COMMITS = 16
 _MOST_SECONDS = 2.0
+_LONGEST_WAIT, _SECONDS_BETWEEN_TRIES = 10.0, 0.25
 
 
 class Pruner:
@@ -35,7 +39,12 @@ class Pruner:
     def finish(self) -> None:
         """Leave exactly what retention names, also of what an earlier, stalled attempt has added since."""
         self._list()
-        self._prune(in_use=())
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while self._prune(in_use=()):
+            if time.monotonic() > deadline:
+                log.warning("Some old checkpoints stay, since the platform is still uploading them.")
+                return
+            time.sleep(_SECONDS_BETWEEN_TRIES)
 
     def _list(self) -> None:
         names = [name for name in self._shelf.names() if name.attempt <= self._attempt]
@@ -44,18 +53,27 @@ class Pruner:
         self._manifests = known | self._shelf.manifests(n for n in names if n.is_manifest and n not in known)
         self._has_listed = True
 
-    def _prune(self, in_use: Collection[str]) -> None:
+    def _prune(self, in_use: Collection[str]) -> bool:
+        """Returns whether anything had to stay for now."""
         self._commits, self._pruned_at = 0, time.monotonic()
         intact = [manifest for manifest in self._manifests.values() if manifest]
         if not intact:
-            return
+            return False
         records = kept([manifest.record for manifest in intact], self._policy, self._monitor)
-        staying = {manifest.name: manifest for manifest in intact if manifest.record in records}
-        needed = {part.name for manifest in staying.values() for part in manifest.parts}.union(in_use)
-        manifests, parts = self._manifests.keys() - staying.keys(), self._parts - needed
-        if manifests or parts:
-            self._fence()
-            # In this order, a crash leaves parts that nothing names, and never a manifest without its parts.
-            self._shelf.store.delete(map(str, sorted(manifests)))
-            self._shelf.store.delete(sorted(parts))
-            self._manifests, self._parts = {**staying}, self._parts - parts
+        going = self._manifests.keys() - {manifest.name for manifest in intact if manifest.record in records}
+        if not going and not self._unneeded_parts(in_use):
+            return False
+        self._fence()
+        # In this order, a crash leaves parts that nothing names, and never a manifest without its parts.
+        busy = self._shelf.store.delete(map(str, sorted(going)))
+        self._manifests = {
+            name: each for name, each in self._manifests.items() if name not in going or str(name) in busy
+        }
+        parts = self._unneeded_parts(in_use)
+        busy |= self._shelf.store.delete(sorted(parts))
+        self._parts -= parts - busy
+        return bool(busy)
+
+    def _unneeded_parts(self, in_use: Collection[str]) -> set[str]:
+        named = {part.name for manifest in self._manifests.values() if manifest for part in manifest.parts}
+        return self._parts - named.union(in_use)

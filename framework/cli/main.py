@@ -3,7 +3,7 @@ import json
 import logging
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -14,9 +14,9 @@ from framework import signals
 from framework.cli.help import help_text
 from framework.cli.logs import set_up_logging
 from framework.config import Composer
-from framework.contracts import Job, Task
+from framework.contracts import Hook, Job, Task
 from framework.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
-from framework.job import build_job
+from framework.job import build_job, sound_hooks
 from framework.runs.records import without_nan
 from framework.secrets import mask, remember_environment
 
@@ -65,7 +65,15 @@ def _run(flags: argparse.Namespace) -> int:
         return 0
     taken = Counter[str]() if is_sweep else None
     # Every job is checked before the first one starts.
-    return _run_jobs([(each.label, *build_job(each.config, taken)) for each in composed], is_sweep)
+    return _run_jobs([(each.label, *_built(each.config, taken)) for each in composed], is_sweep)
+
+
+def _built(config: Mapping[str, Any], taken: Counter[str] | None) -> tuple[Task, Job]:
+    try:
+        return build_job(config, taken)
+    except ConfigError as error:
+        _tell(sound_hooks(config), config, None, error)
+        raise
 
 
 def _run_jobs(jobs: list[tuple[str, Task, Job]], is_sweep: bool) -> int:
@@ -91,22 +99,29 @@ def _run_jobs(jobs: list[tuple[str, Task, Job]], is_sweep: bool) -> int:
 
 def _run_job(task: Task, job: Job, errors: list[BaseException]) -> Any:
     """Returns what the task has to show. Failures are reported, and added to `errors`."""
-
-    def failed(error: BaseException) -> BaseException:
-        _report(error)
-        errors.append(error.with_traceback(None))
-        return error
-
+    failure: BaseException | None = None
     try:
-        result, failure = task.run(job), None
+        result = task.run(job)
     except (Exception, Interrupted) as error:
-        result, failure = getattr(error, "output", None), failed(error)
-    for hook in job.hooks.values():
-        try:
-            hook.after_task(job, result, failure)
-        except Exception as error:
-            failed(error)
+        _report(error)
+        result, failure = getattr(error, "output", None), error
+        errors.append(error.with_traceback(None))
+    errors += _tell(job.hooks.values(), job.config, result, failure)
     return result
+
+
+def _tell(
+    hooks: Iterable[Hook], config: Mapping[str, Any], result: Any, failure: BaseException | None
+) -> list[Exception]:
+    """Call `after_task`, and return the hooks' own failures."""
+    errors, task = [], config.get("task")
+    for hook in hooks:
+        try:
+            hook.after_task(str(task.get("type") if isinstance(task, Mapping) else task), result, failure)
+        except Exception as error:
+            _report(error)
+            errors.append(error)
+    return errors
 
 
 def _report(error: BaseException) -> None:

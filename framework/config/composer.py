@@ -176,5 +176,7 @@ def _explained() -> Iterator[None]:
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"{error.full_key or 'The settings'}: {reason}. Give it a value.") from error
     except (HydraException, yaml.YAMLError, ValueError) as error:
+        if refusal := resolvers.refusal_behind(error):
+            raise refusal from None
         reason = str(error).partition("Config search path")[0].strip()
         raise ConfigError(f"The settings cannot be composed: {reason}") from error

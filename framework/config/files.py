@@ -3,10 +3,14 @@
 import codecs
 import io
 from pathlib import Path
+from typing import Any, cast
 
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
+
+_COMPUTED = "_computed_"
+"""A key whose value, from a resolver, is merged into its file as if it were written there. Later settings win."""
 
 
 def open_yaml(path: Path) -> io.StringIO:
@@ -30,4 +34,9 @@ class AnyEncodingSource(FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         stream = open_yaml(Path(self.path, self._normalize_file_name(config_path)))
         header = self._get_header_dict(stream.getvalue())
-        return ConfigResult(self.provider, self.full_path(), OmegaConf.load(stream), header)
+        config: Any = OmegaConf.load(stream)
+        if isinstance(config, DictConfig) and _COMPUTED in config:
+            computed = OmegaConf.to_container(OmegaConf.masked_copy(config, _COMPUTED), resolve=True)
+            del config[_COMPUTED]
+            config = OmegaConf.merge(config, cast(dict[str, Any], computed)[_COMPUTED])
+        return ConfigResult(self.provider, self.full_path(), config, header)

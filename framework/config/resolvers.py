@@ -1,6 +1,7 @@
 """Functions that YAML can call as `${name:argument}`. A platform's preset reads its platform's files through one."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib.metadata import EntryPoint
 from typing import Any
 
@@ -19,8 +20,9 @@ def refusal_behind(error: BaseException | None) -> ConfigError | None:
     """The ConfigError that a resolver raised, which OmegaConf wraps in an error of its own."""
     while error and not isinstance(error, ConfigError):
         error = error.__cause__ or error.__context__
-    return error
+    return error if isinstance(error, ConfigError) else None
 
 
 def _loaded_on_use(point: EntryPoint) -> Callable[..., Any]:
-    return lambda *arguments: point.load()(*arguments)
+    """Hydra loads a file several times, and the function is called once."""
+    return cache(lambda *arguments: point.load()(*arguments))

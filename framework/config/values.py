@@ -16,14 +16,16 @@ from framework.secrets import MASK, mask
 _PLACE = re.compile(r"storage\.url|task\.output|.*[._](url|dir|folder|path|file|destination)")
 _INPUT = re.compile(r"data\.(train|valid)|task\.(model|input|source|inbox)|trainer\.(base_model|config)")
 _NAME = re.compile(
-    r"data\.(label|weight|group)|(run|model)\.name|monitor\.metric|task\.window|publishing\.(?!private).*"
+    r"data\.(label|weight|group|sheet)|(run|model)\.name|monitor\.metric|task\.window|publishing\.(?!private).*"
 )
-_LIST = re.compile(r"data\.(drop|\w+_columns)|task\.(keep|models|until)|.*_patterns")
+_LIST = re.compile(r"data\.(drop|missing|\w+_columns)|task\.(keep|models|until)|.*_patterns")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 def parse(key: str, text: str, sweeping: bool) -> list[Any]:
     """The values that the text stands for: one, unless it is a sweep."""
+    if key in ("data.decimal", "data.delimiter"):
+        return [_text(text.replace("\\t", "\t"))]
     if _PLACE.fullmatch(key) or _is_secret(key, text):
         return [_text(text)]
     pieces = split(text) if sweeping else [text]

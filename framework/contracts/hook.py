@@ -17,8 +17,6 @@ class Stage(IntEnum):
     DEFAULT = 3
     UPLOAD = 4
     """Uploads what the earlier stages wrote to local folders."""
-    ANNOUNCE = 5
-    """Tells people and services the outcome, which is final by now."""
 
 
 class Hook:
@@ -30,6 +28,9 @@ class Hook:
     stage: ClassVar[Stage] = Stage.DEFAULT
     needs_monitor = False
     """If set, the run is refused unless `run.monitor` is known, and the monitor joins a non-empty `identity`."""
+
+    def bind(self, job: "Job") -> None:
+        """Called once all settings are checked, under any task. Take from the job what the hook needs."""
 
     def check(self, run: Run) -> None:
         """Raise ConfigError if this run cannot work. Called before anything is claimed or written."""
@@ -57,8 +58,8 @@ class Hook:
     def after_run(self, run: Run) -> None:
         """Called however the attempt ends, if `before_run` was. `run.status` and `run.error` say how."""
 
-    def after_task(self, job: "Job", result: Any, error: BaseException | None) -> None:
-        """Called once any task has ended, even one that never began a run. `result` is its JSON output, or None."""
+    def after_task(self, task: str, result: Any, error: BaseException | None) -> None:
+        """Called once any task has ended, even one with bad settings. `result` is its JSON output, or None."""
 
     def state_dict(self) -> dict[str, Any]:
         """JSON values to carry in each checkpoint."""

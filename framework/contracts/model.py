@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from framework.settings import Reading
 from framework.storage import Store
 
 if TYPE_CHECKING:
@@ -20,8 +21,7 @@ class Source:
 
     place: Store
     key: str
-    reading: Mapping[str, Any] = field(default_factory=dict)
-    """How to read it, where the files do not say: `data.format` and the like."""
+    reading: Reading = field(default_factory=Reading)
 
 
 class Model(ABC):
@@ -34,6 +34,8 @@ class Model(ABC):
     """The label's own values, in the order of the probability columns."""
     weight: str | None = None
     group: str | None = None
+    row_name: str | None = None
+    """A column that predictions always carry, since nothing else tells their rows apart."""
 
     @abstractmethod
     def read(self, source: Source) -> Iterator[pa.Table]:

@@ -59,6 +59,9 @@ class Run(ABC):
     outcomes: dict[str, Any]
     """JSON values that hooks add to the task's printed result, such as what they published."""
 
+    extra_files: dict[str, Path]
+    """Files outside `output_dir` to sync as well, by the name that each gets under `output/`. Hooks may add to it."""
+
     @property
     @abstractmethod
     def result(self) -> Result: ...

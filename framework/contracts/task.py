@@ -7,7 +7,7 @@ from typing import Any, Literal
 from framework.contracts.hook import Hook
 from framework.contracts.model import Source
 from framework.contracts.retention import RetentionPolicy
-from framework.contracts.trainer import Setup, Trainer
+from framework.contracts.trainer import Trainer
 from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
 
@@ -30,7 +30,7 @@ class Job:
     """In a sweep, the runs that its jobs have taken so far."""
 
     def source(self, url: str, key: str) -> Source:
-        return Setup(self.data, self.storage).source(url, key)
+        return Source(self.storage.open(url, self.data.options), key, self.data)
 
 
 class Task(ABC):

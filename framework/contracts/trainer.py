@@ -24,11 +24,13 @@ class Setup:
 
     data: DataSettings
     storage: Storage
+    scratch: Path
+    """An empty local folder that lasts until `close`."""
     base_model: Path | None = None
     """A local copy of the exported model that `trainer.base_model` names."""
 
     def source(self, url: str, key: str) -> Source:
-        return Source(self.storage.open(url, self.data.options), key, {"format": self.data.format})
+        return Source(self.storage.open(url, self.data.options), key, self.data)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Trainer(ABC):
 
     base_model: str | None = None
     """A model reference to continue from."""
+    leads: bool = True
+    """False in all but one of the processes that train together. Those get `follow` and `close`, and nothing else."""
+    output_dir: Path
+    """Set before `train`. Files written here are synced."""
 
     @abstractmethod
     def prepare(self, setup: Setup) -> Plan:
@@ -105,6 +111,14 @@ class Trainer(ABC):
     def export_snapshot(cls, folder: Path) -> Mapping[str, bytes]:
         """Turn a snapshot's files into an export's, so that a checkpoint can be named as a model."""
         return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+    def follow(self, setup: Setup) -> None:
+        """Train as the leading process directs, and stop when it does."""
+        raise NotImplementedError
+
+    def read(self, source: Source) -> Iterator[pa.Table] | None:
+        """The rows of an input that is not a table. Saved as Parquet, they must be fit for `data.train`."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release what `prepare` started. Always called."""

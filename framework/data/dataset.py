@@ -2,9 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Problem, Setup, Source
-from framework.data import labels, libsvm, split
-from framework.data.columns import require
+from framework.data import split, suspects
 from framework.data.examples import Examples, Part
-from framework.data.reader import read_batches
+from framework.data.files import name_of
+from framework.data.header import spelled_as
+from framework.data.outline import assign_roles, outline
+from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema, unseen_note
-from framework.errors import ConfigError, suggest
 from framework.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ class Dataset:
     valid: Part | None
     identity: dict[str, Any]
     held_out: Callable[[], Iterator[pa.Table]] | None
+    sizes: tuple[int, int]
+    """The training and validation rows. On a cluster, `train` and `valid` are only samples of them."""
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -41,12 +43,13 @@ class Dataset:
         return {
             "data": self.name,
             "problem": schema.problem,
-            "training_rows": len(self.train),
-            "validation_rows": len(self.valid or ()),
+            "training_rows": self.sizes[0],
+            "validation_rows": self.sizes[1],
             "label": schema.label,
             "classes": list(schema.classes),
-            "numeric_columns": [name for name in schema.columns if name not in schema.categories],
+            "numeric_columns": [n for n in schema.columns if n not in schema.categories and n not in schema.dates],
             "category_columns": list(schema.categories),
+            "date_columns": list(schema.dates),
         }
 
 
@@ -54,144 +57,69 @@ def load_dataset(
     setup: Setup, problem: Problem | None = None, base: Schema | None = None, class_count: int | None = None
 ) -> Dataset:
     """`problem` and `class_count` follow from the label unless given. A `base` model's schema is kept as it is."""
-    data = setup.data
-    if not data.train:
-        log.info("data.train is not set, so this run uses the bundled sample of New York flights.")
-        data = replace(data, train=str(SAMPLE), label=data.label or "late")
-    assert data.train is not None
-    main = Examples(setup.source(data.train, "data.train"))
-    schema = _outline(main, data, problem, base, class_count)
-    main.convert(schema, infer_types=base is None)
-
-    identity: dict[str, Any] = {
-        "data.train": main.digest(),
-        "data.columns": list(schema.columns),
-        "data.label": schema.label,
-        "data.classes": list(schema.classes),
-        "data.weight": schema.weight,
-        "data.group": schema.group,
-    }
-    is_split = not data.valid and data.valid_fraction > 0
-    held = _held_rows(main, data) if is_split else np.zeros(len(main.hashes), bool)
+    data = with_sample(setup.data)
+    source = setup.source(str(data.train), "data.train")
+    with naming(source):
+        main = Examples(source, read_batches(source))
+        schema = outline(assign_roles(main, data, base), problem, base, class_count)
+        main.convert(schema, infer_types=base is None)
+    identity = {"data.train": main.digest()} | identity_of(schema, data)
+    held = split.held_rows(data, main.hashes, main.group_hashes)
     if base is None:
-        schema = replace(schema, categories=main.categories(~held), width=main.width)
+        schema = replace(schema, categories=main.categories(~held), dates=main.dates, width=main.width)
     unseen: Counter[str] = Counter()
     train, rest = main.parts(schema, unseen, ~held, held)
 
-    valid, held_out = None, None
+    valid, held_source, selection = rest or None, source, main.among_all_rows(held)
     if data.valid:
-        other = _read_valid(setup.source(data.valid, "data.valid"), schema)
-        [valid] = other.parts(schema, unseen, np.ones(len(other.hashes), bool))
+        held_source = setup.source(data.valid, "data.valid")
+        other = read_valid(held_source, read_batches(held_source), schema)
+        [valid], selection = other.parts(schema, unseen, np.ones(len(other.hashes), bool)), other.labelled
         identity["data.valid"] = other.digest()
-        held_out = partial(_read_rows, other.source, other.labelled)
-    elif is_split:
-        valid, selection = rest, main.labelled.copy()
-        selection[main.labelled] = held
-        identity |= {"data.valid_fraction": data.valid_fraction, "data.split": data.split, "data.seed": data.seed}
-        held_out = partial(_read_rows, main.source, selection)
-
-    dataset = Dataset(_name(main.source), schema, train, valid, identity, held_out)
-    _describe(dataset, unseen)
+    held_out = (lambda: selected(read_batches(held_source), selection)) if valid else None
+    dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, (len(train), len(valid or ())))
+    describe(dataset, unseen)
     return dataset
 
 
-def _outline(
-    main: Examples, data: DataSettings, problem: Problem | None, base: Schema | None, class_count: int | None
-) -> Schema:
-    """The schema as far as the settings and the label decide it."""
-    is_sparse, names = libsvm.is_sparse(main.table), main.table.column_names
-    label = data.label or (base and base.label) or (libsvm.LABEL if is_sparse else None)
-    if not label:
-        raise ConfigError(f"data.label is not set. Add data.label=<column>. {suggest('', names)}")
-    main.keep_labelled(label)
-    for name in data.drop:
-        require(main.table, name, "data.drop")
-    group = data.group or (libsvm.GROUP if is_sparse and main.table[libsvm.GROUP].null_count == 0 else None)
-    for key, column in (("data.weight", data.weight), ("data.group", group)):
-        if column == label:
-            raise ConfigError(f"{key} names the label '{label}'. Choose another column.")
-    main.table = main.table.drop_columns([name for name in set(data.drop) if name not in (label, data.weight, group)])
-
-    values = labels.distinct(main.table, label)
-    if base and problem not in (None, base.problem):
-        raise ConfigError(f"The base model is for {base.problem}, and the objective is for {problem}. Remove it.")
-    problem = base.problem if base else problem or ("ranking" if group else labels.guess_problem(values))
-    if problem == "ranking" and not group:
-        raise ConfigError("Ranking needs to know which rows compete. Add data.group=<column>.")
-    if base:
-        # A model from elsewhere knows how many classes it has, but not what they are called.
-        is_renamed = base.label is None and len(values) == len(base.classes)
-        return replace(
-            base, label=label, classes=values if is_renamed else base.classes, weight=data.weight, group=group
-        )
-    columns = [] if is_sparse else [n for n in main.table.column_names if n not in (label, data.weight, group)]
-    if not columns and not is_sparse:
-        raise ConfigError("No column is left to learn from. Check data.drop and the file's separator.")
-    return Schema(
-        problem, label, _classes(label, values, problem, class_count), columns, weight=data.weight, group=group
-    )
+def with_sample(data: DataSettings) -> DataSettings:
+    if data.train:
+        return data
+    log.info("data.train is not set, so this run uses the bundled sample of New York flights.")
+    return replace(data, train=str(SAMPLE), label=data.label or "late")
 
 
-def _classes(label: str, values: Sequence[Any], problem: Problem, count: int | None) -> Sequence[Any]:
-    if problem not in ("binary", "multiclass"):
-        return ()
-    if count and set(values) <= set(range(count)):
-        return list(range(count))
-    expected = 2 if problem == "binary" else count
-    if len(values) < 2:
-        raise ConfigError(f"The label '{label}' is '{values[0]}' in every row, so there is nothing to learn.")
-    if expected not in (None, len(values)):
-        raise ConfigError(
-            f"The label '{label}' has {len(values)} distinct values, and the trainer's settings expect {expected}. "
-            "Remove the objective and num_class, and they will follow from the label."
-        )
-    return values
+def identity_of(schema: Schema, data: DataSettings) -> dict[str, Any]:
+    roles = {"data.label": schema.label, "data.weight": schema.weight, "data.group": schema.group}
+    return {"data.columns": list(schema.columns), "data.classes": list(schema.classes), **roles, **split.identity(data)}
 
 
-def _held_rows(main: Examples, data: DataSettings) -> NDArray[np.bool_]:
-    held = split.validation_rows(data, main.hashes, main.group_hashes)
-    if held.all() or not held.any():
-        raise ConfigError(
-            f"data.valid_fraction={data.valid_fraction} leaves no {'training' if held.all() else 'validation'} rows "
-            f"out of {len(held)}. Change it (0 turns validation off), or set data.valid."
-        )
-    return held
-
-
-def _read_valid(source: Source, schema: Schema) -> Examples:
-    examples = Examples(source)
-    try:
+def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema) -> Examples:
+    with naming(source):
+        examples = Examples(source, batches)
+        examples.table = spelled_as(examples.table, [schema.label, schema.weight, schema.group])
         examples.keep_labelled(str(schema.label))
         examples.convert(schema, infer_types=False)
-    except ConfigError as error:
-        raise ConfigError(f"In {source.key} ({source.place.url}): {error}") from error
     return examples
 
 
-def _read_rows(source: Source, selection: NDArray[np.bool_]) -> Iterator[pa.Table]:
+def selected(batches: Iterable[pa.Table], selection: NDArray[np.bool_]) -> Iterator[pa.Table]:
     start = 0
-    for batch in read_batches(source):
+    for batch in batches:
         yield batch.filter(selection[start : start + len(batch)])
         start += len(batch)
 
 
-def _name(source: Source) -> str:
-    place = source.place
-    while "*" in place.name or "?" in place.name:
-        place = place.parent
-    return place.name.lstrip(".").partition(".")[0]
-
-
-def _describe(dataset: Dataset, unseen: Counter[str]) -> None:
+def describe(dataset: Dataset, unseen: Counter[str]) -> None:
     schema, facts = dataset.schema, dataset.facts
-    log.info("Read %s training and %s validation rows.", *(f"{len(p or ()):,}" for p in (dataset.train, dataset.valid)))
+    log.info("Read %s training and %s validation rows.", *(f"{size:,}" for size in dataset.sizes))
     if schema.width:
         log.info("Features: %d, by position.", schema.width)
-    for kind in ("numeric", "category"):
+    for kind in ("numeric", "category", "date"):
         if names := facts[f"{kind}_columns"]:
-            log.info("%d %s columns: %s", len(names), kind, _some(names))
+            log.info("%d %s column%s: %s", len(names), kind, "s" * (len(names) > 1), _some(names))
     log.info("Label: %s (%s%s).", schema.label, schema.problem, f": {_some(schema.classes)}" if schema.classes else "")
-    for note in unseen_note(unseen):
+    for note in (*unseen_note(unseen), *suspects.warnings_for(schema, dataset.train, dataset.sizes[0])):
         log.warning("%s", note)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -12,9 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Source
-from framework.data import labels, libsvm, split
-from framework.data.columns import as_numbers, as_text, holds_text, require
-from framework.data.reader import read_table
+from framework.data import dates, labels, libsvm, split
+from framework.data.columns import as_numbers, as_text, as_times, kind_of, require
+from framework.data.header import key_of, spelled_as
+from framework.data.reader import joined
 from framework.data.schema import Schema, stack
 from framework.errors import ConfigError
 
@@ -35,6 +36,11 @@ class Part:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def sample(self) -> "Part":
+        """The first rows, and those with the extreme labels, which are the ones that an objective may refuse."""
+        extremes = [self.labels.argmin(), self.labels.argmax()] if len(self) else []
+        return self.take(np.unique([*range(min(len(self), 64)), *extremes]).astype(np.intp))
+
     def take(self, rows: NDArray[np.intp]) -> "Part":
         weights = None if self.weights is None else self.weights[rows]
         groups = None if self.groups is None else self.groups[rows]
@@ -42,9 +48,10 @@ class Part:
 
 
 class Examples:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, batches: Iterable[pa.Table]) -> None:
         self.source = source
-        self.table = read_table(source)
+        self.table = joined(batches, source.key)
+        self._times: dict[str, NDArray[np.float64]] = {}
         self._numbers: dict[str, NDArray[np.float32]] = {}
         self._texts: dict[str, tuple[list[str], NDArray[np.int32]]] = {}
         self._columns: Sequence[str] = ()
@@ -72,21 +79,35 @@ class Examples:
             self._sparse = libsvm.matrix(self.table) if infer_types else schema.encode(self.table, Counter())
             self.hashes = split.of_sparse(self._sparse)
         else:
+            self.table = spelled_as(self.table, schema.columns)
             self._columns = schema.columns_of(self.table)
             self.table = self.table.select(self._columns)
             for name in self._columns:
-                if holds_text(self.table, name) if infer_types else name in schema.categories:
+                kind = kind_of(self.table, name) if infer_types else schema.kind_of(name)
+                if kind == "text":
                     self._texts[name] = as_text(self.table, name)
+                elif kind == "date":
+                    self._times[name] = as_times(self.table, name)
                 else:
                     self._numbers[name] = as_numbers(self.table, name)
                 self.table = self.table.drop_columns(name)
                 pa.default_memory_pool().release_unused()
-            self.hashes = split.combine(self._column_hashes(name) for name in sorted(self._columns))
+            self.hashes = split.combine(self._column_hashes(name) for name in sorted(self._columns, key=key_of))
         del self.table
 
     @property
     def width(self) -> int | None:
         return None if self._sparse is None else int(self._sparse.shape[1])
+
+    @property
+    def dates(self) -> list[str]:
+        return list(self._times)
+
+    def among_all_rows(self, selection: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """A selection of the labelled rows, as one of the input's rows."""
+        widened = self.labelled.copy()
+        widened[self.labelled] = selection
+        return widened
 
     def categories(self, rows: NDArray[np.bool_]) -> dict[str, list[str]]:
         """Each text column's values in these rows, sorted."""
@@ -97,16 +118,22 @@ class Examples:
 
     def digest(self) -> str:
         """Covers the values and their order, and not the files that they came from."""
+        return f"{len(self.hashes)} rows, {sha256(self.full_hashes().astype('<u8').tobytes()).hexdigest()[:32]}"
+
+    def full_hashes(self) -> split.Hashes:
+        """With the label, the weight and the group."""
         columns = [self.hashes, split.of_numbers(self._labels)]
         columns += [] if self._weights is None else [split.of_numbers(self._weights)]
         columns += [] if self.group_hashes is None else [self.group_hashes]
-        return f"{len(self.hashes)} rows, {sha256(split.combine(columns).astype('<u8').tobytes()).hexdigest()[:32]}"
+        return split.combine(columns)
 
     def parts(self, schema: Schema, unseen: Counter[str], *selections: NDArray[np.bool_]) -> list[Part]:
-        columns = [
-            schema.codes(name, *self._texts.pop(name), unseen) if name in self._texts else self._numbers.pop(name)
-            for name in self._columns
-        ]
+        columns = []
+        for name in self._columns:
+            if name in self._texts:
+                columns.append(schema.codes(name, *self._texts.pop(name), unseen))
+            else:
+                columns += dates.features(self._times.pop(name)) if name in self._times else [self._numbers.pop(name)]
         parts = []
         for selection in selections:
             rows = np.flatnonzero(selection)
@@ -119,6 +146,8 @@ class Examples:
         return parts
 
     def _column_hashes(self, name: str) -> split.Hashes:
+        if name in self._times:
+            return np.nan_to_num(self._times[name], nan=np.inf).view(np.uint64)
         return split.of_text(*self._texts[name]) if name in self._texts else split.of_numbers(self._numbers[name])
 
     def _read_weights(self, name: str) -> NDArray[np.float32]:

@@ -1,16 +1,19 @@
 """Finds the files that an input names."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import unquote
 
 from framework.contracts import Source
 from framework.errors import ConfigError, suggest
 from framework.storage import Store
+from framework.storage.local import MARKERS
 
-_NOT_DATA = (".md", ".crc", ".json", ".yaml", ".yml")
+_NOT_DATA = (".md", ".crc", ".json", ".yaml", ".yml", ".pdf", *MARKERS)
 
 
 def find_files(source: Source) -> list[Store]:
@@ -19,8 +22,8 @@ def find_files(source: Source) -> list[Store]:
     if place.size() is not None:
         return [place]
     if not place.protocol.startswith("http"):
-        names = [entry.name for entry in place.files() if _is_visible(entry.name)]
-        if found := [place / name for name in names if not name.lower().endswith(_NOT_DATA)] or _matches(place):
+        names = in_order(entry.name for entry in place.files() if is_data(entry.name))
+        if found := [place / name for name in names] or _matches(place):
             return found
     hint = "Check the path."
     if place.is_local and Path(place.path).is_dir():
@@ -43,9 +46,36 @@ def local_copy(file: Store) -> Iterator[Path]:
         yield copy
 
 
-def _is_visible(name: str) -> bool:
-    """Leaves out `_SUCCESS`, `.DS_Store` and their kind."""
-    return not any(part.startswith((".", "_")) for part in name.split("/"))
+def is_visible(name: str) -> bool:
+    """Leaves out `_SUCCESS`, `.DS_Store`, Excel's lock files and their kind."""
+    return not any(part.startswith((".", "_", "~$")) for part in name.split("/"))
+
+
+def is_data(name: str) -> bool:
+    is_readme = name.rpartition("/")[2].lower().startswith(("readme", "license"))
+    return is_visible(name) and not is_readme and not name.lower().endswith(("/", *_NOT_DATA))
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """With numbers compared as numbers, so that `month=10` follows `month=9`."""
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+
+
+def partition_of(file: Store, source: Source) -> dict[str, str | None]:
+    """The columns that Spark and Hive keep in the names of the folders below the input, such as `month=1`."""
+    depth = len(_fixed_part(source.place).path.split("/"))
+    pairs = (folder.split("=", 1) for folder in file.path.split("/")[depth:-1] if "=" in folder)
+    return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
+
+
+def name_of(source: Source) -> str:
+    return _fixed_part(source.place).name.lstrip(".").partition(".")[0]
+
+
+def _fixed_part(place: Store) -> Store:
+    while "*" in place.url or "?" in place.url:
+        place = place.parent
+    return place
 
 
 def _matches(pattern: Store) -> list[Store]:
@@ -55,7 +85,7 @@ def _matches(pattern: Store) -> list[Store]:
         base, parts = base.parent, [base.name, *parts]
     if not any(sign in part for part in parts for sign in "*?["):
         return []
-    return [base / e.name for e in base.files() if _is_visible(e.name) and _fits(e.name.split("/"), parts)]
+    return [base / n for n in in_order(e.name for e in base.files()) if is_visible(n) and _fits(n.split("/"), parts)]
 
 
 def _fits(name: Sequence[str], pattern: Sequence[str]) -> bool:

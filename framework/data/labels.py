@@ -8,7 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Problem
-from framework.data.columns import as_numbers, as_text, holds_text
+from framework.data.columns import as_numbers, as_text, kind_of
+from framework.data.numbers import TRUTHS
 from framework.errors import ConfigError
 
 # Whole numbers are taken for classes only if they count up from 0 or 1 and are no more than this many.
@@ -16,18 +17,27 @@ _MOST_NUMBERED_CLASSES = 20
 
 
 def is_present(rows: pa.Table, label: str) -> NDArray[np.bool_]:
-    return as_text(rows, label)[1] >= 0 if holds_text(rows, label) else ~np.isnan(as_numbers(rows, label, np.float64))
+    is_number = kind_of(rows, label) == "number"
+    return ~np.isnan(as_numbers(rows, label, np.float64)) if is_number else as_text(rows, label)[1] >= 0
 
 
 def distinct(rows: pa.Table, label: str) -> list[Any]:
     """The label's own values, sorted: text, booleans or numbers."""
     if pa.types.is_boolean(rows[label].type):
         return sorted(value for value in rows[label].unique().to_pylist() if value is not None)
-    if holds_text(rows, label) or (rows[label].type == pa.string() and _is_spelled(as_text(rows, label)[0])):
-        return sorted(as_text(rows, label)[0])
+    if kind_of(rows, label) != "number" or (rows[label].type == pa.string() and _is_spelled(as_text(rows, label)[0])):
+        return merged(as_text(rows, label)[0])
     values = np.unique(as_numbers(rows, label, np.float64))
     values = values[~np.isnan(values)]
     return list((values.astype(np.int64) if (values == values.round()).all() else values).tolist())
+
+
+def merged(values: Sequence[Any]) -> list[Any]:
+    """Sorted and distinct. `Yes` and `yes` are one class, which follows `no`."""
+    if all(str(value).lower() in TRUTHS for value in values):
+        return [value for _, value in sorted({_key(value): value for value in sorted(values, key=str)}.items())]
+    kind = next((kind for kind in (str, float) if any(isinstance(value, kind) for value in values)), int)
+    return sorted(set(map(kind, values)))
 
 
 def guess_problem(values: Sequence[Any]) -> Problem:
@@ -62,10 +72,10 @@ def _is_spelled(texts: Sequence[str]) -> bool:
     return any(text.isalpha() or (text.isdigit() and text != str(int(text))) for text in texts)
 
 
-def _key(value: object) -> object:
+def _key(value: object) -> Any:
     """The same for 1, 1.0, "1" and "true", since files disagree on how to spell a class."""
     text = str(value).strip()
     try:
-        return float({"true": "1", "false": "0"}.get(text.lower(), text))
+        return float(TRUTHS.get(text.lower(), text))
     except ValueError:
         return text

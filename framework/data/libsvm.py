@@ -62,7 +62,7 @@ def _parse(lines: list[str], lines_before: int) -> pa.Table:
     if pc.any(pc.is_inf(values)).as_py():
         raise ValueError("it holds an infinite value")
     lists = [pa.ListArray.from_arrays(starts, column) for column in (indices, values)]
-    schema = [pa.field(name, pa.string(), metadata=UNTYPED) for name in (LABEL, GROUP)]
+    schema = [pa.field(name, pa.string(), metadata={UNTYPED: b""}) for name in (LABEL, GROUP)]
     schema += [pa.field(name, column.type) for name, column in zip((_INDICES, _VALUES), lists, strict=True)]
     return pa.Table.from_arrays([label, group, *lists], schema=pa.schema(schema))
 

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from framework.contracts import Problem
-from framework.data import libsvm
-from framework.data.columns import as_numbers, as_text
+from framework.data import dates, libsvm
+from framework.data.columns import Kind, as_numbers, as_text, as_times
+from framework.data.header import spelled_as
 from framework.errors import ConfigError, DamageError, check_format, suggest
 
 FILE = "schema.json"
@@ -36,6 +37,8 @@ class Schema:
     """The number of features, where they have no names: libsvm data, or a model that was trained on an array."""
     weight: str | None = None
     group: str | None = None
+    dates: Sequence[str] = ()
+    """The columns that each become several features."""
 
     def to_json(self, trainer: str) -> bytes:
         fields = {"format": FORMAT, "trainer": trainer, **asdict(self)}
@@ -51,15 +54,23 @@ class Schema:
             raise DamageError(f"The model's {FILE} is damaged. Export or copy the model again.") from error
 
     @property
+    def features(self) -> list[tuple[str, str]]:
+        """Each feature's name and the column that it comes from, in the matrix's order."""
+        return [(name + part, name) for name in self.columns for part in (dates.PARTS if name in self.dates else [""])]
+
+    @property
     def feature_names(self) -> list[str]:
-        """The columns, without the characters that XGBoost refuses in a name."""
+        """Distinct, and without the characters that XGBoost refuses in a name."""
         names: dict[str, None] = {}
-        for column in self.columns:
-            name = column.replace("[", "(").replace("]", ")").replace("<", "lt")
+        for feature, column in self.features:
+            name = feature.replace("[", "(").replace("]", ")").replace("<", "lt")
             while name in names or (name != column and name in self.columns):
                 name += "_"
             names[name] = None
         return list(names)
+
+    def kind_of(self, column: str) -> Kind:
+        return "text" if column in self.categories else "date" if column in self.dates else "number"
 
     def encode(self, rows: pa.Table, unseen: Counter[str]) -> Any:
         """The features as a float32 matrix. Unseen categories become missing, and are counted by column."""
@@ -67,10 +78,12 @@ class Schema:
             if not self.width:
                 raise ConfigError("This model reads named columns, so it cannot read libsvm. Give it CSV or Parquet.")
             return libsvm.matrix(rows, self.width)
-        columns = []
+        rows, columns = spelled_as(rows, self.columns), []
         for name in self.columns_of(rows):
             if name in self.categories:
                 columns.append(self.codes(name, *as_text(rows, name), unseen))
+            elif name in self.dates:
+                columns += dates.features(as_times(rows, name))
             else:
                 columns.append(as_numbers(rows, name))
         return stack(columns)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from framework.errors import ConfigError
 from framework.settings import DataSettings
 
 Hashes = NDArray[np.uint64]
@@ -41,8 +42,31 @@ def combine(columns: Iterable[Hashes]) -> Hashes:
     return np.asarray(hashes ^ (hashes >> np.uint64(29)))
 
 
+def identity(data: DataSettings) -> dict[str, Any]:
+    if data.valid or not data.valid_fraction:
+        return {}
+    return {"data.valid_fraction": data.valid_fraction, "data.split": data.split, "data.seed": data.seed}
+
+
+def held_rows(data: DataSettings, rows: Hashes, groups: Hashes | None) -> NDArray[np.bool_]:
+    """As `validation_rows`, but a split that leaves one side empty is refused."""
+    held = validation_rows(data, rows, groups)
+    check_sides(data, int((~held).sum()), int(held.sum()))
+    return held
+
+
+def check_sides(data: DataSettings, training: int, validation: int) -> None:
+    if identity(data) and not (training and validation):
+        raise ConfigError(
+            f"data.valid_fraction={data.valid_fraction} leaves no {'validation' if training else 'training'} rows "
+            f"out of {training + validation}. Change it (0 turns validation off), or set data.valid."
+        )
+
+
 def validation_rows(settings: DataSettings, rows: Hashes, groups: Hashes | None) -> NDArray[np.bool_]:
     """Which rows are held out. A group's rows stay together."""
+    if not identity(settings):
+        return np.zeros(len(rows), bool)
     if settings.split == "last":
         held = np.arange(len(rows)) >= len(rows) - round(len(rows) * settings.valid_fraction)
         return held if groups is None else np.isin(groups, groups[held])

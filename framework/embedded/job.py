@@ -3,12 +3,20 @@ from dataclasses import replace
 from typing import Any
 
 from framework.config import Composer
-from framework.contracts import Job, Trainer
+from framework.contracts import Trainer
+from framework.errors import Interrupted
 from framework.job import build_job
+from framework.runner import train
 
 
-def embedded_job(trainer: Trainer, storage_url: str, run_name: str, settings: Mapping[str, Any]) -> Job:
-    """The job that the command line would build from `settings`, such as `{"retention": "best"}`, around a trainer
-    that wraps the program's own objects."""
+def run_embedded(trainer: Trainer, storage_url: str, run_name: str, settings: Mapping[str, Any]) -> None:
+    """Train as the command would with `settings`, around a trainer that wraps the program's own objects.
+
+    Afterwards the trainer holds the final state, even if the run was finished before.
+    After SIGTERM or SIGINT the run is saved and the program exits with the command's code.
+    """
     config = Composer().settings({**settings, "storage.url": storage_url, "run.name": run_name})
-    return replace(build_job(config)[1], trainer=trainer)
+    try:
+        train(replace(build_job(config)[1], trainer=trainer), always_restores=True)
+    except Interrupted as stop:
+        raise SystemExit(stop.exit_code) from None

@@ -38,4 +38,12 @@ class Checkpoint(Hook):
         if self._seconds is None:
             return False
         interval = max(self._seconds, run.snapshot_seconds * _TRAINING_PER_PAUSE)
-        return run.retention.wants(run.step) or (time.monotonic() - self._asked_at >= interval and not run.is_storing)
+        is_due = time.monotonic() - self._asked_at >= interval and not run.is_storing
+        return is_due or run.retention.wants(run.step) or _is_rare_validation(run)
+
+
+def _is_rare_validation(run: Run) -> bool:
+    """Where few steps are validated, the timer would miss them all and leave `keep_best` nothing to rank."""
+    if not (run.retention.needs_monitor and run.monitor and run.step > 1):
+        return False
+    return run.monitor.metric in run.metrics and run.monitor.metric not in run.history[-2]

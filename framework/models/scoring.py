@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from framework.contracts import Model
 from framework.data import labels
 from framework.data.columns import as_numbers, as_text, require
+from framework.data.header import spelled_as
 from framework.errors import ConfigError
 from framework.models import metrics
 
@@ -33,6 +34,7 @@ def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
     truths, scored, weighted, grouped, unlabelled = [], [], [], [], 0
     group_numbers: dict[str, int] = {}
     for batch in batches:
+        batch = spelled_as(batch, [label, model.weight, model.group])
         require(batch, label, "data.label")
         encoded = labels.encode(batch, label, model.classes)
         rows = batch.filter(~np.isnan(encoded))

@@ -6,20 +6,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
 
 from framework import signals
+from framework.checkpoints import contents
 from framework.checkpoints.shelf import Shelf
-from framework.contracts import Hook, Job, Result
+from framework.contracts import Hook, Job, Result, Setup
 from framework.errors import ConfigError
 from framework.runner.closing import Closing, dispatch
 from framework.runner.keeper import Keeper
+from framework.runner.logfile import LogFile, captured
 from framework.runner.planning import plan_run
 from framework.runner.run import LiveRun
-from framework.runner.workspace import Workspace, disk_full
+from framework.runner.workspace import Workspace, disk_full, scratch_folder
 from framework.runner.writer import Writer
 from framework.runs import records
 from framework.runs.claim import Claim
@@ -28,15 +29,24 @@ from framework.runs.ledger import Ledger, check_result_format
 log = logging.getLogger(__name__)
 
 
-def train(job: Job) -> dict[str, Any]:
-    """Bring the job's run to its end from wherever it stands, and return its summary."""
+def train(job: Job, *, always_restores: bool = False) -> dict[str, Any] | None:
+    """Bring the job's run to its end from wherever it stands. Returns its summary, unless another process leads."""
     try:
-        with TemporaryDirectory(prefix="framework-") as scratch, closing(job.trainer):
-            attempt = Attempt(job, Path(scratch))
+        with scratch_folder(job.run) as scratch, closing(job.trainer), captured() as log_file:
+            if not job.trainer.leads:
+                job.trainer.output_dir = scratch
+                job.trainer.follow(Setup(job.data, job.storage, scratch))
+                return None
+            attempt = Attempt(job, scratch)
+            job.trainer.output_dir = attempt.run.output_dir
             if attempt.is_needed():
-                with attempt.running():
+                with attempt.running(log_file):
                     if attempt.has_steps_left:
                         job.trainer.train(attempt.run.step, attempt.step_done)
+            elif always_restores:
+                Shelf(attempt.run.folder).restore(scratch / "final", scratch / "journal")
+                if (scratch / "final").exists():
+                    job.trainer.restore(scratch / "final" / contents.TRAINER)
             return attempt.run.summary()
     except OSError as error:
         raise disk_full(error) or error from None
@@ -77,15 +87,16 @@ class Attempt:
         return not self.run.stopped_early and self.run.step < self.run.plan.total_steps
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, log_file: LogFile) -> Iterator[None]:
         """Claim and restore the run. The body trains, and however it ends, the run is saved and closed."""
         with ExitStack() as stack:
             stack.enter_context(self._workspace.held())
             self._writer = stack.enter_context(closing(Writer()))
             self._resume()
             stack.enter_context(signals.deferred())
-            end, started = Closing(self.run, self._writer), dict[str, Hook]()
+            end, started = Closing(self.run, self._writer, log_file), dict[str, Hook]()
             try:
+                log_file.open(self.run.output_dir / "logs" / f"attempt-{self.run.attempt}.log")
                 self._open(started)
                 yield
                 self._end_training()

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 from framework.contracts import Hook, Stage
 from framework.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
+from framework.runner.logfile import LogFile
 from framework.runner.run import LiveRun
 from framework.runner.workspace import disk_full
 from framework.runner.writer import Writer
@@ -27,8 +28,8 @@ def dispatch(hooks: Mapping[str, Hook], event: str, run: LiveRun) -> None:
 
 
 class Closing:
-    def __init__(self, run: LiveRun, writer: Writer) -> None:
-        self._run, self._writer = run, writer
+    def __init__(self, run: LiveRun, writer: Writer, log_file: LogFile) -> None:
+        self._run, self._writer, self._log = run, writer, log_file
         self._errors: list[BaseException] = []
         self._written: Ledger | None = None
         self._is_delivered = False
@@ -45,6 +46,7 @@ class Closing:
         run = self._run
         self._errors.append(disk_full(error) or error)
         run.error = gravest(self._errors)
+        self._log.record(self._errors[-1])
         if isinstance(error, Interrupted):
             run.status = "interrupted" if run.status == "unfinished" else run.status
         # A model that is safely stored stays finished when only its publishing or an upload fails.
@@ -56,8 +58,6 @@ class Closing:
         with self.guarded():
             settle()
         for stage in Stage:
-            if stage is Stage.ANNOUNCE:
-                self._record(closed=False)
             for name, hook in hooks.items():
                 if hook.stage is stage:
                     with self.guarded():

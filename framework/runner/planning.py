@@ -29,7 +29,7 @@ def plan_run(job: Job, scratch: Path) -> Planned:
     if job.trainer.base_model:
         base_model = scratch / "base-model"
         values["trainer.base_model"] = fetch(job.trainer.base_model, job.storage, base_model, "trainer.base_model")
-    plan = job.trainer.prepare(Setup(job.data, job.storage, base_model))
+    plan = job.trainer.prepare(Setup(job.data, job.storage, scratch, base_model))
     monitor = _monitor(job, plan)
 
     values |= plan.identity

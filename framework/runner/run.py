@@ -26,7 +26,7 @@ class LiveRun(Run):
         self.storage, self.retention = job.storage, job.retention
         self.plan, self.monitor, self.output_dir = planned.plan, planned.monitor, workspace.output
         self.attempt = self.first_step = self.step = self.epoch = 0
-        self.metrics, self.history, self.outcomes = {}, [], {}
+        self.metrics, self.history, self.outcomes, self.extra_files = {}, [], {}, {}
         self.best_step = self.stored_step = self.error = None
         self.status = "unfinished"
 

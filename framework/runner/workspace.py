@@ -3,12 +3,14 @@
 import errno
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
+from pathlib import Path
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from framework.errors import ConfigError, StorageError, TakenOverError
+from framework.errors import ConfigError, FrameworkError, StorageError, TakenOverError
 from framework.settings import RunSettings
 from framework.storage import Store
 
@@ -37,12 +39,39 @@ class Workspace:
                     f"Another process on this machine is training {self._run.url}. Wait for it, or stop it first."
                 ) from None
             except OSError as error:
-                raise disk_full(error) or ConfigError(
-                    f"Cannot write to {error.filename}: {error.strerror}. "
-                    "Point run.work_dir and run.output_dir at writable folders."
-                ) from error
+                raise _unwritable(error) from error
             stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
             yield
+
+
+@contextmanager
+def scratch_folder(settings: RunSettings) -> Iterator[Path]:
+    """For the time before a run has a name. Folders that killed processes left are removed."""
+    parent = settings.work_dir.expanduser().absolute() / ".scratch"
+    with ExitStack() as stack:
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            for abandoned in [path for path in parent.iterdir() if path.is_dir()]:
+                with suppress(Timeout), FileLock(f"{abandoned}.lock", timeout=0):
+                    _remove(abandoned)
+            folder = parent / uuid4().hex
+            stack.enter_context(FileLock(f"{folder}.lock"))
+            stack.callback(_remove, folder)
+            folder.mkdir()
+        except OSError as error:
+            raise _unwritable(error) from error
+        yield folder
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    Path(f"{folder}.lock").unlink(missing_ok=True)
+
+
+def _unwritable(error: OSError) -> FrameworkError:
+    return disk_full(error) or ConfigError(
+        f"Cannot write to {error.filename}: {error.strerror}. Point run.work_dir or run.output_dir elsewhere."
+    )
 
 
 def disk_full(error: BaseException) -> StorageError | None:

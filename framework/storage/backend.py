@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -12,6 +12,8 @@ class Entry:
 
     name: str
     size: int
+    tag: str | None = field(default=None, compare=False)
+    """Changes whenever the content does. None where the store offers no such thing."""
 
 
 class Backend(ABC):
@@ -43,8 +45,16 @@ class Backend(ABC):
         """The names of the folders directly inside a folder."""
 
     @abstractmethod
-    def delete(self, paths: Sequence[str]) -> None:
-        """Remove files. One that is already absent is no error."""
+    def delete(self, paths: Sequence[str]) -> Sequence[str]:
+        """Remove files. One that is already absent is no error. Returns those that must be tried again later."""
+
+    def holds(self, path: str, entry: Entry, content: bytes | Path) -> bool:
+        """Whether a listed file of the same size has this content. In doubt, it has not."""
+        return isinstance(content, bytes) and self.get(path) == content
 
     def sweep(self, folder: str) -> None:  # noqa: B027
         """Remove what killed writers of ours left half written under a folder."""
+
+
+def size_of(content: bytes | Path) -> int:
+    return content.stat().st_size if isinstance(content, Path) else len(content)

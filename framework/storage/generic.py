@@ -1,8 +1,6 @@
 """Any other fsspec file system: Google Cloud Storage, Azure, HTTP, SFTP and so on."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +10,8 @@ import fsspec
 
 from framework.errors import ConfigError, StorageError
 from framework.secrets import public_url
-from framework.storage.backend import Backend, Entry
-from framework.storage.retry import Retry, TransientError
+from framework.storage.backend import Backend, Entry, size_of
+from framework.storage.retry import Retry, TransientError, within
 
 T = TypeVar("T")
 
@@ -47,7 +45,7 @@ class GenericBackend(Backend):
             if staged != target:
                 self._fs.mv(staged, target)
 
-        self._call("write", path, write, content.stat().st_size if isinstance(content, Path) else len(content))
+        self._call("write", path, write, size_of(content))
 
     def create(self, path: str, content: bytes) -> None:
         def write(target: str) -> None:
@@ -85,9 +83,10 @@ class GenericBackend(Backend):
     def folders(self, folder: str) -> list[str]:
         return [name for name, item in self._children(folder).items() if item["type"] == "directory"]
 
-    def delete(self, paths: Sequence[str]) -> None:
+    def delete(self, paths: Sequence[str]) -> Sequence[str]:
         for path in paths:
             self._find("delete", path, self._fs.rm_file)
+        return ()
 
     def _beside(self, target: str) -> str:
         folder = self._fs._parent(target)
@@ -118,18 +117,9 @@ class GenericBackend(Backend):
         url = f"{self._protocol}://{path}"
         what = f"{verb} {public_url(url)}"
 
-        def work(outcome: Future[T]) -> None:
-            try:
-                outcome.set_result(operation(self._fs._strip_protocol(url) if path else ""))
-            except Exception as error:
-                outcome.set_exception(error)
-
         def once(timeout: float) -> T:
-            # These clients take no deadline, so a hung call is left behind on a thread that cannot block exit.
-            outcome: Future[T] = Future()
-            threading.Thread(target=work, args=(outcome,), daemon=True).start()
             try:
-                return outcome.result(timeout)
+                return within(timeout, lambda: operation(self._fs._strip_protocol(url) if path else ""))
             except Exception as error:
                 reason = f"{type(error).__name__}: {error}".removesuffix(": ")
                 status = getattr(error, "status", None) or getattr(error, "code", None)

@@ -1,6 +1,7 @@
 """A folder on this machine. Writes are atomic and synced to disk, which fsspec's are not."""
 
 import errno
+import filecmp
 import os
 import shutil
 import stat
@@ -13,17 +14,25 @@ from framework.errors import StorageError
 from framework.storage.backend import Backend, Entry
 
 _PARTIAL = ".framework-partial"
+MARKERS = _UPLOADING, _UPLOADED, _IGNORED = ".sagemaker-uploading", ".sagemaker-uploaded", ".sagemaker-ignore"
+"""The endings of the files that SageMaker's agent leaves or skips. No listing shows them."""
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class LocalBackend(Backend):
+    partial_ending = _PARTIAL
+
     def put(self, path: str, content: bytes | Path) -> None:
-        with _reported("write", path), _staged(Path(path), content) as partial:
+        with _reported("write", path), _staged(Path(path), content, self.partial_ending) as partial:
             partial.replace(path)
 
     def create(self, path: str, content: bytes) -> None:
-        with _reported("write", path), _staged(Path(path), content) as partial, suppress(FileExistsError):
+        with (
+            _reported("write", path),
+            _staged(Path(path), content, self.partial_ending) as partial,
+            suppress(FileExistsError),
+        ):
             try:
                 os.link(partial, path)
             except OSError as error:
@@ -52,20 +61,45 @@ class LocalBackend(Backend):
 
     def files(self, folder: str) -> list[Entry]:
         with _reported("list", folder):
-            return [entry for entry in _walk(folder) if not entry.name.endswith(_PARTIAL)]
+            return [entry for entry in _walk(folder) if not entry.name.endswith((_PARTIAL, *MARKERS))]
 
     def folders(self, folder: str) -> list[str]:
         with _reported("list", folder):
             return [entry.name for entry in _scan(folder) if entry.is_dir()]
 
-    def delete(self, paths: Sequence[str]) -> None:
+    def delete(self, paths: Sequence[str]) -> Sequence[str]:
         for path in paths:
             with _reported("delete", path):
                 Path(path).unlink(missing_ok=True)
+        return ()
+
+    def holds(self, path: str, entry: Entry, content: bytes | Path) -> bool:
+        if isinstance(content, bytes):
+            return self.get(path) == content
+        with _reported("read", path):
+            filecmp.clear_cache()  # it goes by size and time
+            return filecmp.cmp(path, content, shallow=False)
 
     def sweep(self, folder: str) -> None:
         with _reported("list", folder):
-            self.delete([f"{folder}/{entry.name}" for entry in _walk(folder) if entry.name.endswith(_PARTIAL)])
+            self.delete(
+                [f"{folder}/{entry.name}" for entry in _walk(folder) if entry.name.endswith(self.partial_ending)]
+            )
+
+
+class MirroredBackend(LocalBackend):
+    """A folder that SageMaker's agent copies to S3, marking the files that it is busy with."""
+
+    partial_ending = _PARTIAL + _IGNORED
+
+    def delete(self, paths: Sequence[str]) -> Sequence[str]:
+        busy = []
+        for path in paths:
+            if Path(path + _UPLOADING).exists() and not Path(path + _UPLOADED).exists():
+                busy.append(path)
+            else:
+                super().delete([path])
+        return busy
 
 
 @contextmanager
@@ -80,10 +114,10 @@ def _reported(verb: str, path: str) -> Iterator[None]:
 
 
 @contextmanager
-def _staged(target: Path, content: bytes | Path) -> Iterator[Path]:
+def _staged(target: Path, content: bytes | Path, ending: str) -> Iterator[Path]:
     """A synced copy of the content beside its target, for the caller to move into place."""
     _make_folder(target.parent)
-    partial = target.with_name(f".{uuid4().hex}{_PARTIAL}")
+    partial = target.with_name(f".{uuid4().hex}{ending}")
     try:
         with partial.open("wb") as file:
             if isinstance(content, Path):
@@ -131,4 +165,5 @@ def _walk(folder: str, prefix: str = "") -> Iterator[Entry]:
             yield from _walk(entry.path, f"{prefix}{entry.name}/")
         elif entry.is_file():
             with suppress(FileNotFoundError):
-                yield Entry(prefix + entry.name, entry.stat().st_size)
+                found = entry.stat()
+                yield Entry(prefix + entry.name, found.st_size, f"{found.st_ino}-{found.st_ctime_ns}")

@@ -10,8 +10,9 @@ from pydantic import PositiveFloat
 
 from framework.errors import ConfigError
 from framework.secrets import public_url, split_user_info
+from framework.storage import oss
 from framework.storage.backend import Backend
-from framework.storage.local import LocalBackend
+from framework.storage.local import LocalBackend, MirroredBackend
 from framework.storage.retry import Retry
 from framework.storage.store import Store
 
@@ -29,15 +30,22 @@ class Storage:
         options: dict[str, Any] | None = None,
         retry_seconds: PositiveFloat = 300,
         protocol: str | None = None,
+        mirrored: bool = False,
     ) -> None:
+        url = url or (oss.default_url() if protocol == "oss" else None)
         if not url:
             variable = f" or set FRAMEWORK_{_VARIABLES[protocol]}_URL" if protocol in _VARIABLES else ""
             raise ConfigError(f"storage.url is not set. Add storage.url={protocol or 's3'}://<bucket>/runs{variable}.")
         if protocol and _kind(url) != protocol:
             raise ConfigError(f"storage.url is '{public_url(url)}', but this storage needs {protocol}://<bucket>/...")
-        self._url, self._retry_seconds = url, retry_seconds
+        self._url, self.retry_seconds = url, retry_seconds
+        self._local = MirroredBackend() if mirrored else LocalBackend()
         self._options = {name: value for name, value in (options or {}).items() if value is not None}
         self._backends: dict[tuple[str, ...], Backend] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process opens its own connections."""
+        return {**vars(self), "_backends": {}}
 
     @property
     def root(self) -> Store:
@@ -49,7 +57,11 @@ class Storage:
         url = os.fspath(url)
         protocol, path = _split(url)
         if _kind(url) == "file":
-            return Store(LocalBackend(), "file", os.path.normpath(Path(path).expanduser().absolute()))
+            return Store(
+                self._local if url == self._url else LocalBackend(),
+                "file",
+                os.path.normpath(Path(path).expanduser().absolute()),
+            )
         # With local storage the options can only be meant for the inputs.
         shared = self._options if _kind(self._url) in (_kind(url), "file") else {}
         settings = {**shared, **(options or {})}
@@ -59,18 +71,17 @@ class Storage:
             if not path:
                 raise ConfigError(f"The URL '{bare}' names no bucket. Write it as {protocol}://<bucket>/<folder>.")
             settings |= {"key": key, "secret": secret} if secret else {}
+            settings = oss.options(path.partition("/")[0], settings) if protocol == "oss" else settings
         place = (protocol, path.partition("/")[0], repr(settings))
         if place not in self._backends:
             self._backends[place] = self._connect(url, settings)
         return Store(self._backends[place], protocol, path.rstrip("/"))
 
     def _connect(self, url: str, options: dict[str, Any]) -> Backend:
-        retry = Retry(self._retry_seconds)
+        retry = Retry(self.retry_seconds)
         if _kind(url) in _S3_PROTOCOLS:
             from framework.storage.s3 import S3Backend
 
-            if _kind(url) == "oss" and not options.get("endpoint_url"):
-                raise ConfigError("OSS needs its endpoint. Add storage.options.endpoint_url=https://<endpoint>.")
             return S3Backend(options, retry)
         from framework.storage.generic import GenericBackend
 

@@ -2,8 +2,10 @@
 
 import logging
 import random
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TypeVar
 
 from framework.errors import StorageError
@@ -19,6 +21,25 @@ _WARN_AFTER = 3.0
 
 class TransientError(Exception):
     """A failure that may pass: a timeout, a cut connection, a busy server."""
+
+    def __init__(self, reason: str, wait: float = 0) -> None:
+        super().__init__(reason)
+        self.wait = wait
+        """The seconds for which the server asked to be left alone."""
+
+
+def within(timeout: float, call: Callable[[], T]) -> T:
+    """For clients that take no deadline. A hung call is left behind on a thread that cannot block exit."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return outcome.result(timeout)
 
 
 class Retry:
@@ -40,6 +61,7 @@ class Retry:
                 return request(allowed)
             except TransientError as error:
                 wait = random.SystemRandom().uniform(pause / 2, pause)  # leaves the trainer's random state alone
+                wait += error.wait
                 spent += min(time.monotonic() - started, allowed) + wait
                 if spent >= self._seconds:
                     raise self._give_up(what, error) from error

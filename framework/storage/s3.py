@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from hashlib import md5
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from botocore import exceptions as aws
 from s3fs import S3FileSystem
 
 from framework.errors import ConfigError, StorageError
-from framework.storage.backend import Backend, Entry
+from framework.storage.backend import Backend, Entry, size_of
 from framework.storage.retry import Retry, TransientError
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class S3Backend(Backend):
         self._client.meta.events.register("before-sign.s3", _drop_expect_header)
 
     def put(self, path: str, content: bytes | Path) -> None:
-        size = content.stat().st_size if isinstance(content, Path) else len(content)
+        size = size_of(content)
         if size > _PART_SIZE:
             self._put_parts(path, content, size)
         else:
@@ -101,7 +102,7 @@ class S3Backend(Backend):
 
     def files(self, folder: str) -> list[Entry]:
         return [
-            Entry(item["Key"].removeprefix(prefix), item["Size"])
+            Entry(item["Key"].removeprefix(prefix), item["Size"], item.get("ETag"))
             for prefix, page in self._pages(folder)
             for item in page.get("Contents", ())
             if not item["Key"].endswith("/")
@@ -114,10 +115,19 @@ class S3Backend(Backend):
             for item in page.get("CommonPrefixes", ())
         ]
 
-    def delete(self, paths: Sequence[str]) -> None:
+    def delete(self, paths: Sequence[str]) -> Sequence[str]:
         for start in range(0, len(paths), _MOST_DELETES):
             for path in self._delete_together(paths[start : start + _MOST_DELETES]):
                 self._request("delete", "delete_object", path)
+        return ()
+
+    def holds(self, path: str, entry: Entry, content: bytes | Path) -> bool:
+        """An ETag is the MD5 of the content, or of its parts' MD5s. Under KMS encryption it is neither."""
+        starts = range(0, entry.size or 1, _part_size(entry.size))
+        sums = [md5(_part(content, start, starts.step), usedforsecurity=False) for start in starts]
+        whole = md5(b"".join(part.digest() for part in sums), usedforsecurity=False)
+        expected = f"{whole.hexdigest()}-{len(sums)}" if len(sums) > 1 else sums[0].hexdigest()
+        return (entry.tag or "").strip('"').lower() == expected
 
     def _delete_together(self, paths: Sequence[str]) -> Sequence[str]:
         """Try one request for all. Returns the paths to delete one by one, since not every store accepts it."""
@@ -159,7 +169,7 @@ class S3Backend(Backend):
 
     def _put_parts(self, path: str, content: bytes | Path, size: int) -> None:
         upload = self._request("write", "create_multipart_upload", path)["UploadId"]
-        part_size = max(_PART_SIZE, -(-size // _MOST_PARTS))
+        part_size = _part_size(size)
 
         def send(start: int) -> dict[str, Any]:
             number, body = start // part_size + 1, _part(content, start, part_size)
@@ -172,13 +182,17 @@ class S3Backend(Backend):
             self._request("write", "complete_multipart_upload", path, UploadId=upload, MultipartUpload={"Parts": parts})
         except BaseException as error:
             # When the reply to a completion is lost, the repeated request finds its upload gone.
-            if isinstance(error, _RefusedError) and error.code == "NoSuchUpload" and self._holds(path, content, size):
+            if (
+                isinstance(error, _RefusedError)
+                and error.code == "NoSuchUpload"
+                and self._reads_as(path, content, size)
+            ):
                 return
             with suppress(StorageError):
                 self._request("write", "abort_multipart_upload", path, UploadId=upload)
             raise
 
-    def _holds(self, path: str, content: bytes | Path, size: int) -> bool:
+    def _reads_as(self, path: str, content: bytes | Path, size: int) -> bool:
         position, same = 0, True
 
         def restart() -> None:
@@ -239,6 +253,10 @@ def _from_reply(what: str, reply: dict[str, Any]) -> Exception:
     else:
         fix = _CREDENTIALS_FIX if status in (401, 403) or "Token" in code else "Check the URL and storage.options."
     return _RefusedError(f"Could not {what}: {reason}. {fix}", code)
+
+
+def _part_size(size: int) -> int:
+    return max(_PART_SIZE, -(-size // _MOST_PARTS))
 
 
 def _part(content: bytes | Path, start: int, size: int) -> bytes:

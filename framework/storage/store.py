@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from framework.secrets import public_url
-from framework.storage.backend import Backend, Entry
+from framework.storage.backend import Backend, Entry, size_of
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,14 @@ class Store:
     def folders(self, folder: str = "") -> list[str]:
         return sorted(self.backend.folders(self._at(folder)))
 
-    def delete(self, names: Iterable[str]) -> None:
-        if paths := [self._at(name) for name in names]:
-            self.backend.delete(paths)
+    def holds(self, entry: Entry, content: bytes | Path) -> bool:
+        """Whether a file that `files` listed has this content."""
+        return entry.size == size_of(content) and self.backend.holds(self._at(entry.name), entry, content)
+
+    def delete(self, names: Iterable[str]) -> set[str]:
+        """Returns the files that had to stay for now, since a platform is copying them."""
+        paths = {self._at(name): name for name in names}
+        return {paths[path] for path in self.backend.delete(list(paths))} if paths else set()
 
     def sweep(self) -> None:
         """Remove the half-written files of killed writers. Only the folder's single writer may call it."""

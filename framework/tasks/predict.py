@@ -45,10 +45,11 @@ class Predict(Task):
         from framework.data.columns import require
         from framework.models.scoring import prediction_columns
 
+        keep = list(dict.fromkeys(filter(None, [model.row_name, *self._keep])))
         for rows in model.read(source):
             predicted = prediction_columns(model, model.scores(rows))
-            for name in self._keep:
+            for name in keep:
                 require(rows, name, "task.keep")
                 if name in predicted:
                     raise ConfigError(f"task.keep: the output has a column '{name}' of its own. Leave that one out.")
-            yield pa.table({name: rows[name] for name in self._keep} | predicted)
+            yield pa.table({name: rows[name] for name in keep} | predicted)

@@ -14,14 +14,15 @@ class Train(Task):
     def __init__(self, format: Literal["table", "json"] = "table") -> None:
         self.format = format
 
-    def run(self, job: Job) -> dict[str, Any]:
+    def run(self, job: Job) -> dict[str, Any] | None:
         try:
             summary = train(job)
         except Interrupted as stop:
             if isinstance(stop.output, dict) and stop.output["status"] == "interrupted":
                 log.info("Stopped at step %d. Run the same command again to go on.", stop.output["step"])
             raise
-        announce(summary, job)
+        if summary:
+            announce(summary, job)
         return summary
 
 

@@ -1,5 +1,7 @@
 """For the tests of plugins, and for ours."""
 
+from framework.testing.hooks import HookContract
 from framework.testing.storage import FaultyStorage, Operation
+from framework.testing.trainers import TrainerContract
 
-__all__ = ["FaultyStorage", "Operation"]
+__all__ = ["FaultyStorage", "HookContract", "Operation", "TrainerContract"]

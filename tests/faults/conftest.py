@@ -36,6 +36,7 @@ class Scenario:
 def scenario(cli_in, penguins, tmp_path_factory):
     settings = [f"data.train={penguins}", "data.label=species", "trainer.rounds=10", "trainer.params.subsample=0.6"]
     settings += ["hooks.checkpoint.every_n_steps=1", "retention.keep_last=2", "hooks.export.every_n_steps=6"]
+    settings += ["hooks.sync.every_n_steps=100"]  # its requests come at the end, and so in a fixed order
     folder = tmp_path_factory.mktemp("unbroken")
     cli_in(folder, *settings, "run.name=a")
     return Scenario(settings, stored.outcome(stored.local(folder / "runs/a")))

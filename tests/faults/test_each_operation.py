@@ -3,7 +3,6 @@
 import random
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 
 import pytest
 
@@ -46,7 +45,7 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
             assert not fault.has_struck, "a failure was swallowed"
 
     def sweep(kind, *, resumed=False, rerun=True):
-        for number in count():
+        for number in range(1000):
             run, fault = runs / str(number), Fault(kind, number)
             if resumed:
                 attempt(run.name, earlier := Fault(FAULTS[2], 42))
@@ -57,6 +56,7 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
             scenario.check_survival(run, fault.committed)
             if rerun:
                 scenario.check_rerun(cli, run, tmp_path)
+        raise AssertionError("the run never ended")
 
     return sweep
 

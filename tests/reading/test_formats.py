@@ -60,7 +60,7 @@ def held_out(path, **settings):
     from framework.settings import DataSettings
     from framework.storage import Storage
 
-    dataset = load_dataset(framework.Setup(DataSettings(str(path), label="late", **settings), Storage()))
+    dataset = load_dataset(framework.Setup(DataSettings(str(path), label="late", **settings), Storage(), path.parent))
     return pd.concat(batch.to_pandas() for batch in dataset.held_out())
 
 

@@ -16,8 +16,6 @@ from framework.trainers.xgboost.library import VERSION, plain_message, xgboost
 
 log = logging.getLogger(__name__)
 
-_TRIAL_ROWS = 64
-
 
 class Boosting:
     def __init__(
@@ -33,16 +31,23 @@ class Boosting:
             [train, *(matrix for matrix, _ in evaluated)],
             bytearray(booster_bytes) if booster_bytes else None,
         )
-        # Before 3.4 the column sampler keeps a random state that no saved model holds, and building it shifts the
-        # row sampler's draws. Reconfiguring rebuilds it every round. That is costly on a GPU, so only sampling pays.
-        self._resets_sampler = VERSION < (3, 4) and parameters.samples(params)
+        self._params = params
 
     def run_round(self, number: int) -> dict[str, float]:
         """`number` counts from the model's first round. `xgboost.train` restarts at 0, which changes the seeds."""
-        if self._resets_sampler:
-            self.booster.load_config(self.booster.save_config())
+        reset_sampler(self.booster, self._params)
         self.booster.update(self._train, number)
         return parse_metrics(self.booster.eval_set(self._evaluated, number)) if self._evaluated else {}
+
+
+def reset_sampler(booster: xgboost.Booster, params: Mapping[str, Any]) -> None:
+    """Call before each round.
+
+    Before 3.4 the column sampler keeps a random state that no saved model holds, and building it shifts the row
+    sampler's draws. Reconfiguring rebuilds it. That is costly on a GPU, so only sampling pays.
+    """
+    if VERSION < (3, 4) and parameters.samples(params):
+        booster.load_config(booster.save_config())
 
 
 def parse_metrics(line: str) -> dict[str, float]:
@@ -62,7 +67,7 @@ def start(
     else:
         training = xgboost.DMatrix(**_matrix_arguments(train, schema, params))
     evaluated = [(training, "train")] if on_train else []
-    evaluated += [(xgboost.DMatrix(**_matrix_arguments(valid, schema, params)), "valid")] if valid else []
+    evaluated += [(xgboost.DMatrix(**_matrix_arguments(valid, schema, params)), "valid")] if valid is not None else []
     return Boosting(params, model, training, evaluated)
 
 
@@ -78,7 +83,7 @@ def try_out(
         warnings.simplefilter("always")
         try:
             _check_group_weights(train, valid)
-            metrics = start(checked, model, schema, _sample(train), valid and _sample(valid), on_train).run_round(0)
+            metrics = start(checked, model, schema, train.sample(), valid and valid.sample(), on_train).run_round(0)
         except (ValueError, TypeError) as error:
             raise ConfigError(
                 f"XGBoost refuses trainer.params for this data: {plain_message(error)}. Correct that parameter."
@@ -91,11 +96,6 @@ def try_out(
             raise ConfigError(f"trainer.params.{name}: XGBoost has no such parameter. Correct or remove it.")
         log.warning("trainer.params.%s has no effect with this objective and booster.", name)
     return list(metrics)
-
-
-def _sample(part: Part) -> Part:
-    """The first rows, and those with the extreme labels, which are the ones that an objective may refuse."""
-    return part.take(np.unique([*range(min(len(part), _TRIAL_ROWS)), part.labels.argmin(), part.labels.argmax()]))
 
 
 def _check_group_weights(*parts: Part | None) -> None:
@@ -111,7 +111,7 @@ def _matrix_arguments(part: Part, schema: Schema, params: Mapping[str, Any]) -> 
     arguments["nthread"] = params.get("nthread", params.get("n_jobs"))
     if schema.columns:
         arguments["feature_names"] = schema.feature_names
-        arguments["feature_types"] = ["c" if schema.categories.get(name) else "float" for name in schema.columns]
+        arguments["feature_types"] = ["c" if schema.categories.get(name) else "float" for _, name in schema.features]
         arguments["enable_categorical"] = True
     if part.groups is not None:
         _, firsts, arguments["group"] = np.unique(part.groups, return_index=True, return_counts=True)

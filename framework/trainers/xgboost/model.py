@@ -35,9 +35,16 @@ def without_categories(model: bytes) -> bytes:
     return _with_categories(model, _NO_CATEGORIES)
 
 
+def without_names(model: bytes) -> bytes:
+    """For servers that pass features by position, which a model with names refuses."""
+    booster = xgboost.Booster(model_file=bytearray(model))
+    booster.feature_names = None
+    return bytes(booster.save_raw("ubj"))
+
+
 class XGBoostModel(TableModel):
     def __init__(self, folder: Path) -> None:
-        self.booster = _load(folder)
+        self.booster = load_booster(_model_file(folder))
         has_schema = (folder / schemas.FILE).exists()
         super().__init__(Schema.load(folder) if has_schema else _schema_of(self.booster))
 
@@ -67,32 +74,38 @@ class XGBoostModel(TableModel):
     def importance(self) -> Mapping[str, float]:
         kind = "weight" if self.config["gradient_booster"]["name"] == "gblinear" else "total_gain"
         gains = {name: float(np.abs(gain).sum()) for name, gain in self.booster.get_score(importance_type=kind).items()}
-        columns, total = (
-            dict(zip(self.schema.feature_names, self.schema.columns, strict=True)),
-            sum(gains.values()) or 1,
-        )
+        columns = dict(zip(self.schema.feature_names, (name for name, _ in self.schema.features), strict=True))
+        total = sum(gains.values()) or 1
         return {columns.get(name, name): gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}
 
 
-def _load(folder: Path) -> xgboost.Booster:
+def _model_file(folder: Path) -> Path:
     files = [folder / FILE] if (folder / FILE).exists() else [f for f in folder.iterdir() if f.name != schemas.FILE]
     if len(files) != 1:
         raise ConfigError(f"The model folder has no {FILE}. Name a run, an exported folder or one model file.")
-    saved = files[0].read_bytes()
+    return files[0]
+
+
+class OldFormatError(ConfigError):
+    """The file is sound, but no supported XGBoost reads it."""
+
+
+def load_booster(file: Path) -> xgboost.Booster:
+    saved = file.read_bytes()
     if saved.startswith(b"binf"):
-        raise ConfigError(
-            f"{files[0].name} is in XGBoost's old binary format. "
+        raise OldFormatError(
+            f"{file.name} is in XGBoost's old binary format. "
             "Load it with XGBoost 3.0 or older, and save it again with booster.save_model('model.ubj')."
         )
     # XGBoost can crash on a cut file, where it should raise.
     if not (saved.startswith(b"{") and saved.rstrip().endswith(b"}")):
-        raise ConfigError(f"{files[0].name} is not a whole XGBoost model in UBJSON or JSON. Copy or save it again.")
+        raise ConfigError(f"{file.name} is not a whole XGBoost model in UBJSON or JSON. Copy or save it again.")
     try:
         if saved.startswith(b"{L"):
             ubj.decode(saved)
         return xgboost.Booster(model_file=bytearray(saved))
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise ConfigError(f"{files[0].name} is not a whole XGBoost model: {plain_message(error)}.") from error
+        raise ConfigError(f"{file.name} is not a whole XGBoost model: {plain_message(error)}.") from error
 
 
 def _with_categories(model: bytes, categories: bytes) -> bytes:
@@ -112,7 +125,7 @@ def _category_names(schema: Schema) -> bytes:
         pa.DictionaryArray.from_arrays(pa.array([0], pa.int32()), pa.array(schema.categories[name], pa.string()))
         if schema.categories.get(name)
         else pa.array([0], pa.float32())
-        for name in schema.columns
+        for _, name in schema.features
     ]
     matrix = xgboost.DMatrix(pa.table(row, schema.feature_names), label=[0], enable_categorical=True, nthread=1)
     saved = bytes(xgboost.train({"nthread": 1, "verbosity": 0}, matrix, 1).save_raw("ubj"))

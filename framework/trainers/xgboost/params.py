@@ -96,5 +96,9 @@ def can_use_quantiles(params: Mapping[str, Any]) -> bool:
     return is_hist and params.get("booster") != "gblinear"
 
 
+def is_distributable(params: Mapping[str, Any]) -> bool:
+    return params.get("tree_method") != "exact" and params.get("booster") != "gblinear" and not updates_trees(params)
+
+
 def _items(group: object) -> list[Any]:
     return group if isinstance(group, list) else [group]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt
 
-from framework.contracts import Model, Plan, Setup, Snapshot, StepDone, Trainer
+from framework.contracts import Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
 
@@ -17,37 +19,38 @@ if TYPE_CHECKING:
     from xgboost import Booster
 
     from framework.data.dataset import Dataset
+    from framework.data.schema import Schema
     from framework.trainers.xgboost.model import XGBoostModel
 
 log = logging.getLogger(__name__)
 
-_SLICES, _WHOLE, _SCHEMA = "slices.ubj", "whole.ubj", "schema.json"
+_SCHEMA = "schema.json"
 
 
 class XGBoostTrainer(Trainer):
     def __init__(
         self,
-        rounds: PositiveInt = 100,
+        rounds: NonNegativeInt = 100,
         params: dict[str, Any] | None = None,
         base_model: str | None = None,
         training_metrics: bool = False,
     ) -> None:
+        if not rounds and not base_model:
+            raise ValueError("rounds is 0, but without a base model it should be greater than 0.")
         self._rounds, self._training_metrics, self.base_model = rounds, training_metrics, base_model
         self._params = {name: value for name, value in (params or {}).items() if value is not None}
         parameters.check_names(self._params)
         self._start: bytes | None = None
-        self._booster: Booster | None = None
+        self._model: Callable[[slice | None], bytes] | None = None
         self._base_rounds = 0
         self._saved_rounds: int | None = None
 
     def prepare(self, setup: Setup) -> Plan:
-        from framework.data.dataset import load_dataset
-
         base = self._adopt(setup.base_model) if setup.base_model else None
         objective, classes = self._params.get("objective"), self._params.get("num_class")
         problem = parameters.problem_of(objective) if objective else None
         schema = base.schema if base else None
-        dataset = load_dataset(setup, problem, schema, classes if isinstance(classes, int) else None)
+        dataset = self._load_dataset(setup, problem, schema, classes if isinstance(classes, int) else None)
         self._data: Dataset | None = dataset
         self._schema = dataset.schema
         self._params.setdefault("objective", base.objective if base else parameters.OBJECTIVES[self._schema.problem])
@@ -79,45 +82,35 @@ class XGBoostTrainer(Trainer):
         )
 
     def train(self, first_step: int, step_done: StepDone) -> None:
-        from framework.trainers.xgboost.boosting import start
-
-        assert self._data is not None
-        data, self._data = self._data, None
-        boosting = start(self._params, self._start, self._schema, data.train, data.valid, self._training_metrics)
-        self._booster, self._start = boosting.booster, None
-        del data  # XGBoost holds its own copy
+        run_round = self._start_boosting()
+        self._data = self._start = None  # XGBoost holds its own copies
         if parameters.updates_trees(self._params):
             # A saved model lacks the trees that still await their update, so these rounds are replayed.
             for number in range(first_step):
-                boosting.run_round(number)
+                run_round(number)
         for step in range(first_step, self._rounds):
-            if not step_done(boosting.run_round(self._base_rounds + step), ends_epoch=True):
+            if not step_done(run_round(self._base_rounds + step), ends_epoch=True):
                 return
 
     def export(self, step: int) -> Mapping[str, bytes]:
         from framework.trainers.xgboost.model import export_files
 
-        assert self._booster is not None
-        rounds = self._base_rounds + step
-        is_earlier = self._grows and rounds < self._booster.num_boosted_rounds()
-        return export_files(_saved(self._booster[:rounds] if is_earlier else self._booster), self._schema)
+        assert self._model
+        return export_files(self._model(slice(self._base_rounds + step) if self._grows else None), self._schema)
 
     def snapshot(self, step: int) -> Snapshot:
-        assert self._booster is not None
+        assert self._model
         since, self._saved_rounds = self._saved_rounds, self._base_rounds + step
-        appended = {_SCHEMA: self._schema.to_json("xgboost")} if since is None else {}
-        if not self._grows:
-            return Snapshot({_WHOLE: _saved(self._booster)}, appended)
-        if since is None:
-            return Snapshot(appended=appended | {_SLICES: _saved(self._booster)})
-        return Snapshot(appended={_SLICES: slices.trees_only(_saved(self._booster[since : self._saved_rounds]))})
+        snapshot = slices.snapshot(self._model, since, self._saved_rounds, self._grows)
+        schema = {_SCHEMA: self._schema.to_json("xgboost")} if since is None else {}
+        return replace(snapshot, appended={**schema, **snapshot.appended})
 
     def restore(self, folder: Path) -> None:
         from framework.trainers.xgboost.library import xgboost
 
-        model = _model_in(folder)
-        self._booster = xgboost.Booster(model_file=bytearray(model))
-        self._saved_rounds = self._booster.num_boosted_rounds()
+        model = slices.model_in(folder)
+        booster = xgboost.Booster(model_file=bytearray(model))
+        self._model, self._saved_rounds = partial(saved, booster), booster.num_boosted_rounds()
         if not parameters.updates_trees(self._params):
             self._start = model
 
@@ -131,24 +124,37 @@ class XGBoostTrainer(Trainer):
     def export_snapshot(cls, folder: Path) -> Mapping[str, bytes]:
         from framework.data.schema import Schema
         from framework.trainers.xgboost.library import xgboost
-        from framework.trainers.xgboost.model import export_files
+        from framework.trainers.xgboost.model import FILE, export_files
 
-        return export_files(_saved(xgboost.Booster(model_file=bytearray(_model_in(folder)))), Schema.load(folder))
+        model = saved(xgboost.Booster(model_file=bytearray(slices.model_in(folder))))
+        return export_files(model, Schema.load(folder)) if (folder / _SCHEMA).exists() else {FILE: model}
+
+    def _load_dataset(self, setup: Setup, problem: Problem | None, base: Schema | None, classes: int | None) -> Dataset:
+        from framework.data.dataset import load_dataset
+
+        return load_dataset(setup, problem, base, classes)
+
+    def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
+        """Sets `_model`, and returns the function that runs a round."""
+        from framework.trainers.xgboost.boosting import start
+
+        data = self._data
+        assert data
+        boosting = start(self._params, self._start, self._schema, data.train, data.valid, self._training_metrics)
+        self._model = partial(saved, boosting.booster)
+        return boosting.run_round
 
     def _adopt(self, folder: Path) -> XGBoostModel:
         from framework.trainers.xgboost.model import XGBoostModel, without_categories
 
         base = XGBoostModel(folder)
         base.booster.set_attr(best_iteration=None, best_score=None)  # they would hide the new trees from predict
-        self._start = without_categories(_saved(base.booster))
+        self._start = without_categories(saved(base.booster))
+        self._model = lambda rounds: self._start or b""  # for a run that adds no rounds
         self._base_rounds = 0 if parameters.updates_trees(self._params) else base.booster.num_boosted_rounds()
         return base
 
 
-def _saved(booster: Booster) -> bytes:
-    return bytes(booster.save_raw("ubj"))
-
-
-def _model_in(snapshot: Path) -> bytes:
-    whole = snapshot / _WHOLE
-    return whole.read_bytes() if whole.exists() else slices.join((snapshot / _SLICES).read_bytes())
+def saved(booster: Booster, rounds: slice | None = None) -> bytes:
+    is_whole = rounds is None or (not rounds.start and rounds.stop >= booster.num_boosted_rounds())
+    return bytes((booster if rounds is None or is_whole else booster[rounds]).save_raw("ubj"))

@@ -1,0 +1,11 @@
+# @package _global_
+# A SageMaker XGBoost training job. Channels, hyperparameters and folders come from the platform's files.
+_computed_: ${sagemaker:}
+run:
+  name: framework  # the folder among the platform's checkpoints
+data:
+  valid_fraction: 0
+trainer:
+  training_metrics: true
+hooks:
+  progress: null  # the tuner's lines take its place

@@ -1,0 +1,115 @@
+"""Finds images and their classes: in a folder with a subfolder a class, a zip of one, an index file or Parquet."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from framework.contracts import Source
+from framework.data.archives import checked_zip
+from framework.data.files import find_files, is_visible, local_copy
+from framework.errors import ConfigError
+from framework.storage import Storage, Store
+
+PATH, LABEL, IMAGE = "path", "label", "image"
+SAMPLE = Path(__file__).with_name("digits_sample.parquet")
+
+_ENDINGS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_SCHEMA = pa.schema({PATH: pa.string(), LABEL: pa.string(), IMAGE: pa.large_binary()})
+_BATCH = 256
+_DOWNLOADS_AT_ONCE = 16
+
+
+class Image(NamedTuple):
+    name: str
+    label: str | None
+    file: Path
+
+
+def read_images(source: Source) -> Iterator[pa.Table]:
+    """Tables of `path`, `label` and the encoded `image`. Saved as Parquet, they are an input again."""
+    with TemporaryDirectory(prefix="framework-") as scratch:
+        yield from as_tables(find_images(source, Path(scratch)))
+
+
+def as_tables(images: Sequence[Image]) -> Iterator[pa.Table]:
+    for start in range(0, len(images), _BATCH):
+        names, labels, files = zip(*images[start : start + _BATCH], strict=True)
+        yield pa.table([list(names), list(labels), [file.read_bytes() for file in files]], schema=_SCHEMA)
+
+
+def find_images(source: Source, scratch: Path) -> list[Image]:
+    """In name order. Those that are not plain files on this machine are copied to `scratch`."""
+    files = find_files(source)
+    loose = [file for file in files if file.name.lower().endswith(_ENDINGS)]
+    base = source.place if source.place.size() is None else source.place.parent
+    while any(not file.path.startswith(f"{base.path.rstrip('/')}/") for file in loose):
+        base = base.parent  # a glob
+    names = [file.path.removeprefix(base.path).lstrip("/") for file in loose]
+    found = _fetched([(name, _class_in(name), file) for name, file in zip(names, loose, strict=True)], scratch)
+    for number, file in enumerate(() if loose else files):
+        with local_copy(file) as path:
+            try:
+                found += _unpacked(replace(source, place=file), path, scratch / f"packed-{number}")
+            except (zipfile.BadZipFile, pa.ArrowException, ValueError, KeyError) as error:
+                raise ConfigError(f"{source.key}: cannot read images from {file.url}: {error}.") from error
+    if not found:
+        raise ConfigError(f"{source.key}: no images found at {source.place.url}. Name a folder of images.")
+    return found
+
+
+def _class_in(name: str) -> str | None:
+    return name.partition("/")[0] if "/" in name else None
+
+
+def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
+    scratch.mkdir(parents=True)
+    if path.suffix.lower() == ".zip":
+        return _from_zip(path, scratch)
+    if path.suffix.lower() == ".parquet":
+        found: list[Image] = []
+        for batch in parquet.ParquetFile(path).iter_batches(_BATCH):
+            for row in batch.to_pylist():
+                (file := scratch / str(len(found))).write_bytes(row[IMAGE])
+                label = None if row.get(LABEL) is None else str(row[LABEL])
+                found.append(Image(row.get(PATH) or file.name, label, file))
+        return found
+    listed = (_index_entry(line.strip(), source.place.parent) for line in path.read_text("utf-8-sig").splitlines())
+    return _fetched([entry for entry in listed if entry], scratch)
+
+
+def _from_zip(path: Path, scratch: Path) -> list[Image]:
+    with checked_zip(path) as archive:
+        names = sorted(name for name in archive.namelist() if is_visible(name) and name.lower().endswith(_ENDINGS))
+        files = [Path(archive.extract(name, scratch)) for name in names]
+    # Zipping a folder puts its name in front of the classes.
+    paths = [PurePosixPath(name).parts for name in names]
+    is_wrapped = len({parts[0] for parts in paths}) == 1 and all(len(parts) > 2 for parts in paths)
+    names = ["/".join(parts[is_wrapped:]) for parts in paths]
+    return [Image(name, _class_in(name), file) for name, file in zip(names, files, strict=True)]
+
+
+def _index_entry(line: str, folder: Store) -> tuple[str, str | None, Store] | None:
+    """A line is a path, relative to the index unless it is absolute, and then perhaps a class."""
+    name, _, label = (line, "", "") if line.lower().endswith(_ENDINGS) else line.replace("\t", " ").rpartition(" ")
+    if not (name := name.strip()).lower().endswith(_ENDINGS):
+        return None
+    return name, label or None, Storage().open(name) if name.startswith("/") else folder / name
+
+
+def _fetched(listed: Sequence[tuple[str, str | None, Store]], scratch: Path) -> list[Image]:
+    def fetch(number: int) -> Image:
+        name, label, place = listed[number]
+        file = Path(place.path) if place.is_local else scratch / str(number)
+        if not (file.is_file() if place.is_local else place.download("", file)):
+            raise ConfigError(f"The image {place.url} is missing. Restore it, or take it out of the list.")
+        return Image(name, label, file)
+
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        return list(pool.map(fetch, range(len(listed))))

@@ -1,0 +1,55 @@
+"""Numbers as people write them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+GAPS = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
+TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+
+_SPACES = " \u00a0\u202f'\u2019"
+_SIGNS = "[-+\u2212$€£¥ \u00a0(]*"
+_UNITS = "[$€£¥%) \u00a0]*"
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_EITHER = rf"^{_SIGNS}[1-9]\d{{0,2}}[.,]\d{{3}}{_UNITS}$"
+
+
+def _written_with(mark: str) -> str:
+    groups = f"[{'.' if mark == ',' else ','}{_SPACES}]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({groups}\d{{2,3}})*{groups}\d{{3}})"
+    return rf"^{_SIGNS}({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?{_UNITS}$"
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the telling cells use. `1,234` tells nothing."""
+    patterns = {mark: re.compile(_written_with(mark)) for mark in ".,"}
+    votes: Counter[str] = Counter()
+    for cell in {cell for cell in cells if "." in cell or "," in cell}:
+        fits = [mark for mark, pattern in patterns.items() if pattern.match(cell)]
+        votes.update(fits if len(fits) == 1 else ())
+    return max(".,", key=votes.__getitem__) if votes else None
+
+
+def respelled(texts: pa.Array, mark: str | None) -> pa.Array:
+    """Cells that are numbers with a decimal comma get a point. None stands for a file that shows no mark."""
+    if mark is None and len(doubtful := texts.filter(pc.match_substring_regex(texts, _EITHER))):
+        raise ValueError(f"'{doubtful[0]}' may hold decimals or thousands. Set data.decimal=. or data.decimal=,")
+    if mark != ",":
+        return texts
+    swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
+    return pc.if_else(pc.match_substring_regex(texts, _written_with(",")), swapped, texts)
+
+
+def parse(texts: pa.Array) -> pa.Array:
+    """Null where a text is no number. A column of nothing but yes and no, or true and false, is 1 and 0."""
+    texts = pc.utf8_lower(texts)
+    if pc.all(pc.is_in(texts, pa.array(list(TRUTHS)))).as_py():
+        return pa.array([TRUTHS[text] for text in texts.to_pylist()], pa.float64())
+    bare = pc.replace_substring_regex(texts, f"[,$€£¥%){_SPACES}]", "")
+    bare = pc.replace_substring_regex(bare, "[\u2212(]", "-")
+    bare = pc.if_else(pc.match_substring_regex(texts, _written_with(".")), bare, texts)
+    values = pc.if_else(pc.match_substring_regex(bare, _PLAIN), bare, None).cast(pa.float64())
+    return pc.if_else(pc.ends_with(texts, "%"), pc.divide(values, 100), values)

@@ -1,0 +1,77 @@
+"""JSON Lines and Excel workbooks, turned into the text that a CSV file of the same table would hold."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from framework.data import numbers
+from framework.data.delimited import LONGEST_LINE, encoding_of
+from framework.data.header import find_header
+from framework.settings import Reading
+
+_BATCH_CELLS = 2**20
+
+
+def read_json(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    """One pass finds the names, since any record may leave some out."""
+    encoding = encoding_of(path, reading)
+    names = list({name: None for record in _records(path, encoding) for name in record})
+    if not names:
+        raise ValueError("it is empty")
+    return _tables(names, ([record.get(name) for name in names] for record in _records(path, encoding)), reading)
+
+
+def read_workbook(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            chosen = [reading.sheet] if reading.sheet else book.sheet_names
+            sheets = {name: sheet for name in chosen if (sheet := book.get_sheet_by_name(name)).width > 1}
+    except CalamineError as error:
+        raise ValueError(f"{type(error).__name__}: {error}") from error
+    if len(sheets) > 1:
+        raise ValueError(f"it has the sheets {', '.join(sheets)}. Choose one with data.sheet")
+    rows = [row for sheet in sheets.values() for row in sheet.to_python(skip_empty_area=False)]
+    start = [(line, [_text(cell) or "" for cell in row]) for line, row in enumerate(rows[:1000], 1)]
+    names, first = find_header(start, reading)
+    return _tables(names, rows[first:], reading)
+
+
+def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
+    with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
+        is_array = file.read(2**10).lstrip().startswith("[")
+        file.seek(0)
+        for number, line in enumerate([file.read()] if is_array else iter(lambda: file.readline(LONGEST_LINE), ""), 1):
+            try:
+                found = json.loads(line) if line.strip() else []
+            except json.JSONDecodeError as error:
+                raise ValueError(f"line {number + error.lineno - 1} is not whole JSON: {error.msg}") from error
+            for record in found if isinstance(found, list) else [found]:
+                if not isinstance(record, dict):
+                    raise ValueError(f"line {number} is not a JSON object")
+                yield record
+
+
+def _tables(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Reading) -> Iterator[pa.Table]:
+    yield pa.table([pa.array([], pa.string())] * len(names), list(names))
+    remaining = iter(rows)
+    while batch := list(islice(remaining, max(1, _BATCH_CELLS // len(names)))):
+        columns = []
+        for cells in zip(*batch, strict=True):
+            column = pa.array([_text(cell) for cell in cells], pa.string())
+            if not any(isinstance(cell, float) for cell in cells):  # numbers typed in as text
+                column = numbers.respelled(column, reading.decimal or ".")
+            columns.append(column)
+        yield pa.table(columns, list(names))
+
+
+def _text(cell: object) -> str | None:
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    text = json.dumps(cell) if isinstance(cell, bool | list | dict) else str(cell)
+    return None if cell is None or text in numbers.GAPS else text

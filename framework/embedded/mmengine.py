@@ -1,0 +1,58 @@
+"""One MMEngine hook that makes a user's own Runner durable."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+
+from framework.contracts import Plan, Setup
+from framework.embedded.job import run_embedded
+from framework.errors import ConfigError
+from framework.trainers.mmcv.session import Session
+from framework.trainers.mmcv.trainer import RunnerTrainer
+
+
+@HOOKS.register_module()
+class DurableHook(Hook):  # type: ignore[misc]
+    """Checkpoints, resumes and exports the Runner's training, and syncs its work folder.
+
+    `settings` takes the command line's keys, such as `{"retention": "best", "hooks.checkpoint.every_n_epochs": 1}`.
+    """
+
+    def __init__(
+        self, storage_url: str, run_name: str, settings: Mapping[str, Any] | None = None, export_pth: bool = False
+    ) -> None:
+        self._place, self._settings, self._export_pth = (storage_url, run_name), settings or {}, export_pth
+
+    def before_run(self, runner: Runner) -> None:
+        loop = runner._train_loop
+        if not hasattr(loop, "run") or "run" in vars(loop):
+            return  # the Runner validates or tests
+        trainer = _OwnRunner(runner, self._export_pth)
+        defaults = {"trainer": "mmcv", "run.output_dir": runner.work_dir, "hooks.progress": None}
+        defaults["hooks.sync.ignore_patterns"] = ["*.pth", "last_checkpoint"]  # MMEngine's own checkpoints
+
+        def run() -> Any:
+            if runner.iter:
+                raise ConfigError("DurableHook does the resuming. Build the Runner with resume=False.")
+            run_embedded(trainer, *self._place, {**defaults, **self._settings})
+            trainer.take_up_restored()
+            return runner.model
+
+        loop.run = run
+
+
+class _OwnRunner(RunnerTrainer):
+    def __init__(self, runner: Runner, export_pth: bool) -> None:
+        self._runner, self._export_pth, self._run_loop = runner, export_pth, runner.train_loop.run
+        self.leads = runner.rank == 0
+
+    def take_up_restored(self) -> None:
+        self._session.take_up_restored()
+
+    def prepare(self, setup: Setup) -> Plan:
+        self.session = Session(self._runner, self._export_pth)
+        self.session.run_loop = self._run_loop
+        return self.session.plan(type(self._runner.train_dataloader.dataset).__name__)

@@ -1,0 +1,46 @@
+"""`xgboost.train`, made durable."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import xgboost
+from xgboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
+
+from framework.embedded.job import run_embedded
+from framework.trainers.xgboost.script import ScriptTrainer
+
+
+def train(
+    params: Mapping[str, Any] | Sequence[tuple[str, Any]],
+    dtrain: xgboost.DMatrix,
+    num_boost_round: int = 10,
+    evals: Sequence[tuple[xgboost.DMatrix, str]] | None = None,
+    *,
+    storage_url: str,
+    run_name: str,
+    obj: Callable[..., Any] | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: dict[str, Any] | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: Any = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: Callable[..., Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> xgboost.Booster:
+    """As `xgboost.train`, with checkpoints under `<storage_url>/<run_name>`. The same call, made again, resumes.
+
+    `num_boost_round` is the total over all attempts. `settings` takes the command line's keys, such as
+    `{"retention": "best"}`. After SIGTERM or SIGINT the round is saved and the program exits with 143 or 130.
+    """
+    every = list(callbacks or ())
+    if verbose_eval:
+        every.append(EvaluationMonitor(period=int(verbose_eval)))
+    if early_stopping_rounds:
+        every.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
+    trainer = ScriptTrainer(params, dtrain, num_boost_round, list(evals or ()), obj, custom_metric, xgb_model, every)
+    run_embedded(trainer, storage_url, run_name, {"hooks.progress": None, **(settings or {})})
+    booster = trainer.finished()
+    if evals_result is not None:
+        evals_result.update(trainer.history)
+    return booster

@@ -1,0 +1,1 @@
+"""SageMaker training jobs, as its built-in XGBoost algorithm runs them."""

@@ -1,0 +1,68 @@
+"""What SageMaker reads from a job: its log lines, its model and its outcome."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from framework.contracts import Hook, Run, Stage
+from framework.secrets import redact
+from framework.storage import Storage
+
+_SIDES = {"train": "train", "valid": "validation"}
+_SHOWN_CHARACTERS = 1024
+
+
+def write_outcome(base: Path, error: BaseException | None) -> None:
+    output = Storage().open(base / "output")
+    reason = redact(str(error) or type(error).__name__)[:_SHOWN_CHARACTERS] if error else ""
+    output.delete(["success" if error else "failure"])
+    output.put("failure" if error else "success", reason.encode(errors="replace"))
+
+
+class SageMaker(Hook):
+    stage = Stage.SAVE
+
+    def __init__(self, folder: Path, first_round: int = 0, keep_current: bool = False) -> None:
+        self._base, self._first_round, self._keeps_current = folder, first_round, keep_current
+        self._model = folder / "model/xgboost-model"
+
+    def has_work(self, run: Run) -> bool:
+        return True  # the model's folder is new on each machine, and any model in it may be an earlier step's
+
+    def before_run(self, run: Run) -> None:
+        Storage().open(self._base / "output").delete(["success", "failure"])
+        (self._base / "output/intermediate").mkdir(parents=True, exist_ok=True)
+        self._model.parent.mkdir(exist_ok=True)
+        Storage().open(self._model.parent).sweep()
+
+    def after_step(self, run: Run) -> None:
+        names = ((name.partition("/"), value) for name, value in run.metrics.items())
+        figures = "".join(f"\t{_SIDES[side]}-{metric}:{value:.5f}" for (side, _, metric), value in names)
+        print(f"[{self._first_round + run.step - 1}]{figures}", flush=True)
+        if self._keeps_current and run.step == run.first_step + 1:
+            self._deliver(run)
+
+    def after_checkpoint(self, run: Run) -> None:
+        if self._keeps_current and run.status == "unfinished":
+            self._deliver(run)
+
+    def after_run(self, run: Run) -> None:
+        if run.status == "finished" or (self._keeps_current and run.status == "interrupted" and run.step):
+            self._deliver(run)
+
+    def after_task(self, task: str, result: Any, error: BaseException | None) -> None:
+        write_outcome(self._base, error)
+
+    def _deliver(self, run: Run) -> None:
+        from framework.trainers.xgboost.model import FILE, without_names
+
+        model = run.export()[FILE]
+        run.in_background(lambda: self._replace(without_names(model)))
+
+    def _replace(self, model: bytes) -> None:
+        """Nothing else may lie in the model's folder, so the new file is written outside it where that is possible."""
+        if self._base.stat().st_dev == self._model.parent.stat().st_dev and os.access(self._base, os.W_OK):
+            Storage().open(self._base).put("next-model", model)
+            (self._base / "next-model").replace(self._model)
+        else:
+            Storage().open(self._model).put("", model)

@@ -1,0 +1,71 @@
+"""The hyperparameters of SageMaker's XGBoost algorithm, which all arrive as text."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from framework.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+_RETIRED = ("deterministic_histogram", "dsplit", "predictor", "prob_buffer_row", "silent", "sketch_eps")
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    rounds: int
+    patience: int | None
+    has_weights: bool
+    keeps_current: bool
+    s3_output: str | None
+    monitored: str | None
+    params: dict[str, Any]
+    """XGBoost's own."""
+
+
+def read(texts: Mapping[str, Any]) -> Hyperparameters:
+    values = {name: _value(text) for name, text in texts.items()}
+    if "num_round" not in values:
+        raise ConfigError("The hyperparameter num_round is missing. Set it to the total number of rounds.")
+    if values.get("_kfold"):
+        raise ConfigError("The hyperparameter _kfold is not supported. Remove it, and give a validation channel.")
+    rounds, patience = (_count(values, name) for name in ("num_round", "early_stopping_rounds"))
+    has_weights, keeps_current = (_flag(values, name) for name in ("csv_weights", "save_model_on_termination"))
+    side, _, tuned = str(values.get("_tuning_objective_metric", "")).partition(":")
+    for name in sorted(values.keys() & _RETIRED):
+        log.warning("The hyperparameter %s is left out, since XGBoost no longer has it.", name)
+    params = {n: v for n, v in values.items() if not n.startswith(("sagemaker_", "_")) and n not in _RETIRED}
+    metrics = params.get("eval_metric") or []
+    metrics = [name.strip() for name in metrics.split(",")] if isinstance(metrics, str) else metrics
+    params["eval_metric"] = list(dict.fromkeys(filter(None, [*metrics, tuned]))) or None
+    params.setdefault("objective", "reg:squarederror")  # there it never follows from the label
+    if params.get("tree_method") == "gpu_hist":
+        params |= {"tree_method": "hist", "device": "cuda"}
+    monitored = f"valid/{tuned}" if side == "validation" else None
+    s3_output = values.get("sagemaker_s3_output")
+    return Hyperparameters(rounds or 0, patience, has_weights, keeps_current, s3_output, monitored, params)
+
+
+def _value(text: Any) -> Any:
+    """The SDK's framework estimators wrap each value in JSON once more."""
+    try:
+        value = json.loads(text)
+    except (ValueError, TypeError):
+        return text
+    return _value(value) if isinstance(value, str) else value
+
+
+def _count(values: dict[str, Any], name: str) -> int | None:
+    value = values.pop(name, None)
+    if value is not None and not (isinstance(value, int | float) and value >= 1 and value % 1 == 0):
+        raise ConfigError(f"The hyperparameter {name} is {value!r}. Set it to a whole number above 0.")
+    return None if value is None else int(value)
+
+
+def _flag(values: dict[str, Any], name: str) -> bool:
+    value = str(values.pop(name, "false")).lower()
+    if value not in ("0", "1", "true", "false"):
+        raise ConfigError(f"The hyperparameter {name} is {value!r}. Set it to true or false.")
+    return value in ("1", "true")

@@ -1,0 +1,39 @@
+"""Alibaba OSS through its S3 interface, set up from the variables that Alibaba's platform passes to a job."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from framework.errors import ConfigError
+
+
+def default_url() -> str | None:
+    return next((f"oss://{bucket}/runs" for bucket in _listed("OSS_BUCKETS")), None)
+
+
+def options(bucket: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """For s3fs. What the user has set wins."""
+    chosen = {"key": os.environ.get("OSS_ACCESS_KEY_ID"), "secret": os.environ.get("OSS_ACCESS_KEY_SECRET"), **given}
+    if not (chosen["key"] and chosen["secret"]):  # or the client would send the AWS keys of this machine
+        raise ConfigError("OSS needs its keys. Set OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET.")
+    endpoint = given.get("endpoint_url") or _endpoint(bucket)
+    return chosen | {
+        "endpoint_url": endpoint if "://" in endpoint else f"https://{endpoint}",
+        "config_kwargs": {"s3": {"addressing_style": "virtual"}, **given.get("config_kwargs", {})},
+    }
+
+
+def _endpoint(bucket: str) -> str:
+    buckets, endpoints = _listed("OSS_BUCKETS"), _listed("OSS_ENDPOINTS")
+    if len(endpoints) == 1:
+        return endpoints[0]
+    if len(endpoints) != len(buckets) or bucket not in buckets:
+        raise ConfigError(
+            f"The OSS bucket '{bucket}' has no endpoint. List both at the same place in OSS_BUCKETS and "
+            "OSS_ENDPOINTS, or add storage.options.endpoint_url=https://<endpoint>."
+        )
+    return endpoints[buckets.index(bucket)]
+
+
+def _listed(variable: str) -> list[str]:
+    return [item.strip() for item in os.environ.get(variable, "").split(",") if item.strip()]

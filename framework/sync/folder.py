@@ -1,0 +1,114 @@
+"""The files of a folder that are to be synced."""
+
+import logging
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+from framework.errors import ConfigError
+from framework.storage.local import MARKERS
+
+log = logging.getLogger(__name__)
+
+VANISHED = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+class Stamp(NamedTuple):
+    """What `stat` says about a file. The time of its last change cannot be set back, as the other time can."""
+
+    size: int
+    modified: int
+    changed: int
+    inode: int
+
+    @classmethod
+    def of(cls, found: os.stat_result) -> "Stamp":
+        return cls(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+
+
+class Patterns:
+    """Written as in `.gitignore`. Without `allow`, every file is allowed."""
+
+    def __init__(self, allow: Sequence[str] = (), ignore: Sequence[str] = ()) -> None:
+        try:
+            self._allow, self._ignore = (GitIgnoreSpec.from_lines(each) if each else None for each in (allow, ignore))
+        except ValueError as error:
+            raise ConfigError(f"{error}. Write allow_patterns and ignore_patterns as in .gitignore.") from error
+
+    def admit(self, name: str) -> bool:
+        if name.endswith(MARKERS) or (self._ignore and self._ignore.match_file(name)):
+            return False
+        return not self._allow or self._allow.match_file(name)
+
+
+class Folder:
+    def __init__(
+        self, path: Path, patterns: Patterns, skipped: Iterable[Path] = (), extra: Mapping[str, Path] | None = None
+    ) -> None:
+        """`skipped` are our own folders, which would feed on themselves. `extra` may grow while syncing goes on."""
+        self.path, self._patterns = path.expanduser().resolve(), patterns
+        self._extra = {} if extra is None else extra
+        inner = (folder.expanduser().resolve() for folder in skipped)
+        self._skipped = tuple(f"{folder.relative_to(self.path)}/" for folder in inner if self.path in folder.parents)
+        self._warned: set[str] = set()
+        self.unreadable: dict[str, str] = {}
+        """The folders that the last scan could not enter, and why."""
+
+    def scan(self) -> dict[str, Stamp]:
+        self.unreadable = {}
+        found = dict(self._walk(str(self.path), "", (str(self.path),)))
+        return found | self.scan_extra()
+
+    def scan_extra(self) -> dict[str, Stamp]:
+        found = {}
+        for name, path in list(self._extra.items()):
+            with suppress(*VANISHED):
+                found[name] = Stamp.of(Path(path).stat())
+        return found
+
+    def locate(self, name: str) -> Path | None:
+        """Where a file is to be read, or None if it is not one to sync."""
+        if name in self._extra:
+            return Path(self._extra[name])
+        path = self.path / name
+        return path if self._admits(name) and self._stays_inside(name, os.path.realpath(path)) else None
+
+    def _admits(self, name: str) -> bool:
+        return not name.startswith(self._skipped) and self._patterns.admit(name)
+
+    def _walk(self, folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[str, Stamp]]:
+        try:
+            with os.scandir(folder) as listing:
+                entries = list(listing)
+        except VANISHED:
+            return
+        except OSError as error:
+            self.unreadable[prefix or "."] = str(error.strerror)
+            return
+        for entry in entries:
+            name, target = prefix + entry.name, os.path.realpath(entry) if entry.is_symlink() else entry.path
+            if target != entry.path and not self._stays_inside(name, target):
+                continue
+            try:
+                found = entry.stat()
+            except OSError as error:
+                if not isinstance(error, VANISHED) and not entry.is_symlink():
+                    self.unreadable[name] = str(error.strerror)
+                continue
+            if stat.S_ISREG(found.st_mode) and self._admits(name):
+                yield name, Stamp.of(found)
+            elif stat.S_ISDIR(found.st_mode) and target not in parents and f"{name}/" not in self._skipped:
+                yield from self._walk(target, f"{name}/", (*parents, target))
+
+    def _stays_inside(self, name: str, target: str) -> bool:
+        if f"{target}/".startswith(f"{str(self.path).rstrip('/')}/"):
+            return True
+        if name not in self._warned:
+            self._warned.add(name)
+            log.warning("%s is a link that leads outside %s, so it is not synced.", name, self.path)
+        return False

@@ -1,0 +1,98 @@
+"""Sends single files, unless the destination has them already."""
+
+import os
+import stat
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import xxhash
+
+from framework.errors import StorageError
+from framework.storage import Entry, Store
+from framework.sync.folder import VANISHED, Stamp
+
+LARGEST_IN_MEMORY = 2**20
+
+
+@dataclass(frozen=True)
+class Sent:
+    """What the destination holds of a file."""
+
+    stamp: Stamp
+    digest: int | None
+    """None if the file changed while it was sent, so that the copy may be torn."""
+
+
+class Capture:
+    """An open file. Its content lasts until it is sent, even if its name is deleted meanwhile."""
+
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self.file = file
+        handle = Path(f"/proc/self/fd/{file.fileno()}")
+        self.path = handle if handle.exists() else path
+
+    @classmethod
+    def of(cls, path: Path | None) -> "Capture | None":
+        """None if there is no ordinary file."""
+        try:
+            return cls(path, path.open("rb", buffering=0)) if path and stat.S_ISREG(path.stat().st_mode) else None
+        except VANISHED:
+            return None
+
+    def stamp(self) -> Stamp:
+        return Stamp.of(os.fstat(self.file.fileno()))
+
+    def digest(self, size: int) -> int:
+        """Of the first `size` bytes."""
+        hasher = xxhash.xxh3_128()
+        self.file.seek(0)
+        while size and (chunk := self.file.read(min(size, 2**20))):
+            hasher.update(chunk)
+            size -= len(chunk)
+        return hasher.intdigest()
+
+
+class Uploader:
+    def __init__(self, destination: Store) -> None:
+        self.destination = destination
+        self.sent: dict[str, Sent] = {}
+        self.uploads = 0
+        self._listing: dict[str, Entry] | None = None
+        self._lock = threading.Lock()
+
+    def listing(self) -> dict[str, Entry]:
+        """What was there before the first upload."""
+        with self._lock:
+            if self._listing is None:
+                self._listing = {entry.name: entry for entry in self.destination.files()}
+            return self._listing
+
+    def send(self, name: str, capture: Capture) -> bool:
+        """Returns whether the destination now holds a whole copy of what the file held at one moment."""
+        stamp, earlier = capture.stamp(), self.sent.get(name)
+        content: bytes | Path = capture.path
+        if stamp.size <= LARGEST_IN_MEMORY:
+            content = capture.file.read(stamp.size)
+        digest = xxhash.xxh3_128_intdigest(content) if isinstance(content, bytes) else capture.digest(stamp.size)
+        if not earlier or earlier.digest != digest:
+            self.sent[name] = Sent(Stamp(0, 0, 0, 0), None)  # a failed request may still have been applied
+            try:
+                self._put(name, content, is_first=not earlier)
+            except (StorageError, OSError):
+                if isinstance(content, bytes) or capture.stamp() == stamp:
+                    raise
+                return False  # a file that shrinks breaks its own upload
+            if capture.digest(stamp.size) != digest:
+                return False
+        self.sent[name] = Sent(stamp, digest)
+        return True
+
+    def _put(self, name: str, content: bytes | Path, is_first: bool) -> None:
+        name.encode()  # raises for a name that is not text
+        entry = self.listing().get(name) if is_first else None
+        if not (entry and self.destination.holds(entry, content)):
+            self.destination.put(name, content)
+            with self._lock:
+                self.uploads += 1

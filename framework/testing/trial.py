@@ -1,0 +1,67 @@
+"""Runs jobs in this process, with a hook that watches them and can break them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import chdir, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from framework.config import Composer
+from framework.contracts import Hook, Job, Run
+from framework.job import build_job
+from framework.runner import train
+
+
+class BreakError(Exception):
+    """The failure that a trial plants."""
+
+
+class Watcher(Hook):
+    def __init__(self, fail_at: int | None, stop_at: int | None, best_at: int | None) -> None:
+        self._fail_at, self._stop_at, self._best_at = fail_at, stop_at, best_at
+        self.steps: list[int] = []
+        self.best_files: Mapping[str, bytes] = {}
+        self.files: Mapping[str, bytes] = {}
+        self.has_opened = False
+
+    def check(self, run: Run) -> None:
+        self.run = run
+
+    def before_run(self, run: Run) -> None:
+        self.has_opened = True
+
+    def after_step(self, run: Run) -> None:
+        self.steps.append(run.step)
+        if run.step == self._fail_at:
+            raise BreakError
+        if run.step == self._best_at:
+            run.mark_best()
+            self.best_files = run.export()
+        if run.step == self._stop_at:
+            run.request_stop()
+
+    def after_run(self, run: Run) -> None:
+        if run.status == "finished":
+            self.files = run.export()
+
+
+class Trial:
+    def __init__(self, folder: Path, settings: Sequence[str]) -> None:
+        self._folder, self._settings = folder, ["hooks.checkpoint.every_n_steps=2", *settings]
+
+    def job(self, *overrides: str) -> Job:
+        [composed], _ = Composer().jobs([*self._settings, *overrides], sweeping=False)
+        return build_job(composed.config)[1]
+
+    def run(self, name: str, *overrides: str, **steps: int) -> tuple[Watcher, Job]:
+        """`fail_at`, `stop_at` and `best_at` name the steps at which the watcher acts."""
+        watcher = Watcher(steps.get("fail_at"), steps.get("stop_at"), steps.get("best_at"))
+        with chdir(self._folder), suppress(BreakError):
+            job = self.job(f"run.name={name}", *overrides)
+            train(replace(job, hooks={**job.hooks, "watcher": watcher}))
+        return watcher, job
+
+
+def expect(found: Any, expected: Any, rule: str) -> None:
+    if found != expected:
+        raise AssertionError(f"{rule}\n  found:    {str(found)[:300]}\n  expected: {str(expected)[:300]}")

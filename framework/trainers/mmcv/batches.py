@@ -1,0 +1,87 @@
+"""Training batches whose order and randomness follow from their position alone.
+
+So a resume jumps to its position at no cost, and the number of loader processes does not change the model.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import count, islice, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+DONE = object()
+"""Stands for a batch that an earlier attempt trained on."""
+
+
+def reseed(*position: int) -> None:
+    seed = int(np.random.SeedSequence(position).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.manual_seed(seed)
+
+
+class Batches:
+    """Takes the place of a Runner's DataLoader, and passes for it with the Runner's hooks."""
+
+    def __init__(self, loader: DataLoader[Any], seed: int, rank: int) -> None:
+        self._loader, self._seed, self._rank = loader, seed, rank
+        self._sampler: Any = getattr(loader.batch_sampler, "sampler", loader.sampler)
+        self.epoch = self.skipped = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        skipped, self.skipped, loader = self.skipped, 0, self._loader
+        order = self._order()
+        yield from repeat(DONE, skipped)
+        yield from DataLoader(
+            _Fetcher(loader, order, (self._seed, self._rank, self.epoch)),
+            batch_size=None,
+            sampler=range(skipped, len(order)),
+            collate_fn=_unchanged,
+            num_workers=loader.num_workers,
+            pin_memory=loader.pin_memory,
+            timeout=loader.timeout,
+            worker_init_fn=loader.worker_init_fn,
+            multiprocessing_context=loader.multiprocessing_context,
+            prefetch_factor=loader.prefetch_factor,
+        )
+
+    def endless(self, done: int) -> Iterator[Any]:
+        """Epoch after epoch, for a loop that counts iterations."""
+        first, self.skipped = divmod(done, len(self))
+        yield from repeat(DONE, done - self.skipped)
+        for self.epoch in count(first):
+            yield from self
+
+    def _order(self) -> Sequence[Sequence[int]]:
+        sampler = self._sampler
+        reseed(self._seed, self.epoch)
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(self.epoch)
+        if is_infinite := hasattr(sampler, "_indices_of_rank"):  # MMEngine's InfiniteSampler knows no epochs
+            sampler.seed = self._seed + self.epoch
+            sampler.indices = sampler._indices_of_rank()
+        return list(islice(self._loader.batch_sampler or (), len(self) if is_infinite else None))
+
+
+class _Fetcher(Dataset[Any]):
+    def __init__(self, loader: DataLoader[Any], order: Sequence[Sequence[int]], position: Sequence[int]) -> None:
+        self._dataset, self._collate, self._order, self._position = loader.dataset, loader.collate_fn, order, position
+
+    def __getitem__(self, number: int) -> Any:
+        reseed(*self._position, number, 1)
+        return self._collate([self._dataset[index] for index in self._order[number]])
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

@@ -1,0 +1,93 @@
+"""The default image classifier's parts, registered with MMEngine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmcv.cnn import ConvModule
+from mmengine.dataset import Compose
+from mmengine.evaluator import BaseMetric
+from mmengine.model import BaseModel
+from mmengine.registry import DATASETS, METRICS, MODELS
+from torch import nn
+
+from framework.errors import ConfigError
+
+
+@MODELS.register_module("ConvClassifier")
+class ConvClassifier(BaseModel):  # type: ignore[misc]
+    """One convolution and pooling stage for each entry of `channels`. It takes images from mmcv's transforms."""
+
+    def __init__(self, num_classes: int, channels: Sequence[int] = (32, 64, 128), dropout: float = 0.2) -> None:
+        super().__init__()
+        stages: list[nn.Module] = []
+        for before, after in zip([3, *channels], channels, strict=False):
+            stages += [
+                ConvModule(before, after, 3, padding=1, norm_cfg={"type": "BN"}),
+                nn.MaxPool2d(2, ceil_mode=True),
+            ]
+        self.backbone = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(4), nn.Flatten())
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(channels[-1] * 16, num_classes))
+
+    def forward(self, img: list[Any], gt_label: list[int], mode: str = "tensor", **_: Any) -> Any:
+        device = next(self.parameters()).device
+        pixels = torch.from_numpy(np.stack(img)).to(device).float().permute(0, 3, 1, 2)
+        logits = self.head(self.backbone(pixels))
+        if mode == "loss":
+            return {"loss": nn.functional.cross_entropy(logits, torch.tensor(gt_label, device=device))}
+        if mode == "predict":
+            return [{"pred_score": p, "gt_label": y} for p, y in zip(logits.softmax(1), gt_label, strict=True)]
+        return logits
+
+
+@DATASETS.register_module("ListedImages")
+class ListedImages(torch.utils.data.Dataset[Any]):
+    """`list_file` holds a class number and a path on each line."""
+
+    def __init__(self, list_file: str, classes: Sequence[str], pipeline: Sequence[Any]) -> None:
+        self.metainfo = {"classes": classes}
+        self._lines = Path(list_file).read_text(encoding="utf-8").split("\n")
+        self._pipeline = Compose(with_tuples(pipeline))
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, index: int) -> Any:
+        number, _, path = self._lines[index].partition(" ")
+        sample = transformed(self._pipeline, {"img_path": path, "gt_label": int(number)}, path)
+        # Random transforms leave notes whose types differ from image to image, and so cannot be collated.
+        return {key: sample[key] for key in ("img", "gt_label")} if "img" in sample else sample
+
+
+@METRICS.register_module("ClassAccuracy")
+class ClassAccuracy(BaseMetric):  # type: ignore[misc]
+    default_prefix = ""
+
+    def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        for sample in data_samples:
+            scores, label = sample["pred_score"], int(sample["gt_label"])
+            self.results.append((int(scores.argmax()) == label, -float(scores[label].clamp(min=1e-16).log())))
+
+    def compute_metrics(self, results: list[tuple[bool, float]]) -> dict[str, float]:
+        accuracy, loss = np.mean(results, axis=0)
+        return {"accuracy": float(accuracy), "loss": float(loss)}
+
+
+def transformed(pipeline: Callable[[Any], Any], sample: Mapping[str, Any], name: object) -> Any:
+    try:
+        return pipeline(sample)
+    except Exception as error:
+        raise ConfigError(
+            f"The pipeline fails on {name}: {type(error).__name__}: {error}. Remove it, or correct the pipeline."
+        ) from error
+
+
+def with_tuples(settings: Any) -> Any:
+    """JSON and YAML have no tuples, and mmcv's transforms insist on them for sizes and ranges."""
+    if isinstance(settings, Mapping):
+        return {key: value if key == "prob" else with_tuples(value) for key, value in settings.items()}
+    if not isinstance(settings, list | tuple):
+        return settings
+    return tuple(settings) if all(isinstance(item, int | float) for item in settings) else [*map(with_tuples, settings)]

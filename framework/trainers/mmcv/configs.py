@@ -1,0 +1,113 @@
+"""MMEngine configs: reading a user's, fitting one to a durable run, and the part of one that shapes the model."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import torch
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from framework.errors import ConfigError, suggest
+from framework.secrets import mask
+from framework.trainers.mmcv import ranks
+
+_OLD_KEYS = ("optimizer_config", "lr_config", "checkpoint_config", "total_epochs", "log_config", "workflow")
+_SHAPING = (
+    "auto_scale_lr custom_hooks model optim_wrapper param_scheduler randomness train_cfg train_dataloader "
+    "val_dataloader val_evaluator load_from"
+)
+_OTHER_KEYS = "default_hooks default_scope env_cfg log_level log_processor model_wrapper_cfg compile visualizer"
+_NOT_SHAPING = ("max_epochs", "max_iters", "num_workers", "persistent_workers", "pin_memory", "prefetch_factor")
+_PATH = re.compile(r"(.*_)?(root|dir|folder|path|file|prefix|checkpoint|pretrained|from)")
+
+
+def read(path: Path) -> Config:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # for its custom_imports
+    with _explained(f"trainer.config: cannot read {path}"):
+        config = Config.fromfile(str(path))
+    if "train_dataloader" not in config and (old := [key for key in _OLD_KEYS if key in config]):
+        raise ConfigError(
+            f"{path} is an mmcv 1.x config: it sets {', '.join(old)}. Migrate it to MMEngine's train_dataloader, "
+            "optim_wrapper, param_scheduler and train_cfg."
+        )
+    return config
+
+
+def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed: int | None, work_dir: Path) -> None:
+    known = [*config, *_SHAPING.split(), *_OTHER_KEYS.split()]
+    for key in options:
+        if key.partition(".")[0] not in known:
+            raise ConfigError(f"trainer.cfg_options.{key}: the config has no such key. {suggest(key, known)}")
+    with _explained("trainer.cfg_options"):
+        config.merge_from_dict(dict(options))
+    if missing := [key for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper") if not config.get(key)]:
+        raise ConfigError(f"trainer.config has no {missing[0]}, which MMEngine needs for training. Add it.")
+    if epochs and "max_iters" in config.train_cfg:
+        raise ConfigError("This config counts iterations. Set trainer.cfg_options.train_cfg.max_iters, not epochs.")
+    if epochs:
+        config.train_cfg.max_epochs = epochs
+    randomness = config.get("randomness") or {}
+    config.randomness = {**randomness, "seed": (randomness.get("seed") or 0) if seed is None else seed}
+    config.default_hooks = {**(config.get("default_hooks") or {}), "checkpoint": None}
+    config.work_dir, config.resume = str(work_dir), False
+    config.launcher = "pytorch" if ranks.count() > 1 else "none"
+    if ranks.count() > 1 and not torch.cuda.is_available():  # MMEngine would name a GPU
+        wrapper = {"broadcast_buffers": False, "find_unused_parameters": config.get("find_unused_parameters", False)}
+        config.model_wrapper_cfg = {**wrapper, **(config.get("model_wrapper_cfg") or {}), "device_ids": None}
+    config.experiment_name = uuid4().hex  # or two jobs that start in one second would share a logger
+    config.log_level = options.get("log_level", "WARNING")
+
+
+def build_runner(config: Config) -> Runner:
+    """Also builds the parts that MMEngine would leave until training, so that their faults come first."""
+    with _explained("MMEngine cannot build this configuration"):
+        runner = Runner.from_cfg(config)
+        _ = next(iter(runner.train_loop.dataloader.dataset)), runner.val_loop
+        runner.optim_wrapper = runner.build_optim_wrapper(runner.optim_wrapper)
+    return runner
+
+
+def identity(runner: Runner, model: torch.nn.Module) -> dict[str, Any]:
+    shapes = [(name, tuple(tensor.shape)) for name, tensor in model.state_dict().items()]
+    settings = mask({key: plain(runner.cfg.get(key)) for key in _SHAPING.split()})
+    return {"model.shapes": sha256(repr(shapes).encode()).hexdigest()[:16], **dict(_shaping(settings))}
+
+
+def plain(value: Any) -> Any:
+    """JSON values. A class or function becomes its dotted name, which MMEngine also accepts."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    kind = value if hasattr(value, "__qualname__") else type(value)
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _shaping(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            value = {str(number): item for number, item in enumerate(value)}
+        if isinstance(value, dict):
+            yield from _shaping(value, f"{prefix}{key}.")
+        elif value is not None and key not in _NOT_SHAPING and not _PATH.fullmatch(key):
+            yield prefix + key, value
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:
+        reason = str(error).partition("More details can be found")[0].strip()[:500]
+        raise ConfigError(f"{what}: {type(error).__name__}: {reason}") from error

@@ -1,0 +1,101 @@
+"""An exported network: its weights as safetensors, and in `schema.json` what it takes to rebuild it."""
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.runner import Runner
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from framework.errors import ConfigError, DamageError, check_format
+from framework.secrets import mask
+from framework.trainers.mmcv.configs import plain
+from framework.trainers.mmcv.state import copied
+
+SCHEMA, WEIGHTS = "schema.json", "model.safetensors"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Description:
+    classes: Sequence[str]
+    model: Mapping[str, Any] | None
+    """None for a model that its Runner was given as an object."""
+    pipeline: Sequence[Any]
+    collate: Mapping[str, Any] | None
+    scope: str | None
+    imports: Sequence[str]
+    pth: bool
+
+    def to_json(self) -> bytes:
+        return (json.dumps({"format": FORMAT, "trainer": "mmcv", **asdict(self)}, indent=2) + "\n").encode()
+
+    @classmethod
+    def load(cls, folder: Path) -> "Description":
+        try:
+            fields = json.loads((folder / SCHEMA).read_bytes())
+            check_format(SCHEMA, fields.pop("format"), FORMAT)
+            if fields.pop("trainer") != "mmcv":
+                raise ConfigError("This model does not come from trainer=mmcv. Choose one that does.")
+            return cls(**fields)
+        except FileNotFoundError:
+            raise ConfigError(f"The model has no {SCHEMA}. Name a run or a folder that it exported.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamageError(f"The model's {SCHEMA} is damaged. Export or copy the model again.") from error
+
+
+def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
+    """The config's own test or validation pipeline wins over `pipeline`."""
+    config = mask(plain(runner.cfg._cfg_dict))
+    loader = next((found for key in ("test", "val") if isinstance(found := config.get(f"{key}_dataloader"), dict)), {})
+    dataset = loader["dataset"] if isinstance(loader.get("dataset"), dict) else {}
+    model = config.get("model") if isinstance(config.get("model"), dict) else None
+    if model and config.get("data_preprocessor"):
+        model.setdefault("data_preprocessor", config["data_preprocessor"])
+    imports = (config.get("custom_imports") or {}).get("imports", [])
+    return Description(
+        classes=list(getattr(runner.train_dataloader.dataset, "metainfo", {}).get("classes") or ()),
+        model=_without_initial_weights(model),
+        pipeline=dataset.get("pipeline") or plain(pipeline),
+        collate=loader.get("collate_fn"),
+        scope=config.get("default_scope"),
+        imports=[imports] if isinstance(imports, str) else imports,
+        pth=pth,
+    )
+
+
+def files(weights: Mapping[str, torch.Tensor], description: Description) -> dict[str, bytes]:
+    tensors = {name: copied(tensor) for name, tensor in weights.items()}
+    exported = {WEIGHTS: save(tensors), SCHEMA: description.to_json()}
+    if description.pth:
+        meta = {"dataset_meta": {"classes": list(description.classes)}}
+        torch.save({"state_dict": tensors, "meta": meta}, pth := io.BytesIO())
+        exported["model.pth"] = pth.getvalue()
+    return exported
+
+
+def weights_for(model: torch.nn.Module, folder: Path) -> dict[str, torch.Tensor]:
+    """An export's weights, checked against the model that is to take them."""
+    try:
+        weights = load((folder / WEIGHTS).read_bytes())
+    except (OSError, SafetensorError) as error:
+        raise DamageError(f"The model's {WEIGHTS} is missing or damaged. Export or copy it again.") from error
+    theirs, ours = ({name: tuple(t.shape) for name, t in each.items()} for each in (weights, model.state_dict()))
+    if different := sorted(name for name in theirs.keys() | ours.keys() if theirs.get(name) != ours.get(name)):
+        raise ConfigError(
+            f"The stored weights do not fit this network: '{different[0]}' is {theirs.get(different[0], 'absent')} "
+            f"there and {ours.get(different[0], 'absent')} here. Use the model settings that they were trained with."
+        )
+    return weights
+
+
+def _without_initial_weights(settings: Any) -> Any:
+    """They are paths on the training machine, and the export replaces them."""
+    if isinstance(settings, dict):
+        return {k: _without_initial_weights(v) for k, v in settings.items() if k not in ("init_cfg", "pretrained")}
+    return [_without_initial_weights(item) for item in settings] if isinstance(settings, list) else settings

@@ -1,0 +1,59 @@
+"""Agreement between the processes that `torchrun` starts. In a single process each function does next to nothing."""
+
+import os
+import signal
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from framework import signals
+
+T = TypeVar("T")
+
+
+def join() -> None:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+
+
+def leave() -> None:
+    if distributed.is_initialized():
+        _on_cpu.cache_clear()
+        distributed.destroy_process_group()
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def from_leader(value: T) -> T:
+    box = [value]
+    if count() > 1:
+        distributed.broadcast_object_list(box, src=0, group=_on_cpu())
+    return box[0]
+
+
+def pass_on_signals() -> None:
+    """A signal to any rank reaches the leader, which decides for all when to save and stop."""
+    if count() > 1:
+        own = signals.received()
+        number = torch.tensor(own.exit_code - 128 if own else 0)
+        distributed.all_reduce(number, distributed.ReduceOp.MAX, group=_on_cpu())
+        if number and not own:
+            signal.raise_signal(int(number))
+
+
+def share_buffers(model: torch.nn.Module) -> None:
+    """Each rank has batch statistics of its own. Validation must use the leader's, which are the ones exported."""
+    if count() > 1:
+        for buffer in model.buffers():
+            distributed.broadcast(buffer, src=0)
+
+
+@cache
+def _on_cpu() -> Any:
+    return distributed.new_group(backend="gloo")

@@ -1,0 +1,121 @@
+"""The MMEngine config that classifies the images of `data.train`, for users who bring no config."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow as pa
+from mmengine.config import Config
+
+from framework.contracts import Setup
+from framework.data import images, split
+from framework.data.files import name_of
+from framework.data.images import Image
+from framework.errors import ConfigError
+from framework.trainers.mmcv import classifier  # noqa: F401
+
+log = logging.getLogger(__name__)
+
+_EPOCHS = 10
+
+
+class Images:
+    """The training and validation images, as files on this machine."""
+
+    def __init__(self, setup: Setup, classes: Sequence[str] | None) -> None:
+        data, self._scratch = setup.data, setup.scratch
+        if not data.train:
+            log.info("data.train is not set, so this run uses the bundled handwritten digits.")
+        source = setup.source(data.train or str(images.SAMPLE), "data.train")
+        self.name, self.train = name_of(source), _labelled(images.find_images(source, setup.scratch / "train"))
+        self.classes = list(classes or sorted({str(image.label) for image in self.train}))
+        hashes = _hashes(self.train)
+        self.identity: dict[str, Any] = {"data.train": _digest(self.train, hashes)}
+        if data.valid:
+            self.valid = _labelled(images.find_images(setup.source(data.valid, "data.valid"), setup.scratch / "valid"))
+            self.identity["data.valid"] = _digest(self.valid, _hashes(self.valid))
+        else:
+            sides = list(zip(self.train, split.held_rows(data, hashes, None), strict=True))
+            self.train, self.valid = ([image for image, held in sides if held == side] for side in (False, True))
+            self.identity |= split.identity(data)
+        if len(self.classes) < 2:
+            raise ConfigError(f"data.train has only the class '{self.classes[0]}'. Give each class its own subfolder.")
+        if unknown := sorted({str(image.label) for image in self.train + self.valid} - set(self.classes)):
+            raise ConfigError(f"The model does not know the class '{unknown[0]}'. Remove it, or train anew with it.")
+        log.info(
+            "Read %d training and %d validation images of %d classes.",
+            *map(len, (self.train, self.valid, self.classes)),
+        )
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        problem = "binary" if len(self.classes) == 2 else "multiclass"
+        return {"data": self.name, "input": "images", "problem": problem, "validation_rows": len(self.valid)}
+
+    def held_out(self) -> Iterator[pa.Table]:
+        return images.as_tables(self.valid)
+
+    def dataset(self, side: str, pipeline: Sequence[Any]) -> dict[str, Any]:
+        listing, numbers = self._scratch / f"{side}.txt", {name: number for number, name in enumerate(self.classes)}
+        lines = (f"{numbers[image.label]} {image.file}" for image in getattr(self, side))
+        listing.write_text("\n".join(lines), encoding="utf-8")
+        return {"type": "ListedImages", "list_file": str(listing), "classes": self.classes, "pipeline": pipeline}
+
+
+def config(
+    data: Images,
+    model: dict[str, Any],
+    pipeline: Sequence[Any],
+    train_pipeline: Sequence[Any],
+    optimizer: dict[str, Any] | None,
+    scheduler: dict[str, Any] | None,
+    batch_size: int,
+    workers: int,
+) -> Config:
+    def loader(side: str, steps: Sequence[Any]) -> dict[str, Any]:
+        sampler = {"type": "DefaultSampler", "shuffle": side == "train"}
+        return {
+            "dataset": data.dataset(side, steps),
+            "sampler": sampler,
+            "batch_size": batch_size,
+            "num_workers": workers,
+        }
+
+    settings = {
+        "model": {**model, "num_classes": len(data.classes)},
+        "train_dataloader": loader("train", train_pipeline),
+        "train_cfg": {"by_epoch": True, "max_epochs": _EPOCHS},
+        "optim_wrapper": {"optimizer": optimizer},
+        # Without an end, MMEngine would end it with the run, and a run could not be extended exactly.
+        "param_scheduler": scheduler and {"end": 10**9, **scheduler},
+    }
+    if data.valid:
+        settings |= {"val_dataloader": loader("valid", pipeline), "val_evaluator": {"type": "ClassAccuracy"}}
+        settings |= {"val_cfg": {}}
+    return Config(settings)
+
+
+def _labelled(found: list[Image]) -> list[Image]:
+    if stray := next((image for image in found if image.label is None), None):
+        raise ConfigError(f"The image {stray.name} has no class. Put each image in a subfolder named after its class.")
+    if broken := next((image for image in found if not cv2.haveImageReader(str(image.file))), None):
+        raise ConfigError(f"{broken.name} is not a readable image. Replace or remove it.")
+    return found
+
+
+def _hashes(found: Sequence[Image]) -> split.Hashes:
+    return np.array([_hash(image.file) for image in found], np.uint64)
+
+
+def _hash(path: Path) -> int:
+    with path.open("rb") as file:
+        return int.from_bytes(file_digest(file, "sha256").digest()[:8])
+
+
+def _digest(found: Sequence[Image], hashes: split.Hashes) -> str:
+    content = repr([image.label for image in found]).encode() + hashes.astype("<u8").tobytes()
+    return f"{len(found)} images, {sha256(content).hexdigest()[:32]}"

@@ -1,0 +1,140 @@
+"""`trainer=mmcv`. The heavy modules are imported inside the methods, so checking settings stays quick."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from framework.contracts import Model, Plan, Setup, Snapshot, Source, StepDone, Trainer
+from framework.errors import ConfigError, require_extra
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from framework.trainers.mmcv.session import Session
+
+
+class RunnerTrainer(Trainer):
+    """What the command's trainer shares with the hook for a user's own Runner. `prepare` makes the session."""
+
+    session: Session | None = None
+
+    def train(self, first_step: int, step_done: StepDone) -> None:
+        self._session.train(step_done)
+
+    def follow(self, setup: Setup) -> None:
+        self.prepare(setup)
+        self._session.follow()
+
+    def export(self, step: int) -> Mapping[str, bytes]:
+        return self._session.export()
+
+    def snapshot(self, step: int) -> Snapshot:
+        return self._session.snapshot()
+
+    def restore(self, folder: Path) -> None:
+        self._session.restore(folder)
+
+    def close(self) -> None:
+        if self.session:
+            self.session.release_followers()
+
+    @property
+    def _session(self) -> Session:
+        assert self.session
+        return self.session
+
+    @classmethod
+    def load(cls, folder: Path) -> Model:
+        _require()
+        from framework.trainers.mmcv.model import ImageModel
+
+        return ImageModel(folder)
+
+    @classmethod
+    def export_snapshot(cls, folder: Path) -> Mapping[str, bytes]:
+        _require()
+        from framework.trainers.mmcv import exports, state
+
+        return exports.files(state.read(folder)["state_dict"], exports.Description.load(folder))
+
+
+class MMCVTrainer(RunnerTrainer):
+    def __init__(
+        self,
+        config: Path | None = None,
+        cfg_options: dict[str, Any] | None = None,
+        epochs: PositiveInt | None = None,
+        base_model: str | None = None,
+        export_pth: bool = False,
+        seed: NonNegativeInt | None = None,
+        model: dict[str, Any] | None = None,
+        pipeline: list[dict[str, Any]] | None = None,
+        train_pipeline: list[dict[str, Any]] | None = None,
+        optimizer: dict[str, Any] | None = None,
+        scheduler: dict[str, Any] | None = None,
+        batch_size: PositiveInt = 64,
+        workers: NonNegativeInt = 0,
+    ) -> None:
+        _require()
+        if config and not config.expanduser().is_file():
+            raise ConfigError(f"trainer.config: there is no file {config}. Check the path.")
+        self.base_model, self.leads = base_model, os.environ.get("RANK", "0") == "0"
+        self._config, self._options, self._epochs = config, cfg_options or {}, epochs
+        self._export_pth, self._seed, self._pipeline = export_pth, seed, pipeline or []
+        self._recipe: dict[str, Any] = {
+            "model": model or {},
+            "pipeline": self._pipeline,
+            "train_pipeline": train_pipeline or self._pipeline,
+            "optimizer": optimizer,
+            "scheduler": scheduler,
+            "batch_size": batch_size,
+            "workers": workers,
+        }
+
+    def prepare(self, setup: Setup) -> Plan:
+        from dataclasses import replace
+
+        from framework.trainers.mmcv import configs, exports, ranks, recipe
+        from framework.trainers.mmcv.session import Session
+
+        ranks.join()
+        base = setup.base_model
+        classes = ranks.from_leader(exports.Description.load(base).classes if base else None)
+        if self._config:
+            images, config = None, configs.read(self._config.expanduser())
+        else:
+            images = recipe.Images(setup, classes)
+            config = recipe.config(images, **self._recipe)
+        configs.adjust(config, self._options, self._epochs, self._seed, setup.scratch / "mmengine")
+        self.session = Session(configs.build_runner(config), self._export_pth, self._pipeline)
+        plan = self.session.plan(self._config.stem if self._config else "", base)
+        if not images:
+            return plan
+        identity, facts = {**plan.identity, **images.identity}, {**plan.facts, **images.facts}
+        return replace(
+            plan, name=images.name, identity=identity, facts=facts, held_out=images.held_out if images.valid else None
+        )
+
+    def train(self, first_step: int, step_done: StepDone) -> None:
+        self._session.move_work_dir(self.output_dir / "mmengine")
+        super().train(first_step, step_done)
+
+    def read(self, source: Source) -> Iterator[pa.Table]:
+        from framework.data.images import read_images
+
+        return read_images(source)
+
+    def close(self) -> None:
+        from framework.trainers.mmcv import ranks
+
+        super().close()
+        ranks.leave()
+
+
+def _require() -> None:
+    require_extra("trainer=mmcv", "mmcv", "torch", "mmcv", "safetensors")

@@ -1,0 +1,163 @@
+"""The loop of `xgboost.train` around a script's own matrices and callbacks, in a form that can resume."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from framework.checkpoints.contents import line, lines
+from framework.contracts import Model, Plan, Setup, Snapshot, StepDone, Trainer
+from framework.errors import ConfigError
+from framework.trainers.xgboost import params as parameters
+from framework.trainers.xgboost import slices, ubj
+from framework.trainers.xgboost.boosting import reset_sampler
+from framework.trainers.xgboost.library import xgboost
+from framework.trainers.xgboost.model import FILE, XGBoostModel
+from framework.trainers.xgboost.trainer import saved
+
+_STATE, _SCORES = "state.json", "scores.jsonl"
+_OF_THIS_MACHINE = ("device", "nthread", "n_jobs")
+
+
+class ScriptTrainer(Trainer):
+    def __init__(
+        self,
+        params: Mapping[str, Any] | Sequence[tuple[str, Any]],
+        matrix: xgboost.DMatrix,
+        rounds: int,
+        evals: list[tuple[xgboost.DMatrix, str]],
+        objective: Callable[..., Any] | None,
+        metric: Callable[..., Any] | None,
+        base: Any,
+        callbacks: Sequence[xgboost.callback.TrainingCallback],
+    ) -> None:
+        if xgboost.collective.is_distributed():
+            raise ConfigError("Script mode trains in one process. On a cluster, use trainer=xgboost_dask.")
+        self._params = _as_mapping(params)
+        self._matrix, self._rounds, self._evals, self._objective = matrix, rounds, evals, objective
+        self._metric_name = _name_of(metric)
+        self._callbacks = xgboost.callback.CallbackContainer(callbacks, metric, output_margin=callable(objective))
+        self._stoppers = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
+        matrices = [matrix, *(each for each, _ in evals)]
+        self._booster = xgboost.Booster({**self._params, "seed_per_iteration": True}, matrices, base)
+        self._base = None if base is None else saved(self._booster)
+        self._base_rounds = 0 if base is None else self._booster.num_boosted_rounds()
+        self._grows = parameters.only_adds_trees(self._params) and ubj.key("weight_drop") not in (self._base or b"")
+        if parameters.updates_trees(self._params):
+            raise ConfigError("Script mode cannot resume process_type=update. Use trainer=xgboost, or xgboost.train.")
+        self._scores: list[list[tuple[str, float]]] = []
+        self._saved_step: int | None = None
+        self._has_begun = self._is_stopped = False
+        self._final: xgboost.Booster | None = None
+
+    @property
+    def history(self) -> Mapping[str, Any]:
+        return self._callbacks.history
+
+    def prepare(self, setup: Setup) -> Plan:
+        identity = {
+            "dtrain": _digest(self._matrix),
+            **{f"evals.{name}": _digest(matrix) for matrix, name in self._evals},
+            **json.loads(json.dumps(parameters.shaping(self._params), default=_plain)),
+            "obj": _name_of(self._objective),
+            "custom_metric": self._metric_name,
+            "xgb_model": self._base and sha256(self._base).hexdigest(),
+            "early_stopping": [[s.rounds, s.metric_name, s.data, s.maximize, getattr(s, "_min_delta", 0)] for s in self._stoppers],
+        }
+        environment = {"XGBoost": xgboost.__version__}
+        return Plan("script", self._rounds, identity, [], "num_boost_round", environment, facts={"library": "xgboost"})
+
+    def train(self, first_step: int, step_done: StepDone) -> None:
+        self._begin()
+        for step in range(first_step, self._rounds):
+            self._is_stopped = self._is_stopped or self._callbacks.before_iteration(
+                self._booster, step, self._matrix, self._evals
+            )
+            if self._is_stopped:
+                return
+            if self._objective and not self._grows:
+                # Dart drops its trees while predicting for the objective, before the round is seeded.
+                self._booster.set_param("seed", int(self._params.get("seed", 0)) + step + 1)
+            reset_sampler(self._booster, self._params)
+            self._booster.update(self._matrix, self._base_rounds + step, self._objective)
+            self._is_stopped = self._callbacks.after_iteration(self._booster, step, self._matrix, self._evals)
+            latest = [(data, name, log[-1]) for data, logs in self.history.items() for name, log in logs.items()]
+            self._scores.append([(f"{data}\t{name}", value) for data, name, value in latest])  # type: ignore[misc]
+            if not step_done(
+                {key.replace("\t", "/"): float(f"{v:.10g}") for key, v in self._scores[-1]}, ends_epoch=True
+            ):
+                return
+
+    def snapshot(self, step: int) -> Snapshot:
+        since, self._saved_step, booster = self._saved_step, step, self._booster
+        rounds = None if since is None else self._base_rounds + since
+        trees = slices.snapshot(partial(saved, booster), rounds, self._base_rounds + step, self._grows)
+        # Callbacks may have set parameters and attributes.
+        state = {"config": booster.save_config(), "attributes": booster.attributes(), "stopped": self._is_stopped}
+        scores = b"".join(map(line, self._scores[since or 0 :]))
+        return replace(trees, files={**trees.files, _STATE: line(state)}, appended={**trees.appended, _SCORES: scores})
+
+    def restore(self, folder: Path) -> None:
+        self._begin()
+        [state], booster = lines(folder / _STATE), self._booster
+        booster.load_model(bytearray(slices.model_in(folder)))
+        booster.load_config(state["config"])
+        booster.set_param(
+            {"device": "cpu", "nthread": 0} | {n: v for n, v in self._params.items() if n in _OF_THIS_MACHINE}
+        )
+        self._scores, self._is_stopped = lines(folder / _SCORES), state["stopped"]
+        self._saved_step = len(self._scores)
+        for step, scores in enumerate(self._scores):
+            for key, value in scores:
+                data, _, name = key.partition("\t")
+                self._callbacks.history.setdefault(data, {}).setdefault(name, []).append(value)
+            for stopper in self._stoppers:  # the only callbacks that are known to be safe to replay
+                stopper.after_iteration(booster, step, self._callbacks.history)
+        booster.set_attr(**{**dict.fromkeys(booster.attributes()), **state["attributes"]})
+
+    def export(self, step: int) -> Mapping[str, bytes]:
+        is_over = self._is_stopped or step == self._rounds
+        return {FILE: saved(self.finished() if is_over else self._booster)}
+
+    def finished(self) -> xgboost.Booster:
+        """What `xgboost.train` would return."""
+        if self._final is None:
+            self._begin()
+            self._final = self._callbacks.after_training(self._booster.copy()).reset()
+        return self._final
+
+    @classmethod
+    def load(cls, folder: Path) -> Model:
+        return XGBoostModel(folder)
+
+    def _begin(self) -> None:
+        """Callbacks meet the model as it was before the run, so that they count rounds as in an unbroken one."""
+        if not self._has_begun:
+            self._booster, self._has_begun = self._callbacks.before_training(self._booster), True
+
+
+def _as_mapping(params: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """A list of pairs may name several metrics."""
+    metrics = [] if isinstance(params, Mapping) else [value for name, value in params if name == "eval_metric"]
+    return dict(params) | ({"eval_metric": metrics} if len(metrics) > 1 else {})
+
+
+def _name_of(function: object) -> str | None:
+    return None if function is None else getattr(function, "__name__", type(function).__name__)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def _digest(matrix: xgboost.DMatrix) -> str:
+    values, hasher = matrix.get_data(), sha256(repr(matrix.feature_names).encode())
+    fields = [matrix.get_float_info(name) for name in ("label", "weight", "base_margin", "label_lower_bound")]
+    for array in (values.indptr, values.indices, values.data, matrix.get_uint_info("group_ptr"), *fields):
+        hasher.update(np.ascontiguousarray(array))
+    return f"{matrix.num_row()} rows, {hasher.hexdigest()[:32]}"

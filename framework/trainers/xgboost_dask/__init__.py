@@ -1,0 +1,1 @@
+"""XGBoost across the workers of a Dask cluster."""

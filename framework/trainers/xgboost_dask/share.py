@@ -1,0 +1,126 @@
+"""One worker's share of the rows, and its copy of the model. All of this runs on the worker."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from distributed import get_worker
+from numpy.typing import NDArray
+
+from framework.contracts import Setup, Source
+from framework.data import libsvm, split
+from framework.data.columns import Kind, as_text, kind_of, require
+from framework.data.dataset import read_valid
+from framework.data.examples import Examples, Part
+from framework.data.header import spelled_as
+from framework.data.outline import MOST_CLASSES, Roles, assign_roles
+from framework.data.reader import naming, read_batches
+from framework.data.schema import Schema
+from framework.errors import ConfigError
+from framework.trainers.xgboost import boosting
+from framework.trainers.xgboost.library import xgboost
+from framework.trainers.xgboost.trainer import saved
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Some of an input's files, and of their rows every `stride`-th, or every `stride`-th group."""
+
+    url: str
+    key: str
+    paths: Sequence[str]
+    offset: int = 0
+    stride: int = 1
+
+    def source(self, setup: Setup) -> Source:
+        return setup.source(self.url, self.key)
+
+    def batches(self, setup: Setup) -> Iterator[pa.Table]:
+        source, group = self.source(setup), setup.data.group
+        for batch in read_batches(source, [replace(source.place, path=path) for path in self.paths]):
+            if libsvm.is_sparse(batch):
+                raise ConfigError("trainer=xgboost_dask reads tables, not libsvm. Convert the data to Parquet.")
+            if group:
+                require(batch := spelled_as(batch, [group]), group, "data.group")
+            numbers = split.of_text(*as_text(batch, group)) if group else np.arange(len(batch))
+            yield batch.filter(numbers % self.stride == self.offset) if self.stride > 1 else batch
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the driver learns about one side of a share."""
+
+    sample: Part
+    rows: int
+    hash_sum: int
+    selection: NDArray[np.bool_]
+
+
+class Share:
+    def __init__(self, threads: int) -> None:
+        self._threads, self._ring = threads, ExitStack()
+
+    def read(self, setup: Setup, partition: Partition, base: Schema | None, rank: int) -> tuple[Roles, dict[str, Kind]]:
+        self._setup, self._rank = setup, rank
+        with naming(source := partition.source(setup)):
+            self._main = Examples(source, partition.batches(setup))
+            roles = assign_roles(self._main, setup.data, base)
+            kinds = {name: kind_of(self._main.table, name) for name in ([] if base else roles.features)}
+        return replace(roles, label_values=roles.label_values[: MOST_CLASSES + 1]), kinds
+
+    def convert(self, schema: Schema) -> dict[str, list[str]]:
+        """Returns the categories of this share's training rows."""
+        main = self._main
+        with naming(main.source):
+            main.convert(schema, infer_types=False)
+        self._held = split.validation_rows(self._setup.data, main.hashes, main.group_hashes)
+        return main.categories(~self._held)
+
+    def encode(self, schema: Schema, valid: Partition | None) -> tuple[Summary, Summary, Counter[str]]:
+        main, held, unseen = self._main, self._held, Counter[str]()
+        self._schema = schema
+        self._train, self._valid = main.parts(schema, unseen, ~held, held)
+        other = main
+        if valid:
+            other = read_valid(valid.source(self._setup), valid.batches(self._setup), schema)
+            held = np.ones(len(other.hashes), bool)
+            [self._valid] = other.parts(schema, unseen, held)
+        del self._main
+        return _summary(main, self._train, ~self._held), _summary(other, self._valid, held), unseen
+
+    def start(self, ring: Mapping[str, Any], params: Mapping[str, Any], model: bytes | None, on_train: bool) -> None:
+        data = self._setup.data
+        self._ring.enter_context(xgboost.collective.CommunicatorContext(**ring, dmlc_task_id=f"{self._rank:06}"))
+        valid = self._valid if data.valid or data.valid_fraction else None
+        params = {"nthread": self._threads, **params}
+        self._boosting = boosting.start(params, model, self._schema, self._train, valid, on_train)
+        del self._train, self._valid
+
+    def run_round(self, number: int) -> dict[str, float]:
+        return self._boosting.run_round(number)
+
+    def saved(self, rounds: slice | None) -> bytes:
+        return saved(self._boosting.booster, rounds)
+
+    def stop(self) -> None:
+        self._ring.close()
+
+
+def _summary(examples: Examples, part: Part, rows: NDArray[np.bool_]) -> Summary:
+    return Summary(part.sample(), len(part), int(examples.full_hashes().sum()), examples.among_all_rows(rows))
+
+
+class ShareActor:
+    """XGBoost's ring belongs to a thread. Each share has its own, so two runs can use one cluster."""
+
+    def __init__(self) -> None:
+        self._share, self._thread = Share(get_worker().state.nthreads), ThreadPoolExecutor(1)
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        return await asyncio.wrap_future(self._thread.submit(getattr(self._share, method), *arguments))

@@ -1,0 +1,66 @@
+"""`trainer=xgboost_dask`. The driver keeps the loop, the hooks and the storage, and the workers keep the rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PositiveFloat, PositiveInt
+
+from framework.contracts import Plan, Problem, Setup
+from framework.errors import ConfigError, require_extra
+from framework.trainers.xgboost import params as parameters
+from framework.trainers.xgboost.trainer import XGBoostTrainer
+
+if TYPE_CHECKING:
+    from framework.data.dataset import Dataset
+    from framework.data.schema import Schema
+    from framework.trainers.xgboost_dask.cluster import Cluster
+
+
+class DaskTrainer(XGBoostTrainer):
+    def __init__(
+        self,
+        rounds: PositiveInt = 100,
+        params: dict[str, Any] | None = None,
+        base_model: str | None = None,
+        training_metrics: bool = False,
+        address: str | None = None,
+        workers: PositiveInt | None = None,
+        wait_seconds: PositiveFloat = 120,
+    ) -> None:
+        require_extra("trainer=xgboost_dask", "dask", "distributed")
+        super().__init__(rounds, params, base_model, training_metrics)
+        if not parameters.is_distributable(self._params):
+            raise ConfigError("On a cluster XGBoost grows trees with tree_method hist or approx. Use trainer=xgboost.")
+        self._address, self._workers, self._wait = address, workers, wait_seconds
+        self._cluster: Cluster | None = None
+
+    def prepare(self, setup: Setup) -> Plan:
+        plan = super().prepare(setup)
+        assert self._cluster
+        return replace(plan, environment={**plan.environment, "partitions": self._partitions})
+
+    def close(self) -> None:
+        if self._cluster:
+            self._cluster.close()
+
+    def _load_dataset(self, setup: Setup, problem: Problem | None, base: Schema | None, classes: int | None) -> Dataset:
+        from framework.trainers.xgboost_dask.cluster import Cluster
+        from framework.trainers.xgboost_dask.loading import Loading
+
+        loading = Loading(setup)  # finds the files before any process is started
+        workers = self._workers or (None if self._address else min(2, os.cpu_count() or 1))
+        self._cluster = Cluster(self._address, workers, self._wait, setup.scratch)
+        dataset, self._partitions = loading.load(self._cluster, problem, base, classes)
+        return dataset
+
+    def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
+        cluster = self._cluster
+        assert cluster
+        cluster.on_all("start", cluster.open_ring(), self._params, self._start, self._training_metrics)
+        self._model = partial(cluster.on_first, "saved")
+        return lambda number: cluster.on_all("run_round", number)[0]

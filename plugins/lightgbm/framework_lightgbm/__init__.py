@@ -1,0 +1,1 @@
+"""LightGBM as a trainer for durable-training."""

@@ -1,0 +1,4 @@
+type: lightgbm
+rounds: 100  # over all attempts, not counting a base model's
+base_model: null  # a model reference to continue from
+params: {}  # LightGBM's own; the objective follows from the label unless set

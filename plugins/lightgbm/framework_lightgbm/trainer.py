@@ -1,0 +1,98 @@
+"""`trainer=lightgbm`. The heavy modules are imported inside the methods, so checking settings stays quick."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt
+
+from framework import ConfigError, Model, Plan, Setup, Snapshot, StepDone, Trainer
+
+log = logging.getLogger("framework.lightgbm")
+
+_OBJECTIVES = {"binary": "binary", "multiclass": "multiclass", "regression": "regression", "ranking": "lambdarank"}
+_PROBLEMS: dict[str, Any] = {
+    "binary": "binary",
+    **dict.fromkeys(("multiclass", "softmax", "multiclassova", "multiclass_ova", "ova", "ovr"), "multiclass"),
+    **dict.fromkeys(("lambdarank", "rank_xendcg", "xendcg"), "ranking"),
+}
+_NOT_SHAPING = ("num_threads", "num_thread", "nthread", "nthreads", "n_jobs", "verbosity", "verbose")
+_SET_ELSEWHERE = ("num_iter", "num_round", "num_boost", "num_tree", "n_estimators", "n_iter", "early_stopping")
+
+
+class LightGBMTrainer(Trainer):
+    def __init__(
+        self, rounds: PositiveInt = 100, params: dict[str, Any] | None = None, base_model: str | None = None
+    ) -> None:
+        self._rounds, self.base_model = rounds, base_model
+        self._params = {name: value for name, value in (params or {}).items() if value is not None}
+        if name := next((name for name in self._params if name.startswith(_SET_ELSEWHERE)), None):
+            raise ConfigError(f"trainer.params.{name}: set trainer.rounds or hooks.early_stopping.patience instead.")
+        self._start: str | None = None
+        self._base_rounds = 0
+
+    def prepare(self, setup: Setup) -> Plan:
+        import lightgbm
+
+        from framework.tables import load_dataset
+        from framework_lightgbm.boosting import Boosting
+
+        base = self._take_up(setup.base_model) if setup.base_model else None
+        self._base_rounds = self._booster.current_iteration() if base else 0
+        objective = self._params.get("objective")
+        problem = _PROBLEMS.get(objective, "regression") if objective else None
+        dataset = load_dataset(setup, problem, base, self._params.get("num_class"))
+        self._schema = schema = dataset.schema
+        self._params.setdefault("objective", _OBJECTIVES[schema.problem])
+        if self._params["objective"] == "regression":
+            self._params.setdefault("metric", "rmse")
+        if schema.problem == "multiclass":
+            self._params["num_class"] = len(schema.classes)
+        log.info("Objective: %s.", self._params["objective"])
+        self._boosting = Boosting(self._params, schema, dataset.train, dataset.valid)
+        if methods := self._boosting.hidden_state:
+            log.warning("With %s a resume is not exact: its model differs from an unbroken run's.", methods[0])
+        shaping = {f"trainer.params.{name}": value for name, value in self._params.items() if name not in _NOT_SHAPING}
+        return Plan(
+            name=dataset.name,
+            total_steps=self._rounds,
+            identity=dataset.identity | shaping,
+            metrics=self._boosting.metrics,
+            environment={"LightGBM": lightgbm.__version__},
+            rewinds=self._boosting.settled["boosting"] != "dart",
+            facts=dataset.facts | {"library": "lightgbm", "objective": self._params["objective"]},
+            held_out=dataset.held_out,
+        )
+
+    def train(self, first_step: int, step_done: StepDone) -> None:
+        def round_done(booster: Any, metrics: dict[str, float]) -> bool:
+            self._booster = booster
+            return step_done(metrics, ends_epoch=True)
+
+        self._boosting.run(self._start, self._rounds - first_step, round_done)
+
+    def export(self, step: int) -> Mapping[str, bytes]:
+        from framework_lightgbm.model import FILE, as_text
+
+        text = as_text(self._booster, self._base_rounds + step)
+        return {FILE: text.encode(), "schema.json": self._schema.to_json("lightgbm")}
+
+    def snapshot(self, step: int) -> Snapshot:
+        return Snapshot(self.export(step))
+
+    def restore(self, folder: Path) -> None:
+        self._take_up(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> Model:
+        from framework_lightgbm.model import LightGBMModel
+
+        return LightGBMModel(folder)
+
+    def _take_up(self, folder: Path) -> Any:
+        from framework_lightgbm.model import FILE, LightGBMModel
+
+        model = LightGBMModel(folder)
+        self._booster, self._start = model.booster, (folder / FILE).read_text(encoding="utf-8")
+        return model.schema

@@ -1,0 +1,1 @@
+"""MLflow tracking as a hook for durable-training."""

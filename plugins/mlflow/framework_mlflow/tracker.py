@@ -1,0 +1,83 @@
+"""The MLflow run that stands for one of ours."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+
+from framework import Run
+
+_STATUSES = {"finished": "FINISHED", "interrupted": "KILLED"}
+_METRICS_AT_ONCE = 1000
+
+
+class Tracker:
+    def __init__(self, uri: str, experiment: str, run: Run) -> None:
+        """Only reads."""
+        for name in ("mlflow", "alembic"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        self._client, self._experiment, self._run = MlflowClient(uri), experiment, run
+        # MLflow's filters cannot quote every URL.
+        self._key = sha256(run.url.encode()).hexdigest()
+        self._known = self._client.get_experiment_by_name(experiment)
+        query = f"tags.`framework.key` = '{self._key}'"
+        found = self._client.search_runs([self._known.experiment_id], query) if self._known else []
+        self._earlier = next(iter(found), None)
+        self._logged = 0
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self._earlier and self._earlier.info.status == "FINISHED")
+
+    def open(self) -> str:
+        client, run = self._client, self._run
+        experiment = self._known.experiment_id if self._known else client.create_experiment(self._experiment)
+        tags = {"framework.key": self._key, "framework.url": run.url}
+        tracked = self._earlier or client.create_run(experiment, tags=tags, run_name=run.name)
+        self._id = str(tracked.info.run_id)
+        client.update_run(self._id, status="RUNNING")
+        settings, known = dict(_flat(run.settings)), tracked.data.params
+        client.log_batch(self._id, params=[Param(key, text) for key, text in settings.items() if key not in known])
+        for key, text in settings.items():
+            if known.get(key, text) != text:  # parameters cannot change, but a run can be extended
+                client.set_tag(self._id, f"now.{key}", text)
+        histories = (client.get_metric_history(self._id, name) for name in tracked.data.metrics)
+        self._logged = max((metric.step for history in histories for metric in history), default=0)
+        return self._id
+
+    def log_metrics(self, last_step: int) -> None:
+        """In whole steps, so that the highest logged step says where to go on."""
+        batch: list[Metric] = []
+        for step in range(self._logged + 1, last_step + 1):
+            metrics, now = self._run.history[step - 1], int(time.time() * 1000)
+            batch += [Metric(_name(name), value, now, step) for name, value in metrics.items()]
+            if step == last_step or len(batch) > _METRICS_AT_ONCE // 2:
+                self._client.log_batch(self._id, metrics=batch)
+                batch, self._logged = [], step
+
+    def close(self) -> None:
+        if self._run.status == "finished":
+            with TemporaryDirectory() as folder:
+                for name, content in self._run.export().items():
+                    Path(folder, name).write_bytes(content)
+                self._client.log_artifacts(self._id, folder, "model")
+        self._client.set_terminated(self._id, _STATUSES.get(self._run.status, "FAILED"))
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield _name(f"{prefix}{key}"), str(value)[:6000]
+
+
+def _name(text: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", text.replace("@", "_at_"))

@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+from devtools import stored
+from devtools.saboteur import sabotage
+from framework.testing import HookContract
+
+
+@pytest.fixture(scope="module")
+def uri(tmp_path_factory):
+    """One database for all tests, since making one takes seconds."""
+    return f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+
+
+@pytest.fixture
+def tracking(uri, tmp_path):
+    MlflowClient(uri).create_experiment(tmp_path.name, artifact_location=str(tmp_path / "artifacts"))
+    return ["tracking=mlflow", f"hooks.mlflow.tracking_uri={uri}", f"hooks.mlflow.experiment={tmp_path.name}"]
+
+
+class TestMLflow(HookContract):
+    @pytest.fixture
+    def settings(self, tracking):
+        return tracking
+
+
+def test_a_killed_run_continues_the_same_mlflow_run(command, cli, runs, few_flights, tracking, uri, tmp_path):
+    settings = [*few_flights, *tracking, "run.name=a", "trainer.rounds=12", "hooks.checkpoint.every_n_steps=2"]
+    settings += ["storage.options.secret=very-secret-value"]
+    command(*settings, *sabotage("SIGKILL", 7), code=-9)
+    cli(*settings, *sabotage("raise", 10), code=1)
+    cli(*settings)
+    cli(*settings, "trainer.rounds=14")
+    client = MlflowClient(uri)
+    [tracked] = client.search_runs([client.get_experiment_by_name(tmp_path.name).experiment_id])
+    logged = sorted((m.step, m.value) for m in client.get_metric_history(tracked.info.run_id, "valid/logloss"))
+    assert logged == [(row["step"], row["valid/logloss"]) for row in stored.history(runs / "a")]
+    assert tracked.info.status == "FINISHED"
+    assert tracked.data.params.items() >= {"data.label": "late", "storage.options.secret": "***"}.items()
+    assert tracked.data.tags["now.trainer.rounds"] == "14"
+    model = client.download_artifacts(tracked.info.run_id, "model/model.ubj", str(tmp_path))
+    assert Path(model).read_bytes() == runs.get("a/model/model.ubj")
+
+
+def test_a_failure_at_the_end_exits_3_and_the_rerun_catches_up(cli, runs, few_flights, tracking, uri, monkeypatch):
+    settings = [*few_flights, *tracking, "run.name=a", "trainer.rounds=5", "task.format=json"]
+    with monkeypatch.context() as broken:
+        broken.setattr(MlflowClient, "log_artifacts", lambda *_: 1 / 0)
+        assert "Could not log to MLflow" in cli(*settings, code=3).err
+    assert stored.result(runs / "a")["status"] == "finished"
+    assert MlflowClient(uri).get_run(cli(*settings).json["mlflow_run_id"]).info.status == "FINISHED"

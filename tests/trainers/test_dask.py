@@ -1,0 +1,75 @@
+"""XGBoost on two real worker processes."""
+
+import json
+import os
+import signal
+
+import pytest
+
+import framework
+from devtools import stored
+from devtools.command import wait_for
+from devtools.saboteur import sabotage
+from framework.testing import TrainerContract
+
+SAMPLING = ["trainer.rounds=12", "trainer.params.subsample=0.7", "trainer.params.colsample_bytree=0.7"]
+
+
+@pytest.fixture(scope="module")
+def partitions(flights, tmp_path_factory):
+    """One file an airport, so no worker sees every class or every carrier."""
+    folder = tmp_path_factory.mktemp("partitions")
+    for name, rows in flights[::5].groupby("origin"):
+        rows.to_csv(folder / f"{name}.csv", index=False)
+    return [f"data.train={folder}", "data.label=late"]
+
+
+class TestDask(TrainerContract):
+    @pytest.fixture
+    def settings(self, cluster, partitions):
+        return [*cluster, *partitions, *SAMPLING]
+
+
+def test_workers_agree_on_the_schema_and_the_driver_reads_no_rows(cli, runs, cluster, partitions, monkeypatch):
+    settings = [*partitions, "data.label=origin", "trainer.rounds=5", "hooks.report=null"]
+    cli(*settings, "run.name=alone")
+    with monkeypatch.context() as driver:
+        driver.setattr("framework.data.reader._read_file", None)
+        cli(*settings, *cluster, "run.name=spread")
+    assert json.loads(runs.get("spread/model/schema.json")) == json.loads(runs.get("alone/model/schema.json"))
+    alone, spread = (stored.result(runs / name)["metrics"] for name in ("alone", "spread"))
+    assert spread == pytest.approx(alone, rel=0.05)
+    assert framework.load(f"{runs.url}/spread").classes == ["EWR", "JFK", "LGA"]
+
+
+def test_a_killed_worker_ends_in_an_error_and_the_rerun_resumes(
+    command, cli, runs, cluster, start_cluster, partitions, tmp_path
+):
+    settings = [*partitions, *SAMPLING, "hooks.checkpoint.every_n_steps=2"]
+    cli(*settings, *cluster, "run.name=unbroken")
+    doomed, workers = start_cluster()
+    running = command.start(*settings, *doomed, "run.name=a", *sabotage("stall", 7))
+    wait_for(lambda: (tmp_path / "stalled").exists())
+    workers[1].kill()
+    (tmp_path / "stalled").unlink()
+    err = running.finish(1).err
+    assert "Run the same command again" in err
+    assert "Traceback" not in err
+    assert "from step 6 " in cli(*settings, *cluster, "run.name=a").err
+    assert stored.outcome(runs / "a") == stored.outcome(runs / "unbroken")
+
+
+def test_a_local_cluster_saves_on_a_signal_to_its_group(command, cli, runs, cluster, partitions):
+    settings = [*partitions, "run.name=a"]
+    running = command.start(*settings, "trainer=xgboost_dask", "trainer.workers=2", "trainer.rounds=100000")
+    running.wait_for_line("step 1/")
+    os.killpg(running.process.pid, signal.SIGTERM)
+    assert "Traceback" not in running.finish(143).err
+    [*_, step] = stored.steps(runs / "a")
+    assert step == stored.result(runs / "a")["step"]
+    assert "may differ" in cli(*settings, *cluster, "trainer.workers=1", f"trainer.rounds={step + 1}").err
+
+
+def test_a_mistake_on_a_worker_reads_as_any_other(cli, runs, cluster, partitions):
+    assert "Did you mean 'late'" in cli(*cluster, *partitions, "data.label=lat", code=2).err
+    assert not runs.files()

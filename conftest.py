@@ -12,6 +12,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from devtools.command import Command, Done
+from devtools.hub_server import TOKEN, hub_server
+from devtools.listener import listening
 from devtools.proxy import proxy
 from devtools.s3_server import BUCKET, FALLBACK_NOTICE, KEY, SECRET, find_minio, s3_server
 
@@ -28,6 +30,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     DO_NOT_TRACK="1",
+    HF_ENDPOINT="http://127.0.0.1:1",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_XET="1",
     MLFLOW_DISABLE_TELEMETRY="true",
@@ -106,6 +109,28 @@ def link(server, s3, monkeypatch):
     with proxy(server.port) as link:
         monkeypatch.setenv("AWS_ENDPOINT_URL", link.endpoint)
         yield link
+
+
+@pytest.fixture
+def listener():
+    """A server that records the JSON that is posted to it."""
+    with listening() as listener:
+        yield listener
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A stand-in for the Hugging Face Hub, which the real client now talks to."""
+    with hub_server() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.endpoint)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        # These are read once, at import.
+        template = hub.endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.endpoint)
+        monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "hf/token"))
+        yield hub
 
 
 @pytest.fixture(scope="session")

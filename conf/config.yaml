@@ -2,10 +2,13 @@ defaults:
   - _self_
   - task: train
   - trainer: xgboost
+  - optional task/defaults@_global_: ${task}_${trainer}
   - storage: local
   - retention: last
   - publishing: none
+  - miner: none
   - platform: none
+  - optional platform/tasks@_global_: ${platform}_${task}
 
 run:
   name: null              # the folder under storage.url; by default the data's name and a hash of the settings
@@ -24,11 +27,15 @@ data:
   seed: 0
 
 model:
-  name: null              # a model in the registry under storage.url
+  name: null              # a model in the registry under storage.url; when publishing, by default the data's name
 
 monitor:                  # what "best" means
   metric: null            # by default the last validation metric, such as valid/auc
   mode: null              # min or max; known for the usual metrics
+
+gate:                     # decides whether a new version becomes the champion
+  type: conditions
+  conditions: null        # by default: no worse than the champion on the monitored metric
 
 hooks:                    # hooks.<name>=null removes one
   checkpoint:
@@ -46,6 +53,10 @@ hooks:                    # hooks.<name>=null removes one
   export:
     type: export
     every_n_steps: null   # keeps model/ current during training
+  publish:                # does nothing under publishing=none
+    type: publish
+  report:
+    type: report
   sync:                   # uploads run.output_dir, which holds the log
     type: sync
     allow_patterns: []

@@ -5,11 +5,15 @@ The names below are the public API. Everything else may change between releases.
 
 from framework.contracts import (
     CheckpointRecord,
+    Gate,
     Hook,
     Job,
+    Miner,
     Model,
     Monitor,
     Plan,
+    Publisher,
+    Release,
     RetentionPolicy,
     Run,
     Setup,
@@ -19,24 +23,37 @@ from framework.contracts import (
     StepDone,
     Task,
     Trainer,
+    Trigger,
+    WarmStart,
 )
 from framework.errors import ConfigError, FrameworkError, StorageError, TakenOverError
+from framework.mining.inference import Inference
 from framework.models.predictor import load
-from framework.registry import HOOKS, RETENTION, TASKS, TRAINERS
+from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRIGGERS, WARM_STARTS
 
 __all__ = [
+    "GATES",
     "HOOKS",
+    "MINERS",
+    "PUBLISHERS",
     "RETENTION",
     "TASKS",
     "TRAINERS",
+    "TRIGGERS",
+    "WARM_STARTS",
     "CheckpointRecord",
     "ConfigError",
     "FrameworkError",
+    "Gate",
     "Hook",
+    "Inference",
     "Job",
+    "Miner",
     "Model",
     "Monitor",
     "Plan",
+    "Publisher",
+    "Release",
     "RetentionPolicy",
     "Run",
     "Setup",
@@ -48,5 +65,7 @@ __all__ = [
     "TakenOverError",
     "Task",
     "Trainer",
+    "Trigger",
+    "WarmStart",
     "load",
 ]

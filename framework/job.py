@@ -1,6 +1,7 @@
 """Checks a configuration and builds its components, before any input is read or anything is stored."""
 
 import importlib
+import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -9,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import Hook, Job, Task
+from framework.contracts import Gate, Hook, Job, Publisher, Task
 from framework.errors import ConfigError, suggest
-from framework.registry import HOOKS, RETENTION, TASKS, TRAINERS
+from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS
 from framework.secrets import mask, remember_environment
 from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
@@ -33,9 +34,10 @@ def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> t
         with faults.gathered():
             parts[key] = build({} if config.get(key) is None else config[key], key)
     faults.raise_any()
-    task, job = parts.pop("task"), Job(config=config, sweep=sweep, **parts)
-    for hook in job.hooks.values():
-        hook.bind(job)
+    task, publishers = parts.pop("task"), parts.pop("publishing")
+    job = Job(config=config, sweep=sweep, publishers=publishers, **parts)
+    for component in (*job.hooks.values(), *publishers.values()):
+        component.bind(job)
     return task, job
 
 
@@ -63,6 +65,31 @@ def _build_hooks(settings: object, key: str) -> dict[str, Hook]:
     return hooks
 
 
+def _build_publishers(settings: object, key: str) -> dict[str, Publisher]:
+    """The publishers under `use` share the other keys. Each takes those that its constructor names."""
+    if not isinstance(settings, Mapping) or not isinstance(chosen := settings.get("use", {}), Mapping):
+        raise ConfigError(f"{key}: expected a group of settings. Choose one with {key}=<option>.")
+    faults, publishers, known = Faults(), {}, {"use"}
+    for name in filter(chosen.get, chosen):
+        with faults.gathered():
+            known |= (names := set(inspect.signature(PUBLISHERS.get(name)).parameters))
+            publishers[name] = PUBLISHERS.build({"type": name} | {n: settings[n] for n in names & set(settings)}, key)
+    for name in settings.keys() - known:
+        fix = suggest(name, sorted(known)) if chosen else f"Turn on the publisher that takes it with {key}=<option>."
+        faults.add(f"{key}.{name}: no such setting. {fix}")
+    faults.raise_any()
+    return publishers
+
+
+def _build_gate(settings: Any, key: str) -> Gate:
+    """Another type of gate does not inherit the built-in one's empty setting."""
+    given = (
+        {name: value for name, value in settings.items() if value is not None} if isinstance(settings, Mapping) else {}
+    )
+    gate: Gate = GATES.build(given, key)
+    return gate
+
+
 def _import_custom_modules(setting: Any) -> None:
     """Run the modules in which a user registers components. As in mmcv, the list may sit under `imports`."""
     names = setting.get("imports") if isinstance(setting, Mapping) else setting
@@ -85,6 +112,9 @@ _SECTIONS: dict[str, Callable[[Any, str], Any]] = {
     "model": partial(construct, ModelSettings),
     "monitor": partial(construct, MonitorSettings),
     "hooks": _build_hooks,
+    "publishing": _build_publishers,
+    "gate": _build_gate,
+    "miner": lambda settings, key: MINERS.build(settings, key) if settings else None,
 }
-# Hooks and tasks take these by interpolation, and check them.
-_OTHER_SECTIONS = ("custom_imports", "gate", "miner", "publishing", "vars")
+# `vars` is for users' own values, to refer to as ${vars.name}.
+_OTHER_SECTIONS = ("custom_imports", "vars")

@@ -7,7 +7,7 @@ from typing import Any
 
 from mmengine.registry import Registry
 
-from framework.contracts import Hook, RetentionPolicy, Task, Trainer
+from framework.contracts import Gate, Hook, Miner, Publisher, RetentionPolicy, Task, Trainer, Trigger, WarmStart
 from framework.errors import ConfigError, suggest
 from framework.validation import construct
 
@@ -69,7 +69,12 @@ def _build(settings: object, key: str | None = None, *, registry: Components) ->
     return construct(kind, {name: value for name, value in settings.items() if name != "type"}, key)
 
 
+GATES = Components("gates", Gate)
 HOOKS = Components("hooks", Hook)
+MINERS = Components("miners", Miner)
+PUBLISHERS = Components("publishers", Publisher)
 RETENTION = Components("retention", RetentionPolicy)
 TASKS = Components("tasks", Task)
 TRAINERS = Components("trainers", Trainer)
+TRIGGERS = Components("triggers", Trigger)
+WARM_STARTS = Components("warm_starts", WarmStart)

@@ -4,3 +4,4 @@ model: ${run.name}  # a model reference
 input: null
 output: predictions.csv  # or .tsv or .parquet
 keep: []  # input columns to copy
+hard_folder: null  # with a miner, a path or URL that gets the hard rows, for labelling

@@ -1,4 +1,4 @@
-# Show the run that run.name names, or list all.
+# Show run.name or model.name, or with neither, list all.
 type: status
 format: table
 verify: false  # check every stored hash

@@ -17,7 +17,7 @@ from framework.config import Composer
 from framework.contracts import Hook, Job, Task
 from framework.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
 from framework.job import build_job, sound_hooks
-from framework.runs.records import without_nan
+from framework.records import without_nan
 from framework.secrets import mask, remember_environment
 
 log = logging.getLogger(__name__)

@@ -26,6 +26,7 @@ from framework.secrets import mask
 
 _OVERRIDE = re.compile(r"(\+{0,2}|~)([^\W\d][\w./@-]*)(?:=(.*))?", re.DOTALL)
 _PRESETS = ("platform", "experiment")
+_KINDS = ("type", "use")
 _REMOVED = object()
 
 
@@ -135,6 +136,8 @@ def _restate(config: DictConfig, without_presets: DictConfig, groups: Mapping[st
         # `trainer=xgboost` names a kind, and is not meant to undo the experiment's rounds.
         names = ["type"] if section.get("type") == option else [name for name in section if section[name] is not None]
         raw: Any = OmegaConf.to_container(section)
+        if any(config[group].get(name) != raw.get(name) for name in _KINDS) and group != "storage":
+            config[group] = raw  # the preset's keys belong to another kind
         OmegaConf.update(config, group, {name: raw[name] for name in names})
 
 

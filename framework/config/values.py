@@ -14,9 +14,9 @@ from framework.errors import ConfigError
 from framework.secrets import MASK, mask
 
 _PLACE = re.compile(r"storage\.url|task\.output|.*[._](url|dir|folder|path|file|destination)")
-_INPUT = re.compile(r"data\.(train|valid)|task\.(model|input|source|inbox)|trainer\.(base_model|config)")
+_INPUT = re.compile(r"data\.(train|valid)|task\.(model|input|images|source|inbox)|trainer\.(base_model|config)")
 _NAME = re.compile(
-    r"data\.(label|weight|group|sheet)|(run|model)\.name|monitor\.metric|task\.window|publishing\.(?!private).*"
+    r"data\.(label|weight|group|sheet)|(run|model)\.name|monitor\.metric|task\.window|publishing\.(?!private|use|every_).*"
 )
 _LIST = re.compile(r"data\.(drop|missing|\w+_columns)|task\.(keep|models|until)|.*_patterns")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}

@@ -1,8 +1,10 @@
 """What components implement and what they are given. `framework` exports the public ones."""
 
 from framework.contracts.hook import Hook, Stage
+from framework.contracts.learning import Miner, Trigger, WarmStart
 from framework.contracts.model import Model, Problem, Source
 from framework.contracts.monitor import Monitor
+from framework.contracts.publishing import Gate, Publisher, Release
 from framework.contracts.retention import CheckpointRecord, RetentionPolicy
 from framework.contracts.run import Result, Run, Status
 from framework.contracts.task import Job, Task
@@ -11,12 +13,16 @@ from framework.contracts.trainer import Content, Plan, Setup, Snapshot, StepDone
 __all__ = [
     "CheckpointRecord",
     "Content",
+    "Gate",
     "Hook",
     "Job",
+    "Miner",
     "Model",
     "Monitor",
     "Plan",
     "Problem",
+    "Publisher",
+    "Release",
     "Result",
     "RetentionPolicy",
     "Run",
@@ -28,4 +34,6 @@ __all__ = [
     "StepDone",
     "Task",
     "Trainer",
+    "Trigger",
+    "WarmStart",
 ]

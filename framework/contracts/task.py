@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from framework.contracts.hook import Hook
+from framework.contracts.learning import Miner
 from framework.contracts.model import Source
+from framework.contracts.publishing import Gate, Publisher
 from framework.contracts.retention import RetentionPolicy
 from framework.contracts.trainer import Trainer
 from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
@@ -26,6 +28,9 @@ class Job:
     trainer: Trainer
     retention: RetentionPolicy
     hooks: Mapping[str, Hook]
+    publishers: Mapping[str, Publisher]
+    gate: Gate
+    miner: Miner | None
     sweep: Counter[str] | None = None
     """In a sweep, the runs that its jobs have taken so far."""
 

@@ -20,7 +20,7 @@ from framework.storage import Storage, Store
 PATH, LABEL, IMAGE = "path", "label", "image"
 SAMPLE = Path(__file__).with_name("digits_sample.parquet")
 
-_ENDINGS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+ENDINGS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _SCHEMA = pa.schema({PATH: pa.string(), LABEL: pa.string(), IMAGE: pa.large_binary()})
 _BATCH = 256
 _DOWNLOADS_AT_ONCE = 16
@@ -47,7 +47,7 @@ def as_tables(images: Sequence[Image]) -> Iterator[pa.Table]:
 def find_images(source: Source, scratch: Path) -> list[Image]:
     """In name order. Those that are not plain files on this machine are copied to `scratch`."""
     files = find_files(source)
-    loose = [file for file in files if file.name.lower().endswith(_ENDINGS)]
+    loose = [file for file in files if file.name.lower().endswith(ENDINGS)]
     base = source.place if source.place.size() is None else source.place.parent
     while any(not file.path.startswith(f"{base.path.rstrip('/')}/") for file in loose):
         base = base.parent  # a glob
@@ -86,7 +86,7 @@ def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
 
 def _from_zip(path: Path, scratch: Path) -> list[Image]:
     with checked_zip(path) as archive:
-        names = sorted(name for name in archive.namelist() if is_visible(name) and name.lower().endswith(_ENDINGS))
+        names = sorted(name for name in archive.namelist() if is_visible(name) and name.lower().endswith(ENDINGS))
         files = [Path(archive.extract(name, scratch)) for name in names]
     # Zipping a folder puts its name in front of the classes.
     paths = [PurePosixPath(name).parts for name in names]
@@ -97,8 +97,8 @@ def _from_zip(path: Path, scratch: Path) -> list[Image]:
 
 def _index_entry(line: str, folder: Store) -> tuple[str, str | None, Store] | None:
     """A line is a path, relative to the index unless it is absolute, and then perhaps a class."""
-    name, _, label = (line, "", "") if line.lower().endswith(_ENDINGS) else line.replace("\t", " ").rpartition(" ")
-    if not (name := name.strip()).lower().endswith(_ENDINGS):
+    name, _, label = (line, "", "") if line.lower().endswith(ENDINGS) else line.replace("\t", " ").rpartition(" ")
+    if not (name := name.strip()).lower().endswith(ENDINGS):
         return None
     return name, label or None, Storage().open(name) if name.startswith("/") else folder / name
 

@@ -67,6 +67,10 @@ def encode(rows: pa.Table, label: str, classes: Sequence[Any]) -> NDArray[np.flo
     return np.array([*found, np.nan], np.float32)[indices]
 
 
+def is_among(value: object, classes: Sequence[Any]) -> bool:
+    return any(_key(value) == _key(known) for known in classes)
+
+
 def _is_spelled(texts: Sequence[str]) -> bool:
     """Whether text that reads as numbers would lose its spelling that way, like `True` or `007`."""
     return any(text.isalpha() or (text.isdigit() and text != str(int(text))) for text in texts)

@@ -1,7 +1,6 @@
 """Writes a table, in the format that its name asks for."""
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,26 +14,39 @@ from framework.storage import Store
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
-def write_table(batches: Iterator[pa.Table], target: Store, key: str) -> int:
-    """Returns the number of rows. The file appears whole, or not at all."""
-    ending = Path(target.name).suffix.lower()
-    if ending not in (*_DELIMITERS, ".parquet"):
-        raise ConfigError(f"{key} is '{target.name}'. End it in .csv, .tsv or .parquet.")
-    first, count = next(batches), 0
-    with TemporaryDirectory(prefix="framework-") as folder:
-        path = Path(folder, f"table{ending}")
+class TableFile:
+    """A local file that takes its columns from the first batch."""
+
+    def __init__(self, path: Path, key: str) -> None:
+        if path.suffix.lower() not in (*_DELIMITERS, ".parquet"):
+            raise ConfigError(f"{key} is '{path.name}'. End it in .csv, .tsv or .parquet.")
+        self.path, self._key, self.rows = path, key, 0
+        self._writer: Any = None
+
+    def write(self, batch: pa.Table) -> None:
         try:
-            with _writer(path, first.schema) as writer:
-                for batch in chain([first], batches):
-                    writer.write_table(batch.cast(first.schema))
-                    count += len(batch)
+            if not self._writer:
+                self._schema, self._writer = batch.schema, self._open(batch.schema)
+            self._writer.write_table(batch.cast(self._schema))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-            raise ConfigError(f"{key}: cannot write these columns as {ending}: {error}.") from error
-        target.put("", path)
-    return count
+            raise ConfigError(f"{self._key}: cannot write these columns as {self.path.suffix}: {error}.") from error
+        self.rows += len(batch)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _open(self, schema: pa.Schema) -> Any:
+        if delimiter := _DELIMITERS.get(self.path.suffix.lower()):
+            return csv.CSVWriter(self.path, schema, write_options=csv.WriteOptions(delimiter=delimiter))
+        return parquet.ParquetWriter(self.path, schema)
 
 
-def _writer(path: Path, schema: pa.Schema) -> Any:
-    if path.suffix in _DELIMITERS:
-        return csv.CSVWriter(path, schema, write_options=csv.WriteOptions(delimiter=_DELIMITERS[path.suffix]))
-    return parquet.ParquetWriter(path, schema)
+def write_table(batches: Iterable[pa.Table], target: Store, key: str) -> int:
+    """Returns the number of rows. The file appears whole, or not at all."""
+    with TemporaryDirectory(prefix="framework-") as folder:
+        file = TableFile(Path(folder, target.name), key)
+        for batch in batches:
+            file.write(batch)
+        file.close()
+        target.put("", file.path)
+    return file.rows

@@ -14,6 +14,14 @@ _EPSILON = 1e-16
 _CUTS = (10, 32)
 
 
+def names(problem: str) -> list[str]:
+    """The metrics that a model of this kind gets."""
+    two, ones = np.arange(2), np.ones(2)
+    if problem in ("binary", "multiclass"):
+        return list(classification(two, np.eye(2), ones, problem == "binary"))
+    return list(ranking(two, ones, two, ones) if problem == "ranking" else regression(two, ones, ones))
+
+
 def regression(truth: Array, predicted: Array, weights: Array) -> dict[str, float]:
     errors = truth[:, None] - predicted.reshape(len(truth), -1)
     squared = np.average((errors**2).mean(axis=1), weights=weights)
@@ -21,6 +29,7 @@ def regression(truth: Array, predicted: Array, weights: Array) -> dict[str, floa
     return {
         "rmse": float(np.sqrt(squared)),
         "mae": float(np.average(np.abs(errors).mean(axis=1), weights=weights)),
+        "mape": float(np.average(np.abs(errors).mean(axis=1) / np.maximum(np.abs(truth), _EPSILON), weights=weights)),
         "r2": float(1 - squared / variance) if variance else np.nan,
     }
 
@@ -51,6 +60,7 @@ def classification(truth: Array, probabilities: Array, weights: Array, is_binary
     accuracy, prefix = float(matrix.trace() / matrix.sum()), "" if is_binary else "m"
     return {
         "auc": areas[0] if is_binary else float(np.average(areas, weights=actual[present])),
+        **({"aucpr": _average_precision(truth == 1, probabilities[:, 1], weights)} if is_binary else {}),
         f"{prefix}logloss": float(np.average(losses, weights=weights)),
         f"{prefix}error": 1 - accuracy,
         "accuracy": accuracy,
@@ -84,6 +94,13 @@ def _auc(positive: Array, scores: Array, weights: Array) -> float:
     positives, negatives = np.bincount(levels, weights * positive), np.bincount(levels, weights * ~positive)
     pairs = positives.sum() * negatives.sum()
     return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else np.nan
+
+
+def _average_precision(positive: Array, scores: Array, weights: Array) -> float:
+    """XGBoost interpolates between the points, so its `aucpr` differs slightly."""
+    levels = np.unique(-scores, return_inverse=True)[1]
+    hits, rows = np.bincount(levels, weights * positive), np.bincount(levels, weights)
+    return float(hits @ _ratio(np.cumsum(hits), np.cumsum(rows)) / hits.sum()) if hits.sum() else np.nan
 
 
 def _ratio(top: Array, bottom: Array, empty: float = 0) -> Array:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def load(
     reference: str | os.PathLike[str], *, storage_url: str = "runs", storage_options: Mapping[str, Any] | None = None
 ) -> Predictor:
-    """Load a run's model, a checkpoint (`<run>@<step>`), a model folder or a model file, from a path or URL."""
+    """Load any model reference. `models:/<name>@champion` is looked up under `storage_url`."""
     storage = Storage(storage_url, dict(storage_options or {}))
     return Predictor(load_files(resolve(os.fspath(reference), storage, "reference")), storage)
 

@@ -1,11 +1,9 @@
-"""Model references: a run, one of its checkpoints, a model folder or a model file."""
+"""Model references: a run, one of its checkpoints, a model folder or file, a version in the registry, or the Hub."""
 
 import json
 import logging
 import re
 import time
-from collections.abc import Mapping
-from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,14 +12,14 @@ from framework.checkpoints.journal import inside
 from framework.checkpoints.manifest import Name
 from framework.checkpoints.shelf import FOLDER, Shelf
 from framework.contracts import Model
-from framework.errors import ConfigError, DamageError
+from framework.errors import ConfigError, DamageError, require_extra
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
 from framework.storage import Storage, Store
+from framework.versions.catalog import SCHEME, Files, digest, locate
 
 log = logging.getLogger(__name__)
 
-Files = Mapping[str, bytes]
 
 _SCHEMA = "schema.json"
 _PLAIN_MODELS = ("model.ubj", "model.json", "xgboost-model")
@@ -31,6 +29,14 @@ _WAITS_FOR_LEDGER = (0.2, 0.5, 1.0)
 
 def resolve(reference: str, storage: Storage, key: str) -> Files:
     """The model's files, checked against their hashes wherever those are recorded."""
+    if reference.startswith(SCHEME):
+        catalog, number = locate(reference, storage.root, key)
+        return catalog.files(number)
+    if reference.startswith("hf://"):
+        require_extra(reference, "hub", "huggingface_hub")
+        from framework.models.hub import Hub
+
+        return Hub(None, storage.retry_seconds).model_files(reference.removeprefix("hf://"), key)
     place = storage.open(reference)
     files = _at(place)
     if files is None and "/" not in reference:
@@ -45,10 +51,6 @@ def fetch(reference: str, storage: Storage, folder: Path, key: str) -> str:
     files = resolve(reference, storage, key)
     _write(files, folder)
     return digest(files)
-
-
-def digest(files: Files) -> str:
-    return sha256(b"".join(sorted(sha256(content).digest() for content in files.values()))).hexdigest()
 
 
 def load_files(files: Files) -> Model:

@@ -1,14 +1,14 @@
 """Applies a model to rows: its predictions as columns, and its metrics where the rows have labels."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from framework.contracts import Model
+from framework.contracts import Model, Source
 from framework.data import labels
 from framework.data.columns import as_numbers, as_text, require
 from framework.data.header import spelled_as
@@ -16,6 +16,24 @@ from framework.errors import ConfigError
 from framework.models import metrics
 
 log = logging.getLogger(__name__)
+
+
+class Rival(Model):
+    """A model in the terms of another, so that both are scored alike. It gives a class that it lacks no chance."""
+
+    def __init__(self, model: Model, like: Model) -> None:
+        if bool(model.classes) != bool(like.classes):
+            raise ConfigError(f"It is for {model.problem}, and the candidate is for {like.problem}.")
+        self._model, self.problem, self.classes = model, like.problem, like.classes
+        self.label, self.weight, self.group = like.label, like.weight, like.group
+        self._columns = [[labels.is_among(ours, [theirs]) for ours in like.classes] for theirs in model.classes]
+
+    def read(self, source: Source) -> Iterator[pa.Table]:
+        return self._model.read(source)
+
+    def scores(self, rows: pa.Table) -> NDArray[Any]:
+        scores = self._model.scores(rows)
+        return scores @ np.array(self._columns, scores.dtype) if self.classes else scores
 
 
 def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array]:

@@ -6,58 +6,32 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from framework import signals
-from framework.checkpoints import contents
+from framework import records, signals
 from framework.checkpoints.shelf import Shelf
-from framework.contracts import Hook, Job, Result, Setup
+from framework.contracts import Hook, Job, Result
 from framework.errors import ConfigError
 from framework.runner.closing import Closing, dispatch
 from framework.runner.keeper import Keeper
-from framework.runner.logfile import LogFile, captured
+from framework.runner.logfile import LogFile
 from framework.runner.planning import plan_run
 from framework.runner.run import LiveRun
-from framework.runner.workspace import Workspace, disk_full, scratch_folder
+from framework.runner.workspace import Workspace
 from framework.runner.writer import Writer
-from framework.runs import records
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger, check_result_format
 
 log = logging.getLogger(__name__)
 
 
-def train(job: Job, *, always_restores: bool = False) -> dict[str, Any] | None:
-    """Bring the job's run to its end from wherever it stands. Returns its summary, unless another process leads."""
-    try:
-        with scratch_folder(job.run) as scratch, closing(job.trainer), captured() as log_file:
-            if not job.trainer.leads:
-                job.trainer.output_dir = scratch
-                job.trainer.follow(Setup(job.data, job.storage, scratch))
-                return None
-            attempt = Attempt(job, scratch)
-            job.trainer.output_dir = attempt.run.output_dir
-            if attempt.is_needed():
-                with attempt.running(log_file):
-                    if attempt.has_steps_left:
-                        job.trainer.train(attempt.run.step, attempt.step_done)
-            elif always_restores:
-                Shelf(attempt.run.folder).restore(scratch / "final", scratch / "journal")
-                if (scratch / "final").exists():
-                    job.trainer.restore(scratch / "final" / contents.TRAINER)
-            return attempt.run.summary()
-    except OSError as error:
-        raise disk_full(error) or error from None
-
-
 class Attempt:
     """Until `running` is entered nothing is written, so a refused command never disturbs a healthy run."""
 
-    def __init__(self, job: Job, scratch: Path) -> None:
+    def __init__(self, job: Job, scratch: Path, base: str | None = None) -> None:
         self._job, self._hooks = job, dict(sorted(job.hooks.items(), key=lambda item: item[1].stage))
-        planned = plan_run(job, scratch)
+        planned = plan_run(job, scratch, base)
         self._identity, self._workspace = planned.identity, Workspace(job.run, planned.folder)
         self._identity.check(planned.folder)
         self.run = LiveRun(job, planned, self._workspace, Ledger.latest(planned.folder))
@@ -150,7 +124,8 @@ class Attempt:
         else:
             log.info("Starting %s.", run.url)
         if self.has_steps_left:
-            run.ledger = replace(run.ledger, result=Result(step=run.step))
+            resumes = sorted({step for step in (*run.ledger.resumes, run.step) if 0 < step <= run.step})
+            run.ledger = replace(run.ledger, result=Result(step=run.step), resumes=resumes)
 
     def _open(self, started: dict[str, Hook]) -> None:
         settings = yaml.safe_dump(dict(self.run.settings), sort_keys=False, allow_unicode=True)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
+from framework import records
 from framework.contracts import Hook, Stage
 from framework.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
 from framework.runner.logfile import LogFile
 from framework.runner.run import LiveRun
 from framework.runner.workspace import disk_full
 from framework.runner.writer import Writer
-from framework.runs import records
 from framework.runs.ledger import RESULT_FILE, Ledger
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """Works out which run a command means: prepares the trainer, then derives the monitor, the identity and the name."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,13 @@ from framework.contracts import Job, Monitor, Plan, Setup
 from framework.contracts.monitor import known_mode
 from framework.errors import ConfigError, suggest
 from framework.models.reference import fetch
+from framework.runs import identity as identities
 from framework.runs.identity import Identity
 from framework.secrets import mask
 from framework.storage import Store
+from framework.versions.catalog import SCHEME, locate
+
+_BASE, _VERSION = "trainer.base_model", "trainer.base_version"
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,23 @@ class Planned:
     folder: Store
 
 
-def plan_run(job: Job, scratch: Path) -> Planned:
+class EarlierBaseError(Exception):
+    """The run was begun from an earlier champion, and must be planned again from that one."""
+
+    def __init__(self, reference: str) -> None:
+        self.reference = reference
+
+
+def plan_run(job: Job, scratch: Path, base: str | None = None) -> Planned:
     """Reads the input and writes nothing to storage. `scratch` must last until training ends."""
     values: dict[str, Any] = {"trainer": job.config["trainer"]["type"]}
-    base_model = None
-    if job.trainer.base_model:
-        base_model = scratch / "base-model"
-        values["trainer.base_model"] = fetch(job.trainer.base_model, job.storage, base_model, "trainer.base_model")
-    plan = job.trainer.prepare(Setup(job.data, job.storage, scratch, base_model))
+    base, base_folder = base or _base(job), None
+    if base:
+        base_folder = scratch / "base-model"
+        values[_BASE] = fetch(base, job.storage, base_folder, _BASE)
+    plan = job.trainer.prepare(Setup(job.data, job.storage, scratch, base_folder))
+    if base and base.startswith(SCHEME):
+        values[_VERSION], plan = base, replace(plan, facts={**plan.facts, "base_version": base})
     monitor = _monitor(job, plan)
 
     values |= plan.identity
@@ -39,7 +52,32 @@ def plan_run(job: Job, scratch: Path) -> Planned:
         if added and hook.needs_monitor and monitor:
             values |= {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}
     identity = Identity(values)
-    return Planned(plan, monitor, identity, job.storage.root / _name(job, plan, identity))
+    # The champion moves, and the same command must still find its run.
+    named_by = (
+        Identity(values | {_BASE: job.trainer.base_model, _VERSION: None}) if _follows_champion(job) else identity
+    )
+    name = _name(job, plan, named_by)
+    if _follows_champion(job) and (pinned := _pinned(job, name)) and pinned != base:
+        raise EarlierBaseError(pinned)
+    return Planned(plan, monitor, identity, job.storage.root / _distinct(job, name))
+
+
+def _follows_champion(job: Job) -> bool:
+    return bool(re.fullmatch(f"{SCHEME}.*@champion", job.trainer.base_model or ""))
+
+
+def _base(job: Job) -> str | None:
+    if not _follows_champion(job):
+        return job.trainer.base_model
+    catalog, champion = locate(str(job.trainer.base_model), job.storage.root, _BASE)
+    return (job.run.name and _pinned(job, job.run.name)) or catalog.reference(champion)
+
+
+def _pinned(job: Job, name: str) -> str | None:
+    """The version that was the champion at the run's first attempt."""
+    run = job.storage.root / name
+    pinned = str(identities.decode(run, stored).get(_VERSION)) if (stored := run.get(identities.FILE)) else ""
+    return pinned if pinned.rpartition("/")[0] == str(job.trainer.base_model).removesuffix("@champion") else None
 
 
 def _monitor(job: Job, plan: Plan) -> Monitor | None:
@@ -70,7 +108,10 @@ def _name(job: Job, plan: Plan, identity: Identity) -> str:
     if job.run.name and job.sweep is None:
         return job.run.name
     stem = job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
-    name = f"{stem}-{identity.digest(plan.total_steps)[:8]}"
+    return f"{stem}-{identity.digest(plan.total_steps)[:8]}"
+
+
+def _distinct(job: Job, name: str) -> str:
     if job.sweep is None:
         return name
     # Jobs that differ only in what does not shape the model, such as retention, still get a run each.

@@ -8,12 +8,12 @@ from typing import Any
 from framework.contracts import Job, Model, Result, Run
 from framework.errors import FrameworkError
 from framework.models.reference import load_files
+from framework.records import without_nan
 from framework.runner.planning import Planned
 from framework.runner.workspace import Workspace
 from framework.runner.writer import Writer
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger
-from framework.runs.records import without_nan
 from framework.secrets import mask
 
 
@@ -40,7 +40,7 @@ class LiveRun(Run):
 
     def own(self, claim: Claim, writer: Writer) -> None:
         self.attempt, self._owner = claim.attempt, (claim, writer)
-        self.ledger = replace(self.ledger, attempt=claim.attempt, closed=False)
+        self.ledger = replace(self.ledger, attempt=claim.attempt, closed=False, facts=self.plan.facts)
 
     @property
     def result(self) -> Result:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
+from framework import records
 from framework.errors import ConfigError, DamageError
-from framework.runs import records
 from framework.storage import Store
 
 FILE = "identity.json"

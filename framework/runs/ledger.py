@@ -5,15 +5,16 @@ the highest ledger and check the files against it.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from hashlib import sha256
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from framework import records
 from framework.contracts import Result
 from framework.errors import DamageError
-from framework.runs import records
 from framework.runs.claim import attempt_numbers
 from framework.storage import Store
 
@@ -33,6 +34,9 @@ class Ledger:
     """The newest checkpoint when the attempt ended, by which its loss can be noticed."""
     closed: bool = False
     """Whether every hook ended well, which leaves a rerun nothing to catch up on."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    resumes: Sequence[int] = ()
+    """The steps from which this attempt and earlier ones went on training."""
 
     @classmethod
     def latest(cls, run: Store) -> "Ledger":

@@ -1,21 +1,30 @@
 """Describes a stored run. Nothing here writes, so it is safe beside a running attempt."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
 
+from framework import records
+from framework.checkpoints import contents
 from framework.checkpoints.manifest import Manifest
 from framework.checkpoints.retention import kept
 from framework.checkpoints.shelf import FOLDER, Shelf
 from framework.contracts import CheckpointRecord, Monitor
-from framework.errors import ConfigError, DamageError
+from framework.errors import ConfigError, DamageError, suggest
 from framework.registry import RETENTION
-from framework.runs import identity, records
+from framework.runs import identity
 from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
 from framework.storage import Store
+
+_RUNS_AT_ONCE = 32
 
 
 def summarise(run: Store) -> dict[str, Any] | None:
@@ -31,6 +40,17 @@ def summarise(run: Store) -> dict[str, Any] | None:
             step, metrics = newest.record.step, newest.record.metrics
             result = replace(result, step=step, metrics=metrics, best_step=newest.state["best_step"])
     return {"format": records.FORMAT, "name": run.name, "url": run.url, **vars(result)}
+
+
+def summarise_all(root: Store) -> list[dict[str, Any]]:
+    with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
+        return list(filter(None, pool.map(summarise, [root / name for name in root.folders() if name != "models"])))
+
+
+def existing(root: Store, name: str) -> dict[str, Any]:
+    if described := describe(root / name):
+        return described
+    raise ConfigError(f"run.name: there is no run '{name}' in {root.url}. {suggest(name, root.folders())}")
 
 
 def describe(run: Store) -> dict[str, Any] | None:
@@ -67,12 +87,35 @@ def verify(run: Store) -> list[str]:
     return faults
 
 
+def settings(run: Store) -> dict[str, Any]:
+    """As its latest attempt had them. Empty if the file is damaged."""
+    with suppress(yaml.YAMLError, TypeError, ValueError):
+        return dict(yaml.safe_load(run.get("config.yaml") or b""))
+    return {}
+
+
+def monitor(settings: Mapping[str, Any]) -> Monitor | None:
+    chosen = settings.get("monitor") or {}
+    return Monitor(chosen["metric"], chosen["mode"]) if chosen.get("metric") and chosen.get("mode") else None
+
+
+def history(run: Store, step: int = 0) -> list[dict[str, Any]]:
+    """Each step's metrics. If the file has fewer than `step` rows, they come from the newest checkpoint."""
+    with suppress(ValueError, AttributeError):
+        rows = [json.loads(line) for line in (run.get("metrics.jsonl") or b"").splitlines()]
+        if len(rows) >= step:
+            return [{name: value for name, value in row.items() if name != "step"} for row in rows]
+    with TemporaryDirectory(prefix="framework-") as scratch, suppress(DamageError):
+        if Shelf(run).restore(Path(scratch, "files"), Path(scratch, "journal")):
+            return contents.lines(Path(scratch, "files", contents.METRICS))
+    return []
+
+
 def _reasons(run: Store, manifests: Iterable[Manifest]) -> dict[CheckpointRecord, list[str]]:
     """By the run's own retention settings, not those of the command that asks."""
+    own = settings(run)
     try:
-        settings = yaml.safe_load(run.get("config.yaml") or b"")
-        policy = RETENTION.build(settings["retention"])
-        monitor = Monitor(**settings["monitor"]) if all(settings["monitor"].values()) else None
-    except (ConfigError, yaml.YAMLError, KeyError, TypeError, AttributeError):
+        policy = RETENTION.build(own.get("retention"))
+    except ConfigError:
         return {}  # a plugin that is not installed here, or a damaged file
-    return kept((manifest.record for manifest in manifests), policy, monitor)
+    return kept((manifest.record for manifest in manifests), policy, monitor(own))

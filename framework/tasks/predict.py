@@ -1,8 +1,11 @@
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
-from framework.contracts import Job, Model, Source, Task
+from framework.contracts import Job, Miner, Model, Source, Task
 from framework.errors import ConfigError
 from framework.models.reference import load_files, resolve
 from framework.settings import Names
@@ -22,9 +25,11 @@ class Predict(Task):
         input: str,
         output: str = "predictions.csv",
         keep: Names = (),
+        hard_folder: str | None = None,
         format: Literal["table", "json"] = "table",
     ) -> None:
         self._model, self._input, self._output, self._keep, self.format = model, input, output, keep, format
+        self._hard_folder, self._hard = hard_folder, 0
 
     def run(self, job: Job) -> dict[str, Any]:
         from framework.data.writer import write_table
@@ -32,24 +37,49 @@ class Predict(Task):
         source, output = job.source(self._input, "task.input"), job.storage.open(self._output)
         if output.url == source.place.url:
             raise ConfigError("task.output is the same file as task.input, which would be lost. Choose another.")
+        if self._hard_folder and not job.miner:
+            raise ConfigError("task.hard_folder needs a miner to pick the rows. Add miner=cross_entropy.")
         model = load_files(resolve(self._model, job.storage, "task.model"))
-        rows = write_table(self._predictions(model, source), output, "task.output")
+        if job.miner and not model.classes:
+            raise ConfigError(
+                f"A miner needs class probabilities, and this model is for {model.problem}. Use miner=none."
+            )
+        rows = write_table(self._predictions(model, source, job), output, "task.output")
         for note in model.notes():
             log.warning("%s", note)
-        log.info("Wrote %s predictions to %s.", f"{rows:,}", output.url)
-        return {"output": output.url, "rows": rows, "notes": model.notes()}
+        log.info(
+            "Wrote %s predictions to %s.%s", f"{rows:,}", output.url, f" {self._hard:,} are hard." * bool(job.miner)
+        )
+        return {"output": output.url, "rows": rows, "hard": self._hard if job.miner else None, "notes": model.notes()}
 
-    def _predictions(self, model: Model, source: Source) -> Iterator["pa.Table"]:
+    def _predictions(self, model: Model, source: Source, job: Job) -> Iterator[pa.Table]:
+        from framework.data.reader import naming
+        from framework.mining.hard_rows import hard_rows
+
+        sink = hard_rows(job.storage.open(self._hard_folder), model) if self._hard_folder else nullcontext()
+        with sink as write_hard:
+            for rows in model.read(source):
+                with naming(source):
+                    table = self._predict(model, rows, job.miner)
+                if write_hard:
+                    write_hard(rows.filter(table["is_hard"]))
+                yield table
+
+    def _predict(self, model: Model, rows: pa.Table, miner: Miner | None) -> pa.Table:
         import pyarrow as pa
 
         from framework.data.columns import require
+        from framework.data.header import spelled_as
         from framework.models.scoring import prediction_columns
 
+        predicted = prediction_columns(model, scores := model.scores(rows))
+        if miner:
+            predicted["is_hard"] = pa.array(is_hard := miner.of_probabilities(scores), pa.bool_())
+            self._hard += int(is_hard.sum())
         keep = list(dict.fromkeys(filter(None, [model.row_name, *self._keep])))
-        for rows in model.read(source):
-            predicted = prediction_columns(model, model.scores(rows))
-            for name in keep:
-                require(rows, name, "task.keep")
-                if name in predicted:
-                    raise ConfigError(f"task.keep: the output has a column '{name}' of its own. Leave that one out.")
-            yield pa.table({name: rows[name] for name in keep} | predicted)
+        rows = spelled_as(rows, keep)
+        for name in keep:
+            require(rows, name, "task.keep")
+            if name in predicted:
+                raise ConfigError(f"task.keep: the output has a column '{name}' of its own. Leave that one out.")
+        return pa.table({name: rows[name] for name in keep} | predicted)

@@ -2,66 +2,92 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from framework.contracts import Job, Task
-from framework.errors import ConfigError, DamageError, suggest
+from framework.errors import DamageError
 from framework.runs import status
 from framework.storage import Store
 from framework.tasks.tables import cell, print_table
-
-_RUNS_AT_ONCE = 32
+from framework.versions.catalog import FOLDER, Catalog
 
 
 class Status(Task):
-    """Shows one run, or lists all. With `verify` it reads every stored file and checks its hash."""
+    """Shows one run or model, or lists all. With `verify` it reads every stored file and checks its hash."""
 
     def __init__(self, format: Literal["table", "json"] = "table", verify: bool = False) -> None:
         self.format, self._verify = format, verify
 
     def run(self, job: Job) -> dict[str, Any]:
         root = job.storage.root
-        result = self._one(root, job.run.name) if job.run.name else self._all(root)
-        runs = result.get("runs", [result]) if self._verify else []
-        for run in runs:
-            run["damage"] = status.verify(root / run["name"])
-        if damage := [f"\n  {run['name']}/{fault}" for run in runs for fault in run["damage"]]:
-            error = DamageError(
-                f"Found damage:{''.join(damage)}\nA run's own command falls back past it and repairs its model."
-            )
-            error.output = result
-            raise error
+        if job.run.name:
+            result = status.existing(root, job.run.name)
+            runs, models = [result], []
+        elif job.model.name:
+            result = Catalog.existing(root, job.model.name).describe()
+            runs, models = [], [result]
+        else:
+            runs, models = status.summarise_all(root), _models(root)
+            result = {"url": root.url, "runs": runs, "models": models}
+        if self._verify:
+            _verify(root, runs, models, result)
         return result
 
     def show(self, result: dict[str, Any]) -> None:
-        if "runs" in result:
-            rows = [
-                [run["name"], run["status"], run["step"], run["best_step"], _metrics(run)] for run in result["runs"]
-            ]
-            print_table(
-                f"Runs in {result['url']}: {len(rows)}", ["run", "status", "step", "best step", "metrics"], rows
-            )
-        else:
-            rows = [
-                [
-                    saved["step"],
-                    saved["attempt"],
-                    "damaged" if saved["damaged"] else ", ".join(saved["kept_by"]),
-                    _metrics(saved),
-                ]
-                for saved in result["checkpoints"]
-            ]
-            title = f"{result['url']}: {result['status']} at step {result['step']}  {_metrics(result)}"
-            print_table(title, ["checkpoint", "attempt", "kept by", "metrics"], rows)
-        if self._verify and not any(run["damage"] for run in result.get("runs", [result])):
+        (_show_all if "runs" in result else _show_model if "champion" in result else _show_run)(result)
+        entries = [*result["runs"], *result["models"]] if "runs" in result else [result]
+        if self._verify and not any(entry["damage"] for entry in entries):
             print("Every stored hash matches.")
 
-    def _one(self, root: Store, name: str) -> dict[str, Any]:
-        if described := status.describe(root / name):
-            return described
-        raise ConfigError(f"run.name: there is no run '{name}' in {root.url}. {suggest(name, root.folders())}")
 
-    def _all(self, root: Store) -> dict[str, Any]:
-        with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
-            runs = pool.map(status.summarise, [root / name for name in root.folders() if name != "models"])
-            return {"url": root.url, "runs": list(filter(None, runs))}
+def _models(root: Store) -> list[dict[str, Any]]:
+    with ThreadPoolExecutor(8) as pool:
+        models = pool.map(lambda name: Catalog(root, name).describe(), root.folders(FOLDER))
+        return [model for model in models if model["versions"]]
+
+
+def _verify(root: Store, runs: list[dict[str, Any]], models: list[dict[str, Any]], result: dict[str, Any]) -> None:
+    for run in runs:
+        run["damage"] = status.verify(root / run["name"])
+    for model in models:
+        model["damage"] = Catalog(root, model["name"]).verify()
+    if damage := [f"\n  {entry['name']}/{fault}" for entry in (*runs, *models) for fault in entry["damage"]]:
+        error = DamageError(
+            f"Found damage:{''.join(damage)}\nA run's own command falls back past it and repairs its model."
+        )
+        error.output = result
+        raise error
+
+
+def _show_all(result: dict[str, Any]) -> None:
+    rows = [[run["name"], run["status"], run["step"], run["best_step"], _metrics(run)] for run in result["runs"]]
+    print_table(f"Runs in {result['url']}: {len(rows)}", ["run", "status", "step", "best step", "metrics"], rows)
+    rows = []
+    for model in result["models"]:
+        metrics = next((_metrics(each) for each in model["versions"] if each["version"] == model["champion"]), None)
+        rows.append([model["name"], len(model["versions"]), model["champion"], metrics])
+    if rows:
+        print_table(f"\nModels: {len(rows)}", ["model", "versions", "champion", "its metrics"], rows)
+
+
+def _show_run(run: dict[str, Any]) -> None:
+    rows = [
+        [
+            saved["step"],
+            saved["attempt"],
+            "damaged" if saved["damaged"] else ", ".join(saved["kept_by"]),
+            _metrics(saved),
+        ]
+        for saved in run["checkpoints"]
+    ]
+    title = f"{run['url']}: {run['status']} at step {run['step']}  {_metrics(run)}"
+    print_table(title, ["checkpoint", "attempt", "kept by", "metrics"], rows)
+
+
+def _show_model(model: dict[str, Any]) -> None:
+    rows = []
+    for each in model["versions"]:
+        state = "champion" if each["version"] == model["champion"] else "promoted" if each["promoted"] else "rejected"
+        rows.append([each["version"], each["parent"], state, _metrics(each), each["gate"]["reason"]])
+    title = f"{model['url']}: the champion is version {cell(model['champion'])}"
+    print_table(title, ["version", "parent", "state", "metrics", "gate"], rows)
 
 
 def _metrics(entry: dict[str, Any]) -> str:

@@ -2,6 +2,9 @@
 
 import pytest
 
+import framework
+from devtools import stored
+from devtools.saboteur import sabotage
 from framework import HOOKS, Hook
 from framework.testing import HookContract, TrainerContract
 from framework.trainers.xgboost.trainer import XGBoostTrainer
@@ -21,9 +24,41 @@ class TestXGBoost(TrainerContract):
 class TestBuiltInHooks(HookContract):
     """Those that are on by default take part in every case."""
 
-    @pytest.fixture(params=["hooks.early_stopping.patience=3", "hooks.export.every_n_steps=2"])
+    @pytest.fixture(
+        params=[
+            "hooks.early_stopping.patience=3",
+            "hooks.export.every_n_steps=2",
+            "publishing=registry",
+            "hooks.mine.type=deliver hooks.mine.destination=served",
+        ]
+    )
     def settings(self, request):
         return request.param.split()
+
+
+@pytest.mark.parametrize("trainer", ["xgboost", "xgboost_dask", "mmcv", "lightgbm"])
+def test_each_hook_under_each_trainer(request, cli, s3, hub, listener, few_flights, few_digits, tmp_path, trainer):
+    settings = few_digits if trainer == "mmcv" else [*few_flights, f"trainer={trainer}", "trainer.rounds=10"]
+    settings = [*settings, *(request.getfixturevalue("cluster") if trainer == "xgboost_dask" else ())]
+    settings += ["storage=s3", "retention=best", "hooks.checkpoint.every_n_steps=1", "hooks.early_stopping.patience=20"]
+    cli(*settings, "run.name=unbroken")
+    settings += ["run.name=a", "model.name=m", "publishing=[registry,huggingface]", "hooks.export.every_n_steps=3"]
+    settings += ["hooks.deliver.type=deliver", "hooks.deliver.destination=served", "tracking=mlflow"]
+    settings += ["hooks.webhook.type=webhook", f"hooks.webhook.url={listener.url}", "task.format=json"]
+    settings += [f"hooks.mlflow.tracking_uri=sqlite:///{tmp_path}/mlflow.db"]
+    cli(*settings, *sabotage("SIGTERM", 7), code=143)
+    done = cli(*settings)
+    assert stored.outcome(s3 / "a") == stored.outcome(s3 / "unbroken")
+    assert stored.result(s3 / "a")["best_step"] in stored.steps(s3 / "a")
+    model = stored.everything(s3 / "a/model")
+    assert stored.everything(stored.local(tmp_path / "served")) == model
+    assert hub.files("me/a").items() > model.items()
+    assert framework.load("models:/m@champion", storage_url=s3.url).classes == framework.load("hf://me/a").classes
+    assert {"logs/attempt-1.log", "logs/attempt-2.log"} <= stored.everything(s3 / "a/output").keys()
+    assert b"Confusion matrix" in s3.get("a/report.html")
+    assert "step 10/10" in done.err
+    assert done.json["mlflow_run_id"]
+    assert [message["status"] for message in listener.messages] == ["failed", "completed"]
 
 
 @HOOKS.register_module("forgetful")

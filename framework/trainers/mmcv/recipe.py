@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from mmengine.config import Config
 
-from framework.contracts import Setup
+from framework.contracts import Setup, Source
 from framework.data import images, split
 from framework.data.files import name_of
 from framework.data.images import Image
@@ -46,10 +46,7 @@ class Images:
             raise ConfigError(f"data.train has only the class '{self.classes[0]}'. Give each class its own subfolder.")
         if unknown := sorted({str(image.label) for image in self.train + self.valid} - set(self.classes)):
             raise ConfigError(f"The model does not know the class '{unknown[0]}'. Remove it, or train anew with it.")
-        log.info(
-            "Read %d training and %d validation images of %d classes.",
-            *map(len, (self.train, self.valid, self.classes)),
-        )
+        log.info("Read %d training and %d validation images.", len(self.train), len(self.valid))
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -97,6 +94,15 @@ def config(
         settings |= {"val_dataloader": loader("valid", pipeline), "val_evaluator": {"type": "ClassAccuracy"}}
         settings |= {"val_cfg": {}}
     return Config(settings)
+
+
+def readable_images(source: Source) -> Iterator[pa.Table]:
+    """Each is decoded once here, so that a cut file is refused by name and not in the middle of training."""
+    for table in images.read_images(source):
+        for name, content in zip(table[images.PATH].to_pylist(), table[images.IMAGE].to_pylist(), strict=True):
+            if not content or cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR) is None:
+                raise ConfigError(f"{name} is not a readable image. Replace or remove it.")
+        yield table
 
 
 def _labelled(found: list[Image]) -> list[Image]:

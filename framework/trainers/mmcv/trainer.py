@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,8 +99,6 @@ class MMCVTrainer(RunnerTrainer):
         }
 
     def prepare(self, setup: Setup) -> Plan:
-        from dataclasses import replace
-
         from framework.trainers.mmcv import configs, exports, ranks, recipe
         from framework.trainers.mmcv.session import Session
 
@@ -113,8 +113,9 @@ class MMCVTrainer(RunnerTrainer):
         configs.adjust(config, self._options, self._epochs, self._seed, setup.scratch / "mmengine")
         self.session = Session(configs.build_runner(config), self._export_pth, self._pipeline)
         plan = self.session.plan(self._config.stem if self._config else "", base)
-        if not images:
-            return plan
+        if not images:  # the config brings its own data, and `data.valid` can only be meant for the gate
+            valid = setup.data.valid
+            return replace(plan, held_out=partial(self.read, setup.source(valid, "data.valid")) if valid else None)
         identity, facts = {**plan.identity, **images.identity}, {**plan.facts, **images.facts}
         return replace(
             plan, name=images.name, identity=identity, facts=facts, held_out=images.held_out if images.valid else None
@@ -125,9 +126,9 @@ class MMCVTrainer(RunnerTrainer):
         super().train(first_step, step_done)
 
     def read(self, source: Source) -> Iterator[pa.Table]:
-        from framework.data.images import read_images
+        from framework.trainers.mmcv.recipe import readable_images
 
-        return read_images(source)
+        return readable_images(source)
 
     def close(self) -> None:
         from framework.trainers.mmcv import ranks

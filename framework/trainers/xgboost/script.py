@@ -56,7 +56,7 @@ class ScriptTrainer(Trainer):
         self._final: xgboost.Booster | None = None
 
     @property
-    def history(self) -> Mapping[str, Any]:
+    def history(self) -> dict[str, Any]:
         return self._callbacks.history
 
     def prepare(self, setup: Setup) -> Plan:
@@ -67,7 +67,9 @@ class ScriptTrainer(Trainer):
             "obj": _name_of(self._objective),
             "custom_metric": self._metric_name,
             "xgb_model": self._base and sha256(self._base).hexdigest(),
-            "early_stopping": [[s.rounds, s.metric_name, s.data, s.maximize, getattr(s, "_min_delta", 0)] for s in self._stoppers],
+            "early_stopping": [
+                [s.rounds, s.metric_name, s.data, s.maximize, getattr(s, "_min_delta", 0)] for s in self._stoppers
+            ],
         }
         environment = {"XGBoost": xgboost.__version__}
         return Plan("script", self._rounds, identity, [], "num_boost_round", environment, facts={"library": "xgboost"})
@@ -82,12 +84,12 @@ class ScriptTrainer(Trainer):
                 return
             if self._objective and not self._grows:
                 # Dart drops its trees while predicting for the objective, before the round is seeded.
-                self._booster.set_param("seed", int(self._params.get("seed", 0)) + step + 1)
+                self._booster.set_param({"seed": int(self._params.get("seed", 0)) + step + 1})
             reset_sampler(self._booster, self._params)
             self._booster.update(self._matrix, self._base_rounds + step, self._objective)
             self._is_stopped = self._callbacks.after_iteration(self._booster, step, self._matrix, self._evals)
             latest = [(data, name, log[-1]) for data, logs in self.history.items() for name, log in logs.items()]
-            self._scores.append([(f"{data}\t{name}", value) for data, name, value in latest])  # type: ignore[misc]
+            self._scores.append([(f"{data}\t{name}", value) for data, name, value in latest])
             if not step_done(
                 {key.replace("\t", "/"): float(f"{v:.10g}") for key, v in self._scores[-1]}, ends_epoch=True
             ):
@@ -115,7 +117,7 @@ class ScriptTrainer(Trainer):
         for step, scores in enumerate(self._scores):
             for key, value in scores:
                 data, _, name = key.partition("\t")
-                self._callbacks.history.setdefault(data, {}).setdefault(name, []).append(value)
+                self.history.setdefault(data, {}).setdefault(name, []).append(value)
             for stopper in self._stoppers:  # the only callbacks that are known to be safe to replay
                 stopper.after_iteration(booster, step, self._callbacks.history)
         booster.set_attr(**{**dict.fromkeys(booster.attributes()), **state["attributes"]})
@@ -159,5 +161,5 @@ def _digest(matrix: xgboost.DMatrix) -> str:
     values, hasher = matrix.get_data(), sha256(repr(matrix.feature_names).encode())
     fields = [matrix.get_float_info(name) for name in ("label", "weight", "base_margin", "label_lower_bound")]
     for array in (values.indptr, values.indices, values.data, matrix.get_uint_info("group_ptr"), *fields):
-        hasher.update(np.ascontiguousarray(array))
+        hasher.update(np.ascontiguousarray(array).data)
     return f"{matrix.num_row()} rows, {hasher.hexdigest()[:32]}"

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import Any
 
 from framework.errors import DamageError, check_format
@@ -24,6 +25,22 @@ def decode(stored: bytes, url: str) -> dict[str, Any]:
         raise DamageError(f"{url} is damaged")
     check_format(url, fields.pop("format"), FORMAT)
     return fields
+
+
+def encode_sealed(fields: Mapping[str, Any]) -> bytes:
+    """With a checksum, for records that nothing else vouches for."""
+    return encode({**fields, "checksum": _checksum(fields)})
+
+
+def decode_sealed(stored: bytes, url: str) -> dict[str, Any]:
+    fields = decode(stored, url)
+    if fields.pop("checksum", None) != _checksum(fields):
+        raise DamageError(f"{url} is damaged")
+    return fields
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    return sha256(json.dumps(without_nan(fields), sort_keys=True).encode()).hexdigest()
 
 
 def without_nan(value: Any) -> Any:

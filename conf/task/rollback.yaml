@@ -1,0 +1,3 @@
+# Return model.name to its previous champion.
+type: rollback
+format: table

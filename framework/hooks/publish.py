@@ -1,0 +1,107 @@
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from framework import records
+from framework.contracts import Hook, Job, Publisher, Release, Run, Stage
+from framework.errors import DamageError
+from framework.publishing.pipeline import publish
+
+log = logging.getLogger(__name__)
+
+_RECORD = "published.json"
+
+
+class Publish(Hook):
+    """Hands the finished model to the publishers that `publishing` turns on, once it is safely stored."""
+
+    stage = Stage.PUBLISH
+
+    def __init__(self) -> None:
+        self._pushing: threading.Thread | None = None
+        self._pushed_at, self._has_news = -float("inf"), False
+
+    def bind(self, job: Job) -> None:
+        self._publishers = job.publishers
+
+    def check(self, run: Run) -> None:
+        if not self._publishers:
+            return
+        draft = _release(run)
+        self._places = {name: publisher.destination(draft) for name, publisher in self._publishers.items()}
+        done = self._recorded(run)
+        self._pending = {name: each for name, each in self._publishers.items() if name not in done}
+        run.outcomes["published"] = done
+        for publisher in self._pending.values():
+            publisher.check(draft)
+
+    def has_work(self, run: Run) -> bool:
+        return bool(self._publishers and self._pending)
+
+    def before_run(self, run: Run) -> None:
+        for publisher in self._pending.values() if self._publishers else ():
+            publisher.prepare(_release(run))
+
+    def after_checkpoint(self, run: Run) -> None:
+        self._has_news = True
+
+    def after_step(self, run: Run) -> None:
+        """Checkpoints that come while a push is under way, or too soon after one, share the next push."""
+        live = [publisher for publisher in self._publishers.values() if publisher.live_seconds]
+        if (
+            not (live and self._has_news)
+            or run.step == run.plan.total_steps
+            or (self._pushing and self._pushing.is_alive())
+        ):
+            return
+        if time.monotonic() - self._pushed_at >= max(publisher.live_seconds or 0 for publisher in live):
+            release = _release(run, run.export())
+            release = replace(release, facts={**release.facts, "is_interim": True})
+            self._has_news, self._pushed_at = False, time.monotonic()
+            self._pushing = threading.Thread(target=_push, args=(live, release, run), daemon=True)
+            self._pushing.start()
+
+    def after_run(self, run: Run) -> None:
+        if run.status != "finished" or not self.has_work(run):
+            return
+        if self._pushing:
+            self._pushing.join()
+        results = run.outcomes["published"]
+        try:
+            publish(self._publishers, _release(run, run.export()), results, run.fence)
+        finally:
+            entries = {name: {"destination": self._places[name], "result": result} for name, result in results.items()}
+            run.store({_RECORD: records.encode({"step": run.step, "publishers": entries})})
+
+    def _recorded(self, run: Run) -> dict[str, Any]:
+        """The results of the publishers that have sent this very model whole."""
+        result, record = run.result, {}
+        if result.status == "finished" and (result.stopped_early or result.step == run.plan.total_steps):
+            with suppress(DamageError):
+                record = records.decode(run.folder.get(_RECORD) or b"", (run.folder / _RECORD).url)
+        entries = record["publishers"] if record.get("step") == result.step else {}
+        return {
+            name: entry["result"]
+            for name, entry in entries.items()
+            if entry["destination"] == self._places.get(name) and "incomplete" not in entry["result"]
+        }
+
+
+def _release(run: Run, files: Mapping[str, bytes] | None = None) -> Release:
+    plan, metrics, history = run.plan, run.result.metrics, list(run.history)
+    return Release(
+        run.name, files or {}, run.url, metrics, history, run.monitor, plan.facts, run.settings, plan.held_out
+    )
+
+
+def _push(publishers: list[Publisher], release: Release, run: Run) -> None:
+    for publisher in publishers:
+        try:
+            run.fence()
+            publisher.publish(release)
+        except Exception as error:
+            log.warning("A push during training failed, and a later one takes its place. %s", error)

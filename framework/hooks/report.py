@@ -1,0 +1,36 @@
+import logging
+from typing import Any
+
+from framework import records
+from framework.contracts import Hook, Run
+from framework.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+class Report(Hook):
+    """Stores `report.html` when the run finishes."""
+
+    def after_run(self, run: Run) -> None:
+        from framework.report.pages import INSIGHTS, run_page
+        from framework.runs import status
+        from framework.runs.ledger import Ledger
+
+        if run.status != "finished":
+            return
+        found = _insights(run) | {"step": run.step}
+        described = (status.describe(run.folder) or {}) | vars(run.result)
+        page = run_page(described, Ledger.latest(run.folder), run.settings, run.history, found)
+        run.store({INSIGHTS: records.encode(found), "report.html": page.encode(errors="replace")})
+
+
+def _insights(run: Run) -> dict[str, Any]:
+    from framework.report.insights import insights
+
+    held_out, facts = run.plan.held_out, run.plan.facts
+    try:
+        total = facts.get("validation_rows", 0) if held_out else 0
+        return insights(run.model(), held_out() if held_out else (), total) if "problem" in facts else {}
+    except (ConfigError, ValueError, IndexError) as error:  # the input has gone or changed since it was read
+        log.warning("The report leaves out its figures about the model: %s", error)
+        return {}

@@ -1,0 +1,1 @@
+"""Finds the examples that a model is unsure of, which are the ones worth labelling."""

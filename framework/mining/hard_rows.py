@@ -1,0 +1,42 @@
+"""Writes hard examples for people to label, in a form that the inbox takes once they have."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import file_digest, sha256
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from framework.contracts import Model
+from framework.data import images, libsvm
+from framework.data.header import spelled_as
+from framework.data.writer import TableFile
+from framework.storage import Store
+
+
+@contextmanager
+def hard_rows(folder: Store, model: Model) -> Iterator[Callable[[pa.Table], None]]:
+    """Rows go to one file with a column for the label, and images to a file each. Names follow from the content."""
+    with TemporaryDirectory(prefix="framework-") as scratch:
+        file: TableFile | None = None
+
+        def write(rows: pa.Table) -> None:
+            nonlocal file
+            if model.row_name == images.PATH:
+                for name, content in zip(rows[images.PATH].to_pylist(), rows[images.IMAGE].to_pylist(), strict=True):
+                    folder.put(f"{sha256(content).hexdigest()[:12]}-{PurePosixPath(name).name}", content)
+            elif len(rows):
+                rows = spelled_as(rows, [label := model.label or "label"])
+                file = file or TableFile(
+                    Path(scratch, "hard.parquet" if libsvm.is_sparse(rows) else "hard.csv"), "task.hard"
+                )
+                file.write(
+                    rows if label in rows.column_names else rows.append_column(label, pa.nulls(len(rows), pa.string()))
+                )
+
+        yield write
+        if file:
+            file.close()
+            with file.path.open("rb") as content:
+                folder.put(f"hard-{file_digest(content, 'sha256').hexdigest()[:12]}{file.path.suffix}", file.path)

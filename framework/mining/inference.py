@@ -1,0 +1,69 @@
+"""Mining around any Python model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from framework.contracts import Miner
+from framework.errors import ConfigError
+from framework.registry import MINERS
+
+_BOX_FIELDS, _SCORE = 6, 4
+
+
+class Inference:
+    """Calls a model on one example, and says whether the example is hard.
+
+    `model` is a function or has `predict`. After `postprocess`, its result is class probabilities, boxes as rows of
+    `[x0, y0, x1, y1, score, class]`, or the triple (classes, scores, boxes).
+    `miner` is a Miner, its name, or its settings such as `{"type": "ibt", "threshold_img": 0.9}`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        miner: Miner | str | Mapping[str, Any] = "threshold",
+        preprocess: Callable[[Any], Any] | None = None,
+        postprocess: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self._steps = [step for step in (preprocess, getattr(model, "predict", model), postprocess) if step is not None]
+        settings = {"type": miner} if isinstance(miner, str) else miner
+        self._miner: Miner = settings if isinstance(settings, Miner) else MINERS.build(settings, "miner")
+
+    def __call__(self, example: Any) -> tuple[Any, bool]:
+        """The result, untouched, and the flag."""
+        result = example
+        for step in self._steps:
+            result = step(result)
+        return result, self._is_hard(result)
+
+    def _is_hard(self, result: Any) -> bool:
+        import numpy as np
+
+        if hasattr(result, "column_names"):  # from `framework.load`
+            result = np.array([result[n] for n in result.column_names if n.startswith("probability_")]).T
+            is_triple = False
+        else:
+            is_triple = (
+                isinstance(result, tuple | list) and len(result) == 3 and _numbers(result[2]).shape[-1:] in ((4,), (0,))
+            )
+        values = _numbers(result[1] if is_triple else [] if result is None else result)
+        is_distribution = values.size == max(values.shape, default=0) > 1 and np.isclose(values.sum(), 1, atol=1e-3)
+        if is_distribution and not is_triple and (values >= 0).all():
+            return bool(self._miner.of_probabilities(values.reshape(1, -1))[0])
+        if is_triple or values.shape == (0,) or (values.ndim > 1 and values.shape[-1] == _BOX_FIELDS):
+            scores = values.ravel() if is_triple else values.reshape(-1, _BOX_FIELDS)[:, _SCORE]
+            return bool(self._miner.of_boxes(scores, np.zeros(len(scores), np.intp), 1)[0])
+        raise ConfigError(
+            f"A result of the shape {values.shape} is neither one example's class probabilities nor its boxes. "
+            "Convert it with `postprocess`."
+        )
+
+
+def _numbers(value: Any) -> Any:
+    import numpy as np
+
+    try:
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        return array if array.dtype.kind == "f" else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"A miner cannot read this result: {error}. Convert it with `postprocess`.") from error

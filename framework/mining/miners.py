@@ -1,0 +1,66 @@
+"""The built-in miners, with the formulas and defaults of KubeEdge Sedna."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from framework.contracts import Miner
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Threshold(Miner):
+    """Hard when the top class's probability, or the mean score of the boxes, is below the threshold."""
+
+    def __init__(self, threshold: Share = 0.5, empty_is_hard: bool = True) -> None:
+        self._threshold, self._empty_is_hard = threshold, empty_is_hard
+
+    def of_probabilities(self, probabilities: NDArray[Any]) -> NDArray[Any]:
+        import numpy as np
+
+        return np.asarray(np.maximum.reduce(list(probabilities.T)) < self._threshold)
+
+    def of_boxes(self, scores: NDArray[Any], images: NDArray[Any], count: int) -> NDArray[Any]:
+        import numpy as np
+
+        means, is_empty = _mean_by_image(scores, images, count)
+        return np.where(is_empty, self._empty_is_hard, means < self._threshold - 1e-12)
+
+
+class CrossEntropy(Miner):
+    """Hard when the confidence, 1 minus the entropy as a share of its maximum, is below the threshold."""
+
+    def __init__(self, threshold_cross_entropy: Share = 0.5) -> None:
+        self._threshold = threshold_cross_entropy
+
+    def of_probabilities(self, probabilities: NDArray[Any]) -> NDArray[Any]:
+        import numpy as np
+
+        logs = np.log(np.where(probabilities > 0, probabilities, 1))
+        confidence = 1 + np.einsum("ij,ij->i", probabilities, logs) / np.log(max(probabilities.shape[1], 2))
+        return np.asarray(confidence < self._threshold)
+
+
+class IBT(Miner):
+    """Hard when at least a share of 1 - `threshold_img` of the boxes score `threshold_box` or less."""
+
+    def __init__(self, threshold_img: Share = 0.8, threshold_box: Share = 0.8, empty_is_hard: bool = False) -> None:
+        self._image, self._box, self._empty_is_hard = threshold_img, threshold_box, empty_is_hard
+
+    def of_boxes(self, scores: NDArray[Any], images: NDArray[Any], count: int) -> NDArray[Any]:
+        import numpy as np
+
+        shares, is_empty = _mean_by_image(scores <= self._box, images, count)
+        return np.where(is_empty, self._empty_is_hard, shares >= 1 - self._image - 1e-9)
+
+
+def _mean_by_image(values: NDArray[Any], images: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    import numpy as np
+
+    sizes = np.bincount(images, minlength=count)
+    return np.bincount(images, values, count) / np.maximum(sizes, 1), sizes == 0

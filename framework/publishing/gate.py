@@ -1,0 +1,133 @@
+"""The built-in gate: conditions on metrics, with the candidate and the champion scored on the same rows."""
+
+import logging
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from framework.contracts import Gate, Model, Release
+from framework.contracts.monitor import known_mode
+from framework.errors import ConfigError, suggest
+from framework.validation import Faults, construct
+
+log = logging.getLogger(__name__)
+
+_NAMED = {
+    "ge": operator.ge,
+    "gt": operator.gt,
+    "le": operator.le,
+    "lt": operator.lt,
+    "eq": operator.eq,
+    "ne": operator.ne,
+}
+_OPERATORS = _NAMED | dict(zip((">=", ">", "<=", "<", "==", "!="), _NAMED.values(), strict=True))
+_WORDS = dict(zip(_NAMED.values(), ("at least", "above", "at most", "below", "exactly", "other than"), strict=True))
+_PER_CLASS = ("precision", "recall", "f1")
+_USUAL = {"binary": "logloss", "multiclass": "mlogloss", "regression": "rmse", "ranking": "ndcg"}
+
+
+@dataclass(frozen=True)
+class Condition:
+    metric: str
+    operator: str
+    threshold: float
+    of_class: Any = None
+
+    def __post_init__(self) -> None:
+        if self.operator not in _OPERATORS:
+            raise ValueError(f"'{self.operator}' is no operator. Choose from: {', '.join(_NAMED)}.")
+
+    @property
+    def name(self) -> str:
+        return self.metric.removeprefix("valid/").removesuffix("_delta")
+
+    @property
+    def is_delta(self) -> bool:
+        return self.metric.endswith("_delta")
+
+    def figure(self, scored: dict[str, Any]) -> float:
+        figures = scored["metrics"] if self.of_class is None else scored["classes"][str(self.of_class)]
+        return float(figures[self.name])
+
+
+class Conditions(Gate):
+    """All must hold. A delta is the candidate minus the champion, and holds while there is no champion."""
+
+    def __init__(self, conditions: list[dict[str, Any]] | None = None) -> None:
+        faults, built = Faults(), []
+        for number, fields in enumerate(conditions or ()):
+            with faults.gathered():
+                named = {"of_class" if name == "class" else name: value for name, value in fields.items()}
+                built.append(construct(Condition, named, f"gate.conditions[{number}]"))
+        faults.raise_any()
+        self._given = None if conditions is None else built
+
+    def check(self, release: Release, has_champion: bool) -> None:
+        if not release.held_out and (self._given or (has_champion and self._given is None)):
+            raise ConfigError(
+                "The gate needs held-out rows to score. Set data.valid, or skip it with gate.conditions=[]."
+            )
+        classes = [str(value) for value in release.facts.get("classes", ())]
+        for condition in self._given or ():
+            known = _metric_names(release) if condition.of_class is None else _PER_CLASS
+            if condition.name not in known:
+                raise ConfigError(f"gate.conditions: '{condition.metric}' is unknown. {suggest(condition.name, known)}")
+            if condition.of_class is not None and (name := str(condition.of_class)) not in classes:
+                raise ConfigError(f"gate.conditions: there is no class '{name}'. {suggest(name, classes)}")
+
+    def decide(self, release: Release, champion: Model | None) -> dict[str, Any]:
+        conditions = [_no_worse(release)] if self._given is None else self._given
+        if not (conditions := [each for each in conditions if champion or not each.is_delta]):
+            return {"promoted": True, "reason": "There are no conditions." if champion else "There is no champion yet."}
+        if not release.held_out:
+            return {"promoted": False, "reason": "There are no held-out rows on which to compare it."}
+
+        from framework.models.reference import load_files
+        from framework.models.scoring import Rival, evaluate
+
+        candidate = load_files(release.files)
+        ours, theirs = evaluate(candidate, release.held_out()), None
+        try:
+            if champion and any(each.is_delta for each in conditions):
+                theirs = evaluate(Rival(champion, candidate), release.held_out())
+        except ConfigError as error:
+            return {"promoted": False, "reason": f"The champion cannot be scored on these rows. {error}"}
+        checks = [_checked(condition, ours, theirs) for condition in conditions]
+        failed = [check for check in checks if not check["holds"]]
+        return {
+            "promoted": not failed,
+            "reason": f"On {ours['rows']:,} held-out rows, {' and '.join(map(_sentence, failed or checks))}.",
+            "rows": ours["rows"],
+            "conditions": checks,
+            "candidate_metrics": ours["metrics"],
+            "champion_metrics": theirs and theirs["metrics"],
+        }
+
+
+def _metric_names(release: Release) -> list[str]:
+    from framework.models.metrics import names
+
+    return names(release.facts.get("problem", "multiclass"))
+
+
+def _no_worse(release: Release) -> Condition:
+    name = release.monitor.metric.rpartition("/")[2] if release.monitor else None
+    if name not in _metric_names(release):
+        usual = _USUAL[release.facts.get("problem", "multiclass")]
+        if name and name != "loss":
+            log.warning("The gate cannot compute %s, so it compares %s. gate.conditions chooses another.", name, usual)
+        return Condition(f"{usual}_delta", "ge" if known_mode(usual) == "max" else "le", 0)
+    return Condition(f"{name}_delta", "ge" if release.monitor and release.monitor.mode == "max" else "le", 0)
+
+
+def _checked(condition: Condition, ours: dict[str, Any], theirs: dict[str, Any] | None) -> dict[str, Any]:
+    value = condition.figure(ours) - (condition.figure(theirs) if theirs and condition.is_delta else 0)
+    holds = value == value and _OPERATORS[condition.operator](value, condition.threshold)  # NaN never wins
+    fields = {"class" if name == "of_class" else name: given for name, given in vars(condition).items()}
+    return {**fields, "value": value, "holds": bool(holds)}
+
+
+def _sentence(check: dict[str, Any]) -> str:
+    subject = check["metric"] + ("" if check["class"] is None else f" of {check['class']}")
+    relation = _WORDS[_OPERATORS[check["operator"]]]
+    return f"{subject} is {check['value']:.4g} and must be {relation} {check['threshold']:g}"

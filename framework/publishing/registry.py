@@ -1,0 +1,73 @@
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import FilePath
+
+from framework.contracts import Job, Publisher, Release
+from framework.errors import ConfigError
+from framework.models.reference import load_files
+from framework.publishing.card import CardError, make_card
+from framework.versions.catalog import SCHEME, Catalog, folder_of
+
+log = logging.getLogger(__name__)
+
+
+class RegistryPublisher(Publisher):
+    """Stores the model as a numbered version, and lets the gate decide whether it becomes the champion."""
+
+    decides = True
+
+    def __init__(self, card_template: FilePath | None = None, license: str | None = None) -> None:
+        self._template: Path | None = card_template
+        self._license = license
+        self.lineage: Mapping[str, Any] = {}
+        """More fields for the version's record."""
+
+    def bind(self, job: Job) -> None:
+        self._storage, self._name, self._gate = job.storage, job.model.name, job.gate
+
+    def destination(self, release: Release) -> str:
+        return SCHEME + self._catalog(release).name
+
+    def check(self, release: Release) -> None:
+        catalog = self._catalog(release)
+        folders = [version["folder"] for version in catalog.versions().values()] if release.files else []
+        if folder_of(release.files) not in folders:
+            self._gate.check(release, has_champion=catalog.history().champion is not None)
+
+    def publish(self, release: Release) -> dict[str, Any]:
+        catalog, card, result = self._catalog(release), None, {}
+
+        def judge(champion: int | None) -> dict[str, Any]:
+            return self._gate.decide(release, load_files(catalog.files(champion)) if champion else None)
+
+        try:
+            card = make_card(release, catalog.name, f"{SCHEME}{catalog.name}@champion", self._template, self._license)
+        except CardError as error:
+            result["incomplete"] = str(error)
+        fields: dict[str, Any] = {
+            "metrics": release.metrics,
+            "run": self._relative(release.run),
+            "facts": release.facts,
+        }
+        base, _, parent = str(release.facts.get("base_version")).rpartition("/")
+        fields |= {"parent": int(parent)} if base == SCHEME + catalog.name else {}
+        number = catalog.add(release.files, card.encode() if card else None, fields | dict(self.lineage), judge)
+        catalog.settle(number, judge)
+        described = catalog.describe()
+        [version] = [version for version in described["versions"] if version["version"] == number]
+        verdict = "promoted" if version["promoted"] else "rejected"
+        log.info("Version %d of %s: %s. %s", number, catalog.name, verdict, version["gate"]["reason"])
+        is_champion = described["champion"] == number and catalog.files(number) == release.files
+        shown = {name: version[name] for name in ("version", "parent", "promoted", "gate")}
+        return {"reference": catalog.reference(number), **shown, "is_champion": is_champion, **result}
+
+    def _catalog(self, release: Release) -> Catalog:
+        if not (name := self._name or release.facts.get("data")):
+            raise ConfigError("The registry needs a name for this model. Add model.name=<name>.")
+        return Catalog(self._storage.root, name)
+
+    def _relative(self, url: str | None) -> str | None:
+        return url and url.removeprefix(f"{self._storage.root.url}/")

@@ -1,0 +1,80 @@
+"""Gathers what is known about a stored model, for publishing it without its run at hand."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from framework.contracts import Job, Model, Release, Setup
+from framework.errors import ConfigError
+from framework.models.reference import load_files, resolve
+from framework.runs import identity, status
+from framework.runs.ledger import Ledger
+from framework.settings import DataSettings
+from framework.storage import Store
+from framework.versions.catalog import SCHEME, Files, locate
+
+log = logging.getLogger(__name__)
+
+
+def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
+    """With `is_judged` it has held-out rows: `data.valid`, or else its run's own, where those are still there."""
+    files = resolve(reference, job.storage, "task.model")
+    model = load_files(files)
+    name = reference.rstrip("/").rpartition("/")[2].partition("@")[0]
+    facts = {"problem": model.problem, "classes": list(model.classes), "label": model.label}
+    release, runs = Release(name, files, facts=facts), []
+    if reference.startswith(SCHEME):
+        catalog, number = locate(reference, job.storage.root, "task.model")
+        version = catalog.version(number)
+        release = replace(release, name=catalog.name, metrics=version["metrics"], facts=facts | version["facts"])
+        runs = [job.storage.root / version["run"]] if version["run"] else []
+    elif not reference.startswith(("hf://", "http")):
+        place = job.storage.open(reference)
+        runs = [job.storage.root / reference] if "/" not in reference else []
+        runs += [place, *([place.parent] if place.name == "model" else [])]
+    if run := next((run for run in runs if _exported(run, files)), None):
+        release = _with_run(release, run, model, job, is_judged and not job.data.valid)
+    if job.data.valid:
+        release = replace(release, held_out=partial(model.read, job.source(job.data.valid, "data.valid")))
+    return release
+
+
+def _exported(run: Store, files: Files) -> bool:
+    hashes = Ledger.latest(run).files
+    return all(hashes.get(f"model/{name}") == sha256(content).hexdigest() for name, content in files.items())
+
+
+def _with_run(release: Release, run: Store, model: Model, job: Job, needs_rows: bool) -> Release:
+    ledger, settings = Ledger.latest(run), status.settings(run)
+    return replace(
+        release,
+        name=run.name,
+        run=run.url,
+        metrics=ledger.result.metrics,
+        history=status.history(run),
+        monitor=status.monitor(settings),
+        facts={**release.facts, **ledger.facts},
+        settings=settings,
+        held_out=_held_out(run, settings, model, job) if needs_rows else None,
+    )
+
+
+def _held_out(run: Store, settings: dict[str, Any], model: Model, job: Job) -> Any:
+    from framework.data.dataset import load_dataset
+    from framework.data.model import TableModel
+
+    if not isinstance(model, TableModel) or "data" not in settings:
+        return None
+    log.info("Reading the data of %s again, for its held-out rows.", run.name)
+    try:
+        data = DataSettings(**{**settings["data"], "options": job.data.options})
+        dataset = load_dataset(Setup(data, job.storage, Path()), base=model.schema)
+    except ConfigError as error:
+        log.warning("%s", error)
+        return None
+    then = identity.decode(run, run.get(identity.FILE) or b"")
+    is_unchanged = all(dataset.identity.get(key) == then.get(key) for key in ("data.train", "data.valid"))
+    return dataset.held_out if is_unchanged else None

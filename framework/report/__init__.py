@@ -1,0 +1,1 @@
+"""Self-contained HTML pages about a run, a sweep or a model. They need no network and hold no script."""

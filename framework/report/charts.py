@@ -1,0 +1,59 @@
+"""The geometry of the charts. The templates draw them as SVG, and escape their text."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+LEFT, RIGHT, TOP, BOTTOM = 64, 620, 24, 230
+_MOST_POINTS = 300
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    start: int
+    end: int
+    is_whole: bool = False
+
+    @classmethod
+    def over(cls, values: Sequence[float], start: int, end: int, is_whole: bool = False) -> "Axis":
+        low, high = min(values), max(values)
+        margin = (high - low) * 0.04 or abs(high) * 0.01 or 1
+        return cls(low - margin, high + margin, start, end, is_whole)
+
+    def at(self, value: float) -> float:
+        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+
+    @property
+    def ticks(self) -> list[float]:
+        rough = (self.high - self.low) / 6
+        unit = 10 ** math.floor(math.log10(rough))
+        step = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough), self.is_whole)
+        return [number * step for number in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+@dataclass(frozen=True)
+class Chart:
+    x: Axis
+    y: Axis
+    lines: Mapping[str, Sequence[Point]]
+
+
+def chart(series: Mapping[str, Iterable[tuple[float, float | None]]]) -> Chart | None:
+    """None if there is nothing to draw. Gaps are left out."""
+    lines = {name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()}
+    if not (everything := [point for points in lines.values() for point in points]):
+        return None
+    xs, ys = zip(*everything, strict=True)
+    thinned = {name: _thinned(points) for name, points in lines.items() if points}
+    return Chart(Axis.over(xs, LEFT, RIGHT, is_whole=True), Axis.over(ys, BOTTOM, TOP), thinned)
+
+
+def _thinned(points: Sequence[Point]) -> Sequence[Point]:
+    """Keeps each stretch's extremes, so that a spike stays visible."""
+    size = math.ceil(len(points) / _MOST_POINTS)
+    stretches = (points[start : start + size] for start in range(0, len(points), size))
+    extremes = (pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max))
+    return sorted({points[0], points[-1], *extremes})

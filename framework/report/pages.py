@@ -1,0 +1,100 @@
+"""Fills the templates from what is stored."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from framework import records
+from framework.errors import DamageError
+from framework.report.charts import chart
+from framework.runs import status
+from framework.runs.ledger import Ledger
+from framework.storage import Store
+from framework.versions.catalog import Catalog
+
+INSIGHTS = "insights.json"
+_MOST_CURVES = 8
+History = Sequence[Mapping[str, Any]]
+
+
+def run_page(
+    run: Mapping[str, Any], ledger: Ledger, settings: Mapping[str, Any], history: History, insights: Mapping[str, Any]
+) -> str:
+    """`run` is as `status.describe` gives it."""
+    names = dict.fromkeys(name for row in history for name in row)
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name.partition("/")[2] or name, []).append(name)
+    curves = {title: chart({name: _points(history, name) for name in group}) for title, group in groups.items()}
+    monitor, best = status.monitor(settings), run["best_step"]
+    if monitor and not best and monitor.metric in names:
+        best = max(_points(history, monitor.metric), key=lambda point: monitor.score(point[1]))[0]
+    values = {"curves": curves, "best_step": best, "insights": insights, "settings": dict(_flat(settings))}
+    return _render("run.html", run=run, facts=ledger.facts, resumes=ledger.resumes, **values)
+
+
+def stored_run_page(root: Store, name: str) -> str:
+    run, folder, insights = status.existing(root, name), root / name, {}
+    with suppress(DamageError):
+        insights = records.decode(folder.get(INSIGHTS) or b"", (folder / INSIGHTS).url)
+    current = insights if insights.get("step") == run["step"] else {}
+    return run_page(run, Ledger.latest(folder), status.settings(folder), status.history(folder, run["step"]), current)
+
+
+def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
+    """Ranks by the given metric, or else by the one that most runs monitor."""
+    runs = status.summarise_all(root)
+    with ThreadPoolExecutor(16) as pool:
+        settings = list(pool.map(lambda run: status.settings(root / run["name"]), runs))
+    monitors = [each for each in map(status.monitor, settings) if each and metric in (None, each.metric)]
+    monitor = status.monitor({"monitor": {"metric": metric, "mode": mode}}) or max(
+        monitors, key=monitors.count, default=None
+    )
+    flat = [dict(_flat({name: each.get(name) for name in ("trainer", "data")})) for each in settings]
+    varied = [
+        key for key in dict.fromkeys(k for each in flat for k in each) if len({each.get(key) for each in flat}) > 1
+    ]
+    runs = [run | {"settings": own} for run, own in zip(runs, flat, strict=True)]
+    curves = None
+    if monitor:
+        runs.sort(key=lambda run: -monitor.score(run["metrics"].get(monitor.metric)))
+        histories = {run["name"]: status.history(root / run["name"], run["step"]) for run in runs[:_MOST_CURVES]}
+        curves = chart({name: _points(history, monitor.metric) for name, history in histories.items()})
+    return _render("sweep.html", url=root.url, runs=runs, monitor=monitor, varied=varied[:8], curves=curves)
+
+
+def model_page(catalog: Catalog) -> str:
+    model = catalog.describe()
+    names = dict.fromkeys(name for version in model["versions"] for name in version["metrics"] if "train/" not in name)
+    curves = {
+        name: chart({name: [(v["version"], v["metrics"].get(name)) for v in model["versions"]]}) for name in names
+    }
+    return _render("model.html", model=model, curves=curves)
+
+
+def _points(history: History, name: str) -> list[tuple[float, float | None]]:
+    return [(step, row.get(name)) for step, row in enumerate(history, 1)]
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None and value != []:
+            yield f"{prefix}{name}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _render(template: str, **values: Any) -> str:
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters["figure"] = lambda value: (
+        "-" if value is None else f"{value:.5g}" if isinstance(value, float) else value
+    )
+    environment.filters["moment"] = lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
+    return environment.get_template(template).render(values)

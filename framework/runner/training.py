@@ -1,0 +1,61 @@
+"""Brings a job's run to its end, from wherever it stands."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from framework.checkpoints import contents
+from framework.checkpoints.shelf import Shelf
+from framework.contracts import Job, Setup
+from framework.errors import DamageError
+from framework.registry import TRAINERS
+from framework.runner.attempt import Attempt
+from framework.runner.logfile import captured
+from framework.runner.planning import EarlierBaseError
+from framework.runner.workspace import disk_full, scratch_folder
+
+
+def train(
+    job: Job, *, before_claim: Callable[[], None] = lambda: None, always_restores: bool = False
+) -> dict[str, Any] | None:
+    """Returns the run's summary, unless another process leads.
+
+    `before_claim` is called once nothing is left to refuse. With `always_restores`, the trainer gets the last
+    checkpoint even if the run is finished.
+    """
+    try:
+        try:
+            return _train(job, None, before_claim, always_restores)
+        except EarlierBaseError as earlier:
+            job = replace(job, trainer=TRAINERS.build(job.config["trainer"], "trainer"))
+            return _train(job, earlier.reference, before_claim, always_restores)
+    except OSError as error:
+        raise disk_full(error) or error from None
+
+
+def _train(
+    job: Job, base: str | None, before_claim: Callable[[], None], always_restores: bool
+) -> dict[str, Any] | None:
+    with scratch_folder(job.run) as scratch, closing(job.trainer), captured() as log_file:
+        if not job.trainer.leads:
+            job.trainer.output_dir = scratch
+            job.trainer.follow(Setup(job.data, job.storage, scratch))
+            return None
+        attempt = Attempt(job, scratch, base)
+        job.trainer.output_dir = attempt.run.output_dir
+        before_claim()
+        if attempt.is_needed():
+            with attempt.running(log_file):
+                if attempt.has_steps_left:
+                    job.trainer.train(attempt.run.step, attempt.step_done)
+        elif always_restores:
+            _restore(job, attempt, scratch)
+        return attempt.run.summary()
+
+
+def _restore(job: Job, attempt: Attempt, scratch: Path) -> None:
+    if not Shelf(attempt.run.folder).restore(scratch / "final", scratch / "journal"):
+        raise DamageError(f"{attempt.run.url} is finished but has no checkpoint. Load its model, or rename the run.")
+    job.trainer.restore(scratch / "final" / contents.TRAINER)

@@ -1,0 +1,49 @@
+"""Moves a model's champion by hand. Publishers that are on then get the new champion."""
+
+import logging
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from framework.contracts import Job, Task
+from framework.errors import StorageError
+from framework.tasks.publish import publish_stored
+from framework.versions.catalog import SCHEME, Catalog
+
+log = logging.getLogger(__name__)
+
+
+class Promote(Task):
+    def __init__(self, version: PositiveInt, format: Literal["table", "json"] = "table") -> None:
+        self._version, self.format = version, format
+
+    def run(self, job: Job) -> dict[str, Any]:
+        catalog = Catalog.existing(job.storage.root, job.model.name)
+        catalog.promote(self._version)
+        return _announce(catalog, job)
+
+
+class Rollback(Task):
+    """Returns to the champion before this one. Each call goes one further back."""
+
+    def __init__(self, format: Literal["table", "json"] = "table") -> None:
+        self.format = format
+
+    def run(self, job: Job) -> dict[str, Any]:
+        catalog = Catalog.existing(job.storage.root, job.model.name)
+        catalog.roll_back()
+        return _announce(catalog, job)
+
+
+def _announce(catalog: Catalog, job: Job) -> dict[str, Any]:
+    champion, reference = catalog.history().champion, f"{SCHEME}{catalog.name}@champion"
+    log.info("The champion of %s is now version %d.", catalog.name, champion)
+    others = {name: publisher for name, publisher in job.publishers.items() if not publisher.decides}
+    try:
+        published = publish_stored(reference, job, others) if others else {}
+    except StorageError as error:
+        reason = str(error).partition("\nThe model is safe")[0]
+        raise StorageError(
+            f"{reason}\nThe champion has moved. Publish it with task=publish task.model={reference}"
+        ) from error
+    return {"name": catalog.name, "champion": champion, "published": published}

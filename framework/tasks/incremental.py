@@ -1,0 +1,66 @@
+import logging
+import time
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from framework.contracts import Job, Task
+from framework.errors import ConfigError
+from framework.registry import TRIGGERS, WARM_STARTS
+
+log = logging.getLogger(__name__)
+
+
+class Incremental(Task):
+    """Learns from the batches in an inbox: one cycle, or with `watch`, one whenever the trigger fires."""
+
+    def __init__(
+        self,
+        inbox: str,
+        min_rows: PositiveInt | None = None,
+        window: str | None = None,
+        trigger: dict[str, Any] | str = "enough_rows",
+        warm_start: dict[str, Any] | str = "continue",
+        held_out_cycles: NonNegativeInt = 6,
+        watch: bool = False,
+        poll_seconds: PositiveFloat = 5,
+        settle_seconds: NonNegativeFloat = 2,
+        format: Literal["table", "json"] = "table",
+    ) -> None:
+        given = {name: value for name, value in {"min_rows": min_rows, "window": window}.items() if value is not None}
+        self._trigger = TRIGGERS.build(given | _settings(trigger), "task.trigger")
+        self._warm_start = WARM_STARTS.build(_settings(warm_start), "task.warm_start")
+        self._inbox, self._held_cycles, self.format = inbox, held_out_cycles, format
+        self._watch, self._poll, self._settle = watch, poll_seconds, settle_seconds
+
+    def run(self, job: Job) -> dict[str, Any]:
+        from framework.incremental.learner import Learner
+
+        if not job.model.name:
+            raise ConfigError("task=incremental needs the model's name in the registry. Add model.name=<name>.")
+        if not job.trainer.leads or job.config["trainer"].get("config"):
+            raise ConfigError(
+                "task=incremental feeds one process with its own data. Leave out torchrun and trainer.config."
+            )
+        source, said = job.source(self._inbox, "task.inbox"), None
+        if source.place.size() is not None or (
+            source.place.is_local and source.place.name not in source.place.parent.folders()
+        ):
+            raise ConfigError(f"task.inbox: there is no folder {source.place.url}. Make it, or check the path.")
+        learner = Learner(job, source, self._trigger, self._warm_start, self._held_cycles, self._settle)
+        while True:
+            result = learner.step()
+            if (reason := result.get("reason")) and reason != said:
+                log.info("Waiting, since %s.", reason)
+            said = reason
+            if not self._watch:
+                return result
+            if reason:
+                time.sleep(self._poll)
+            else:
+                for hook in job.hooks.values():
+                    hook.after_task("incremental", result, None)
+
+
+def _settings(component: dict[str, Any] | str) -> dict[str, Any]:
+    return {"type": component} if isinstance(component, str) else component

@@ -1,0 +1,32 @@
+import logging
+from typing import Any, Literal
+
+from framework.contracts import Job, Task
+from framework.contracts.monitor import known_mode
+from framework.errors import ConfigError
+from framework.versions.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+
+class Report(Task):
+    """Writes one HTML page about a run, about a model, or that compares all runs."""
+
+    def __init__(self, output: str = "report.html", format: Literal["table", "json"] = "table") -> None:
+        self._output, self.format = output, format
+
+    def run(self, job: Job) -> dict[str, Any]:
+        from framework.report import pages
+
+        root, metric, output = job.storage.root, job.monitor.metric, job.storage.open(self._output)
+        if job.run.name:
+            page = pages.stored_run_page(root, job.run.name)
+        elif job.model.name:
+            page = pages.model_page(Catalog.existing(root, job.model.name))
+        elif root.folders():
+            page = pages.sweep_page(root, metric, job.monitor.mode or (known_mode(metric) if metric else None))
+        else:
+            raise ConfigError(f"There are no runs in {root.url}. Check storage.url.")
+        output.put("", page.encode(errors="replace"))
+        log.info("Wrote %s.", output.url)
+        return {"output": output.url}

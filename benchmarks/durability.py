@@ -1,7 +1,6 @@
 """What durability costs: the flights table on S3, beside a bare XGBoost script."""
 
 import argparse
-import compileall
 import json
 import sys
 import time
@@ -14,7 +13,7 @@ from uuid import uuid4
 import pandas as pd
 
 from benchmarks.flights import flights
-from benchmarks.measure import Measured, hardware, measure, print_table, spread
+from benchmarks.measure import Measured, alternating, hardware, measure, print_table, spread
 from devtools.proxy import Fault, Request, proxy
 from devtools.s3_server import BUCKET, FALLBACK_NOTICE, S3Server, s3_server
 
@@ -66,11 +65,7 @@ def speed(bench: Bench, repeats: int, with_peers: bool) -> None:
     methods = {"bare script": lambda: bench.peer("bare")}
     methods |= {f"ours, {name}": lambda extra=extra: bench.ours(*extra) for name, extra in OURS.items()}
     methods |= {name: lambda kind=kind: bench.peer(kind) for name, kind in PEERS.items() if with_peers}
-    runs: dict[str, list[Measured]] = {name: [] for name in methods}
-    for repeat in range(repeats):
-        for name in list(methods)[:: -1 if repeat % 2 else 1]:  # so that a drift in speed favours nobody
-            runs[name].append(methods[name]())
-            print(f"{name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr, flush=True)
+    runs = alternating(methods, repeats)
     seconds, memory = (median(getattr(run, field) for run in runs["bare script"]) for field in ("seconds", "peak_mb"))
     rows = [
         [
@@ -132,7 +127,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
     flags = parser.parse_args()
-    compileall.compile_dir(Path(__file__).parents[1] / "framework", quiet=1)  # as installing it would
     with s3_server() as server, TemporaryDirectory() as folder:
         print(f"{hardware()}, XGBoost {version('xgboost')}.", "MinIO." if server.is_real else FALLBACK_NOTICE)
         bench = Bench(server, Path(folder), flags.rounds)

@@ -1,11 +1,12 @@
 """Times whole processes, and prints medians as ratios to a peer."""
 
+import compileall
 import os
 import platform
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -44,6 +45,31 @@ def measure(command: Sequence[str], environment: Mapping[str, str] | None = None
             errors.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
         return Measured(seconds, int(peak.read_text()) / (2**20 if sys.platform == "darwin" else 2**10), done.stdout)
+
+
+def alternating(methods: Mapping[str, Callable[[], Measured]], repeats: int) -> dict[str, list[Measured]]:
+    """The order turns round each time, so that a drift in the machine's speed favours nobody."""
+    compileall.compile_dir(Path(__file__).parents[1] / "framework", quiet=1)  # as installing it would
+    runs: dict[str, list[Measured]] = {name: [] for name in methods}
+    for repeat in range(repeats):
+        for name in list(methods)[:: -1 if repeat % 2 else 1]:
+            runs[name].append(methods[name]())
+            print(f"{name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr, flush=True)
+    return runs
+
+
+def print_ratios(runs: Mapping[str, Sequence[Measured]]) -> None:
+    """Against the first method."""
+    peer = median(run.seconds for run in next(iter(runs.values())))
+    rows = [
+        [
+            name,
+            *(spread([run.seconds / unit for run in each]) for unit in (1, peer)),
+            f"{max(run.peak_mb for run in each):.0f}",
+        ]
+        for name, each in runs.items()
+    ]
+    print_table(["Method", "Seconds", "÷ the first", "Peak MB"], rows)
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:

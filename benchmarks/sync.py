@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from benchmarks.measure import Measured, alternating, hardware, measure, print_ratios, spread
 from devtools.command import Command, wait_for
-from devtools.proxy import proxy
+from devtools.delay import delayed
 from devtools.s3_server import BUCKET, S3Server, find_program, s3_server
 
 
@@ -97,9 +97,8 @@ def main() -> None:
     print(hardware())
     with s3_server() as server, TemporaryDirectory() as scratch:
         if "small" in flags.parts:
-            with proxy(server.port) as link:
-                link.round_trip = 0.04
-                race(server, link.endpoint, small := fill(Path(scratch, "small"), 2000, 4096), "sync", flags.repeats)
+            with delayed(server.port, 0.04) as endpoint:
+                race(server, endpoint, small := fill(Path(scratch, "small"), 2000, 4096), "sync", flags.repeats)
             print(f"\nUploads in a pass with no change: {second_pass(server, small)}")
         if "large" in flags.parts:
             race(server, server.endpoint, fill(Path(scratch, "large"), 1, 2**31), "cp", flags.repeats)

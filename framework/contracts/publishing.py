@@ -30,6 +30,8 @@ class Release:
     settings: Mapping[str, Any] = field(default_factory=dict)
     held_out: Callable[[], Iterator[pa.Table]] | None = None
     """Reads labelled rows that it did not train on."""
+    new_rows: int = 0
+    """In incremental learning, how many of those rows, at their start, come from the new batches."""
 
 
 class Publisher(ABC):

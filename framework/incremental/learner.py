@@ -107,7 +107,7 @@ class Learner:
 
     def _held_out(self, cycle: Cycle, intake: Intake) -> pa.Table:
         """The new batch alone would favour whatever fits that batch, even its mistakes."""
-        tables = [*islice(self._cycles.behind(cycle.parent, "held"), self._held_cycles), cycle.held]
+        tables = [cycle.held, *islice(self._cycles.behind(cycle.parent, "held"), self._held_cycles)]
         if self._job.data.valid:
             with naming(source := self._job.source(self._job.data.valid, "data.valid")):
                 tables.append(intake.read(source).table.select(cycle.held.column_names))
@@ -136,6 +136,7 @@ class Learner:
         assert isinstance(registry, RegistryPublisher)
         batches = [{name: batch[name] for name in ("name", "sha256", "rows")} for batch in cycle.batches]
         registry.lineage = {"cycle": cycle.number, "parent": cycle.parent, "batches": batches}
+        registry.new_rows = len(cycle.held)
         return job
 
 

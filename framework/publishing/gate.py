@@ -84,6 +84,7 @@ class Conditions(Gate):
 
         from framework.models.reference import load_files
         from framework.models.scoring import Rival, evaluate
+        from framework.publishing.labels import check_labels
 
         candidate = load_files(release.files)
         ours, theirs = evaluate(candidate, release.held_out()), None
@@ -94,7 +95,7 @@ class Conditions(Gate):
             return {"promoted": False, "reason": f"The champion cannot be scored on these rows. {error}"}
         checks = [_checked(condition, ours, theirs) for condition in conditions]
         failed = [check for check in checks if not check["holds"]]
-        return {
+        decision = {
             "promoted": not failed,
             "reason": f"On {ours['rows']:,} held-out rows, {' and '.join(map(_sentence, failed or checks))}.",
             "rows": ours["rows"],
@@ -102,6 +103,14 @@ class Conditions(Gate):
             "candidate_metrics": ours["metrics"],
             "champion_metrics": theirs and theirs["metrics"],
         }
+        if champion and release.new_rows and self._given is None and candidate.problem != "ranking":
+            decision["labels"] = found = check_labels(
+                candidate, Rival(champion, candidate), release.held_out(), release.new_rows
+            )
+            if not failed and not found["holds"]:
+                reason = f"The new labels look unrelated to their rows: they correlate with the scores at {found['correlation']:.2f}"
+                decision |= {"promoted": False, "reason": f"{reason}, where {found['expected']:.2f} was expected."}
+        return decision
 
 
 def _metric_names(release: Release) -> list[str]:

@@ -1,5 +1,6 @@
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ class RegistryPublisher(Publisher):
         self._license = license
         self.lineage: Mapping[str, Any] = {}
         """More fields for the version's record."""
+        self.new_rows = 0
 
     def bind(self, job: Job) -> None:
         self._storage, self._name, self._gate = job.storage, job.model.name, job.gate
@@ -41,7 +43,9 @@ class RegistryPublisher(Publisher):
         catalog, card, result = self._catalog(release), None, {}
 
         def judge(champion: int | None) -> dict[str, Any]:
-            return self._gate.decide(release, load_files(catalog.files(champion)) if champion else None)
+            return self._gate.decide(
+                replace(release, new_rows=self.new_rows), load_files(catalog.files(champion)) if champion else None
+            )
 
         try:
             card = make_card(release, catalog.name, f"{SCHEME}{catalog.name}@champion", self._template, self._license)

@@ -11,7 +11,7 @@ from framework.data import labels
 from framework.data.header import spelled_as
 from framework.models import metrics
 
-_MOST_ROWS, _MOST_IMAGES, _MOST_CLASSES, _MOST_FEATURES, _BINS = 3000, 500, 30, 25, 31
+_MOST_ROWS, _MOST_IMAGES, _MOST_CLASSES, _MOST_FEATURES, _BINS = 5000, 500, 30, 15, 31
 
 
 def insights(model: Model, batches: Iterable[pa.Table], total: int) -> dict[str, Any]:

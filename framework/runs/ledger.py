@@ -7,6 +7,7 @@ the highest ledger and check the files against it.
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -44,7 +45,7 @@ class Ledger:
         for attempt in attempt_numbers(run, _ENDING)[-1:]:
             place = run / f"attempts/{attempt}{_ENDING}"
             try:
-                return TypeAdapter(cls).validate_python(records.decode(place.get() or b"", place.url))
+                return _reader().validate_python(records.decode(place.get() or b"", place.url))
             except (DamageError, ValidationError):
                 log.warning("%s is damaged. Running the run's own command again replaces it.", place.url)
                 return cls(attempt)
@@ -70,6 +71,11 @@ class Ledger:
             except DamageError as error:
                 faults.append(str(error))
         return faults
+
+
+@cache
+def _reader() -> TypeAdapter[Ledger]:
+    return TypeAdapter(Ledger)
 
 
 def check_result_format(run: Store) -> None:

@@ -33,6 +33,7 @@ _CLIENT = {
     "response_checksum_validation": "when_required",
     "retries": {"total_max_attempts": 1, "mode": "standard"},
     "read_timeout": None,
+    "user_agent": "durable-training",  # composing the default takes a seventh of a small request's time
 }
 _ABSENT = ("NoSuchKey", "404", "NotFound")
 _PASSING = ("RequestTimeout", "IncompleteBody", "ConditionalRequestConflict", "OperationAborted", "SlowDown")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xgboost
 
@@ -18,6 +19,7 @@ from devtools.saboteur import sabotage
 from framework.config import Composer
 from framework.incremental.components import EnoughRows
 from framework.job import build_job
+from framework.publishing.labels import check_labels
 from framework.testing import FaultyStorage
 from framework.versions.catalog import Catalog
 
@@ -64,14 +66,25 @@ def test_the_loop_grows_the_champion_and_rejects_shuffled_labels(cli, arrive, in
         cli(*FLIGHTS)
     before = stored.everything(runs / "models/m/files")
     arrive(5, change=lambda rows: rows.assign(late=rows.late.sample(frac=1, random_state=0).to_numpy()))
-    rejected = cli(*FLIGHTS, "trainer.rounds=40").json
+    rejected = cli(*FLIGHTS, "trainer.rounds=30").json
     assert (rejected["promoted"], rejected["champion"]) == (False, 3)
-    assert "logloss_delta" in rejected["published"]["registry"]["gate"]["reason"]
+    assert not rejected["published"]["registry"]["gate"]["labels"]["holds"]
     assert rejected["published"]["registry"]["gate"]["rows"] > 1400, "the rows of earlier cycles must be judged too"
     arrive(6)
     assert cli(*FLIGHTS).json.items() >= {"version": 5, "parent": 3, "batches": ["6.csv"], "promoted": True}.items()
     assert rounds_in(runs, 5) == 24
     assert stored.everything(runs / "models/m/files").items() > before.items()
+
+
+def test_new_labels_are_doubted_only_on_evidence(cli, arrive, runs, flights):
+    arrive(1, change=lambda rows: flights[::3])
+    cli(*FLIGHTS, "trainer.rounds=30")
+    model, rows = framework.load("models:/m/1", storage_url=runs.url).model, pa.table(flights[1::3])
+    shuffled = pa.table(flights[1::3].assign(late=flights.late[1::3].sample(frac=1, random_state=0).to_numpy()))
+    unsure = abs(model.scores(rows)[:, 1] - 0.5) < 0.05
+    cases = {"true": rows, "shuffled": shuffled, "too few": shuffled[:12], "hard": shuffled.filter(unsure)}
+    verdicts = {name: check_labels(model, model, [table], len(table))["holds"] for name, table in cases.items()}
+    assert verdicts == {"true": True, "shuffled": False, "too few": True, "hard": True}
 
 
 def test_each_batch_is_used_once(cli, arrive, inbox, runs, flights):

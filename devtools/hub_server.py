@@ -103,15 +103,20 @@ class Hub:
         return Reply(status, {"url": f"{self.endpoint}/{name}"})
 
     def _commit(self, name: str, branch: str, lines: list[dict[str, Any]]) -> Reply:
-        repo, header, files = self.repos[name], lines[0]["value"], {}
+        repo, header, files, deleted = self.repos[name], lines[0]["value"], {}, []
         if header.get("parentCommit", repo.refs[branch]) != repo.refs[branch]:
             return Reply(412, {"error": "A commit has happened since."})
         for line in lines[1:]:
             file = line["value"]
+            if line["key"] == "deletedFile":
+                deleted.append(file["path"])
+                continue
             files[file["path"]] = (
                 self._large[file["oid"]] if line["key"] == "lfsFile" else base64.b64decode(file["content"])
             )
         commit = repo.commit(branch, files, header["summary"])
+        for path in deleted:
+            del repo.commits[commit][path]
         return Reply(content={"commitUrl": f"{self.endpoint}/{name}/commit/{commit}", "commitOid": commit})
 
 

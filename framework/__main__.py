@@ -1,4 +1,5 @@
 import gc
+import os
 import sys
 
 if __name__ == "__main__":
@@ -6,6 +7,10 @@ if __name__ == "__main__":
     gc.set_threshold(50_000)
     from framework.cli import main
 
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = main()
+    if code == 130:  # a second Ctrl-C must not wait for the threads that are still trying a dead store
+        sys.stdout.flush()
+        os._exit(code)
     gc.freeze()
     sys.exit(code)

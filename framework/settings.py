@@ -70,6 +70,7 @@ class DataSettings(Reading):
     train: str | None = None
     valid: str | None = None
     label: str | None = None
+    problem: Literal["classification", "regression"] | None = None
     drop: Names = ()
     weight: str | None = None
     group: str | None = None

@@ -106,7 +106,8 @@ def _run_job(task: Task, job: Job, errors: list[BaseException]) -> Any:
         _report(error)
         result, failure = getattr(error, "output", None), error
         errors.append(error.with_traceback(None))
-    errors += _tell(job.hooks.values(), job.config, result, failure)
+    if failure or not task.reports_success:
+        errors += _tell(job.hooks.values(), job.config, result, failure)
     return result
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,7 +34,7 @@ class AnyEncodingSource(FileConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         stream = open_yaml(Path(self.path, self._normalize_file_name(config_path)))
-        header = self._get_header_dict(stream.getvalue())
+        header = self._get_header_dict(re.sub(r"(?m)^(---|%YAML.*)\s*$", "", stream.getvalue()))
         config: Any = OmegaConf.load(stream)
         if isinstance(config, DictConfig) and _COMPUTED in config:
             computed = OmegaConf.to_container(OmegaConf.masked_copy(config, _COMPUTED), resolve=True)

@@ -42,6 +42,8 @@ class Task(ABC):
     """What a command does. The constructor's signature is its YAML schema."""
 
     format: Literal["table", "json"] = "table"
+    reports_success = False
+    """If set, the task calls the hooks' `after_task` itself, unless it fails."""
 
     @abstractmethod
     def run(self, job: Job) -> Any:

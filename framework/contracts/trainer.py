@@ -92,6 +92,7 @@ class Trainer(ABC):
         """The files of the deliverable model after `step` steps, which is now unless `Plan.rewinds` is set.
 
         One of them is `schema.json`, a JSON object whose `trainer` is the registered name that can `load` them.
+        The others are named `model.<ending>`.
         """
 
     @abstractmethod

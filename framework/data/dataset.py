@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from framework.contracts import Problem, Setup, Source
 from framework.data import split, suspects
 from framework.data.examples import Examples, Part
 from framework.data.files import name_of
-from framework.data.header import spelled_as
+from framework.data.header import key_of, spelled_as
 from framework.data.outline import assign_roles, outline
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema, unseen_note
@@ -37,6 +38,14 @@ class Dataset:
     sizes: tuple[int, int]
     """The training and validation rows. On a cluster, `train` and `valid` are only samples of them."""
 
+    def _split(self) -> dict[str, Any] | None:
+        """All that decides a row's side."""
+        if "data.split" not in self.identity:
+            return None
+        settings = {name: self.identity[f"data.{name}"] for name in ("split", "valid_fraction", "seed", "group")}
+        kinds = sorted((key_of(name), self.schema.kind_of(name)) for name in self.schema.columns)
+        return settings | {"columns": sha256(repr(kinds).encode()).hexdigest()[:16]}
+
     @property
     def facts(self) -> dict[str, Any]:
         schema = self.schema
@@ -46,6 +55,7 @@ class Dataset:
             "training_rows": self.sizes[0],
             "validation_rows": self.sizes[1],
             "label": schema.label,
+            "split": self._split(),
             "classes": list(schema.classes),
             "numeric_columns": [n for n in schema.columns if n not in schema.categories and n not in schema.dates],
             "category_columns": list(schema.categories),

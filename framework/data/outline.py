@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from framework.contracts import Problem
 from framework.data import labels, libsvm
@@ -24,6 +24,7 @@ class Roles:
     group: str | None
     features: Sequence[str]
     """Empty for libsvm data."""
+    wanted: Literal["classification", "regression"] | None
 
 
 def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) -> Roles:
@@ -47,14 +48,14 @@ def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) ->
     features = [] if is_sparse else [name for name in examples.table.column_names if name not in others]
     if not features and not is_sparse:
         raise ConfigError("No column is left to learn from. Check data.drop and data.delimiter.")
-    return Roles(label, labels.distinct(table, label), data.weight, group, features)
+    return Roles(label, labels.distinct(table, label), data.weight, group, features, data.problem)
 
 
 def outline(roles: Roles, problem: Problem | None, base: Schema | None, class_count: int | None) -> Schema:
     values, columns = roles.label_values, {"label": roles.label, "weight": roles.weight, "group": roles.group}
     if base and problem not in (None, base.problem):
         raise ConfigError(f"The base model is for {base.problem}, and the objective is for {problem}. Remove it.")
-    problem = base.problem if base else problem or ("ranking" if roles.group else labels.guess_problem(values))
+    problem = base.problem if base else problem or _problem(roles)
     if problem == "ranking" and not roles.group:
         raise ConfigError("Ranking needs to know which rows compete. Add data.group=<column>.")
     schema = base or Schema(
@@ -64,6 +65,12 @@ def outline(roles: Roles, problem: Problem | None, base: Schema | None, class_co
     if base and base.label is None and len(values) == len(base.classes):
         schema = replace(schema, classes=values)
     return replace(schema, **columns)  # type: ignore[arg-type]
+
+
+def _problem(roles: Roles) -> Problem:
+    if roles.wanted == "classification":
+        return "binary" if len(roles.label_values) <= 2 else "multiclass"
+    return roles.wanted or ("ranking" if roles.group else labels.guess_problem(roles.label_values))
 
 
 def _classes(label: str, values: Sequence[Any], problem: Problem, count: int | None) -> Sequence[Any]:

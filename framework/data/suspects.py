@@ -1,7 +1,8 @@
-"""Finds columns that a model should probably not learn from."""
+"""Finds columns and values that are probably not what the user meant."""
 
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ from framework.data.examples import Part
 from framework.data.schema import Schema
 
 _FEWEST_ROWS, _SAMPLE_CELLS = 50, 200_000
+_MOST_VALUES = 5000
+_WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?([^\d\s.,]{1,6})")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr|number|row|uuid))|.*[a-z]I[Dd]|Unnamed: 0")
 
 
 def warnings_for(schema: Schema, rows: Part, total: int) -> Iterator[str]:
     """`rows` may be a sample of `total` rows."""
+    for name, values in {**schema.categories, str(schema.label): [str(value) for value in schema.classes]}.items():
+        yield from _odd_values(name, values[:_MOST_VALUES])
     if len(rows) < _FEWEST_ROWS or not schema.columns:
         return
     stride = max(1, len(rows) // max(1000, _SAMPLE_CELLS // len(schema.columns)))
@@ -29,6 +34,20 @@ def warnings_for(schema: Schema, rows: Part, total: int) -> Iterator[str]:
             yield f"The column '{name}' looks like an identifier. If it is, add it to data.drop."
         elif _mirrors(values, truth, is_text or bool(schema.classes)):
             yield f"The column '{name}' is nearly a copy of the label. If it leaks it, add it to data.drop."
+
+
+def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:
+    first_by_key: dict[str, str] = {}
+    for value in values:
+        key = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+        if first_by_key.setdefault(key, value) != value:
+            yield f"The column '{column}' has both '{first_by_key[key]}' and '{value}', which count as different."
+            break
+    if totals := [value for value in values if value.lower().rstrip(":") in ("total", "totals", "grand total")]:
+        yield f"The column '{column}' has the value '{totals[0]}'. If that is a row of sums, remove it."
+    units = {found[1] if (found := _WITH_UNIT.fullmatch(value)) else None for value in values}
+    if len(values) > 10 and len(units) == 1 and None not in units:
+        yield f"The column '{column}' is taken as categories, since its numbers have a unit, as in '{values[0]}'."
 
 
 def _counts_rows(name: str, values: NDArray[Any], rows: int) -> bool:

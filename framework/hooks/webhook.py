@@ -34,8 +34,8 @@ class Webhook(Hook):
         return {"task": task, "status": "failed" if error else "completed", "result": result, "error": reason}
 
     def after_task(self, task: str, result: Any, error: BaseException | None) -> None:
-        is_idle = not error and (result is None or (isinstance(result, dict) and result.get("status") == "waiting"))
-        if not is_idle and (message := self.message(task, result, error)):
+        is_follower = not error and result is None
+        if not is_follower and (message := self.message(task, result, error)):
             self._post(json.dumps(without_nan(message)).encode())
 
     def _post(self, body: bytes) -> None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from framework.data.reader import joined
 from framework.errors import DamageError, TakenOverError
 from framework.incremental.inbox import Batch
+from framework.incremental.used import Used
 from framework.versions.catalog import Catalog
 from framework.versions.series import Series
 
@@ -39,38 +41,50 @@ class Cycles:
     def last_number(self) -> int:
         return max(self._begun.read(), default=0)
 
-    def used(self) -> list[Mapping[str, Any]]:
-        return [batch for record in self._begun.read().values() for batch in record["batches"]]
+    def used(self) -> Used:
+        batches = {number: record["batches"] for number, record in self._begun.read().items()}
+        return Used(batches, lambda number: self.rows(number, "hashes")["hash"].to_numpy())
 
     def unfinished(self) -> Cycle | None:
         number = self.last_number()
         if not (record := self._begun.get(number)) or self._ended.get(number):
             return None
-        return Cycle(
-            number, record["parent"], record["batches"], self._rows(number, "train"), self._rows(number, "held")
-        )
+        return Cycle(number, record["parent"], record["batches"], self.rows(number, "train"), self.rows(number, "held"))
 
-    def begin(self, cycle: Cycle) -> None:
+    def begin(self, cycle: Cycle, batches: Sequence[Batch]) -> None:
         """Keeps a copy of the rows, so that the inbox may change or empty."""
-        hashes = {}
-        for side in ("train", "held"):
-            parquet.write_table(getattr(cycle, side), sink := pa.BufferOutputStream(), compression="zstd")
-            hashes[side] = sha256(content := sink.getvalue().to_pybytes()).hexdigest()
-            self._folder.put(f"rows/{hashes[side]}.parquet", content)
-        if not self._begun.add(cycle.number, {"parent": cycle.parent, "batches": cycle.batches, "rows": hashes}):
+        hashes = pa.table({"hash": np.concatenate([batch.rows.hashes for batch in batches])})
+        names = {}
+        for part, table in {"train": cycle.train, "held": cycle.held, "hashes": hashes}.items():
+            parquet.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
+            names[part] = sha256(content := sink.getvalue().to_pybytes()).hexdigest()
+            self._folder.put(f"rows/{names[part]}.parquet", content)
+        if not self._begun.add(cycle.number, {"parent": cycle.parent, "batches": cycle.batches, "rows": names}):
             raise TakenOverError(f"Another process has begun cycle {cycle.number} of {self._catalog.name}.")
 
     def end(self, cycle: Cycle, version: int) -> None:
         self._ended.add(cycle.number, {"version": version})
 
-    def behind(self, version: int | None, side: str) -> Iterator[pa.Table]:
-        """The rows of the cycles that led to a version, newest first. Rejected and undone cycles are not among them."""
-        while version and (record := self._catalog.version(version)).get("cycle"):
-            yield self._rows(record["cycle"], side)
-            version = record["parent"]
+    def before(self, cycle: Cycle, part: str, with_near_misses: bool) -> Iterator[pa.Table]:
+        """The rows of the cycles that led to its parent, newest first.
 
-    def _rows(self, number: int, side: str) -> pa.Table:
-        expected = (self._begun.get(number) or {}).get("rows", {}).get(side)
+        A near miss was rejected on its metrics alone. A model that starts anew may have lacked only more rows.
+        """
+        versions, line = self._catalog.versions(), [cycle.parent]
+        while line[-1] and versions[line[-1]].get("cycle"):
+            line.append(versions[line[-1]]["parent"])
+        for number, version in reversed(versions.items()):
+            gate = version["gate"]
+            is_near_miss = (
+                not gate["promoted"] and gate.get("labels", {}).get("holds", True) and version["parent"] in line
+            )
+            if version.get("cycle", cycle.number) < cycle.number and (
+                number in line or (with_near_misses and is_near_miss)
+            ):
+                yield self.rows(version["cycle"], part)
+
+    def rows(self, number: int, part: str) -> pa.Table:
+        expected = (self._begun.get(number) or {}).get("rows", {}).get(part)
         place = self._folder / f"rows/{expected}.parquet"
         if sha256(content := place.get() or b"").hexdigest() != expected:
             raise DamageError(f"{place.url}, which holds rows of cycle {number}, is damaged. Restore it from a copy.")

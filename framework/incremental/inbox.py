@@ -4,7 +4,6 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import file_digest, sha256
@@ -17,6 +16,7 @@ from framework.data import images
 from framework.data.files import in_order, is_data
 from framework.errors import ConfigError
 from framework.incremental.intake import Intake, Rows
+from framework.incremental.used import Used
 from framework.storage import Entry, Storage
 
 log = logging.getLogger(__name__)
@@ -34,13 +34,10 @@ class Batch:
 class Inbox:
     """For one state of the model. It remembers what it has read, so that looking again is cheap."""
 
-    def __init__(
-        self, source: Source, intake: Intake, used: Sequence[Mapping[str, Any]], settle_seconds: float
-    ) -> None:
+    def __init__(self, source: Source, intake: Intake, used: Used, settle_seconds: float) -> None:
         self._source, self._intake, self._used, self._settle = source, intake, used, settle_seconds
-        self._used_tags = {(batch["name"], batch["tag"]) for batch in used if batch["tag"]}
-        self._used_content = {batch[key] for batch in used for key in ("sha256", "values")}
         self._seen: dict[str, tuple[Entry, Batch | None]] = {}
+        self._refused: set[str] = set()
         self.problems: dict[str, str] = {}
 
     def unused(self) -> list[Batch]:
@@ -55,14 +52,19 @@ class Inbox:
         distinct: dict[str, Batch] = {}
         for name in in_order(self._seen):
             entry, batch = self._seen[name]
-            if batch and entry.tag == entries[name].tag:
+            if batch and entry.tag == entries[name].tag and batch.record["sha256"] not in self._refused:
                 distinct.setdefault(batch.record["values"], batch)
         return list(distinct.values())
+
+    def leave_out(self, name: str, problem: str) -> None:
+        """Until the file changes."""
+        self._refused.add(self._seen[name][1].record["sha256"])  # type: ignore[union-attr]
+        self._report(name, problem)
 
     def _listing(self) -> dict[str, Entry]:
         entries = (entry for entry in self._source.place.files() if entry.size and is_data(entry.name))
         wanted = (entry for entry in entries if not entry.name.lower().endswith(_UNFINISHED))
-        return {entry.name: entry for entry in wanted if (entry.name, entry.tag) not in self._used_tags}
+        return {entry.name: entry for entry in wanted if (entry.name, entry.tag) not in self._used.tags}
 
     def _at_rest(self, entries: list[Entry]) -> list[Entry]:
         """An object store shows only whole files. A local one must be closed, and stay the same for a while."""
@@ -86,7 +88,7 @@ class Inbox:
                 digest = file_digest(file, "sha256").hexdigest()
             if entry.name.lower().endswith(images.ENDINGS):  # its folder is its label
                 digest = sha256(f"{PurePosixPath(entry.name).parent.name}/{digest}".encode()).hexdigest()
-            if digest in self._used_content:
+            if digest in self._used.digests:
                 return None
             # An index file's images lie beside the original.
             is_index = entry.name.lower().endswith(".txt")
@@ -98,20 +100,15 @@ class Inbox:
             except ConfigError as error:
                 self._report(entry.name, str(error).replace(str(copy), (place / entry.name).url))
                 return None
-        self.problems.pop(entry.name, None)
-        if rows.digest() in self._used_content:
+        if digest not in self._refused:
+            self.problems.pop(entry.name, None)
+        if rows.digest() in self._used.digests or not (fresh := ~self._used.among(entry.name, rows)).any():
             return None
-        done = self._rows_used(entry.name, rows)
+        if not fresh.all():
+            log.info("%s: %d of its rows came with an earlier batch.", entry.name, (~fresh).sum())
         record: dict[str, Any] = {"name": entry.name, "tag": entry.tag, "sha256": digest, "values": rows.digest()}
-        record |= {"rows": len(rows.table) - done, "rows_before": done}
-        return Batch(record, Rows(rows.table[done:], rows.hashes[done:], rows.held[done:]))
-
-    def _rows_used(self, name: str, rows: Rows) -> int:
-        """Of a file that has grown since it was used, only the new rows count."""
-        lengths = {
-            batch["rows_before"] + batch["rows"]: batch["values"] for batch in self._used if batch["name"] == name
-        }
-        return max((length for length, values in lengths.items() if rows.digest(length) == values), default=0)
+        record |= {"rows": int(fresh.sum()), "rows_in_file": len(fresh)}
+        return Batch(record, Rows(rows.table.filter(fresh), rows.hashes[fresh], rows.held[fresh]))
 
     def _report(self, name: str, problem: str) -> None:
         problem = problem.removeprefix(f"{name}: ")

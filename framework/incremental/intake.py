@@ -10,16 +10,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from framework.contracts import Job, Model, Source
+from framework.contracts import Job, Source
 from framework.data import images, labels, libsvm, split
 from framework.data.columns import as_numbers, as_text, as_times, kind_of, require
 from framework.data.examples import Examples
-from framework.data.header import spelled_as
+from framework.data.header import key_of, spelled_as
 from framework.data.model import TableModel
 from framework.data.outline import assign_roles
 from framework.data.reader import read_batches
 from framework.data.schema import Schema
 from framework.errors import ConfigError
+from framework.models.reference import load_files, resolve
+from framework.settings import DataSettings
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,24 @@ class Rows:
     held: NDArray[np.bool_]
 
     def digest(self, count: int | None = None) -> str:
-        """Of the first `count` rows, whatever format they came in."""
-        return sha256(self.hashes[:count].astype("<u8").tobytes()).hexdigest()
+        """Of the first `count` rows, whatever their format and order."""
+        return sha256(np.sort(self.hashes[:count]).astype("<u8").tobytes()).hexdigest()
 
 
 class Intake:
-    def __init__(self, job: Job, champion: Model | None, keeps_classes: bool) -> None:
+    def __init__(self, job: Job, reference: str | None, continues: bool) -> None:
         """Without a champion, the first sound batch sets the columns."""
+        champion = load_files(resolve(reference, job.storage, "trainer.base_model")) if reference else None
+        self.reference, self.problem = reference, job.data.problem
+        if champion and champion.problem != "ranking":
+            self.problem = "classification" if champion.classes else "regression"
         self._trainer, self._data = job.trainer, replace(job.data, valid=None)
         self.schema = champion.schema if isinstance(champion, TableModel) else None
+        if self.schema and not continues:
+            self.schema = _revised(self.schema, job.data)
         self.label = job.data.label or (champion.label if champion else None)
         self.classes: Sequence[Any] = champion.classes if champion else ()
-        self._has_champion, self._keeps_classes = champion is not None, keeps_classes and champion is not None
+        self._has_champion, self._keeps_classes = champion is not None, continues and champion is not None
 
     def read(self, source: Source) -> Rows:
         """Raises ConfigError for rows that the model cannot learn from."""
@@ -90,6 +98,15 @@ class Intake:
 
     def _with_label(self, hashes: split.Hashes, table: pa.Table) -> split.Hashes:
         return split.combine([hashes, split.of_text(*as_text(table, str(self.label)))])
+
+
+def _revised(schema: Schema, data: DataSettings) -> Schema:
+    """A refit may drop columns, or take them as text from now on."""
+    dropped, texts = (set(map(key_of, names)) for names in (data.drop, data.text_columns))
+    columns = [name for name in schema.columns if key_of(name) not in dropped]
+    categories = [name for name in columns if name in schema.categories or key_of(name) in texts]
+    dates = [name for name in columns if name in schema.dates and name not in categories]
+    return replace(schema, columns=columns, categories=dict.fromkeys(categories, ()), dates=dates)
 
 
 def _uniform(table: pa.Table, schema: Schema) -> pa.Table:

@@ -47,16 +47,24 @@ class Inference:
                 isinstance(result, tuple | list) and len(result) == 3 and _numbers(result[2]).shape[-1:] in ((4,), (0,))
             )
         values = _numbers(result[1] if is_triple else [] if result is None else result)
-        is_distribution = values.size == max(values.shape, default=0) > 1 and np.isclose(values.sum(), 1, atol=1e-3)
-        if is_distribution and not is_triple and (values >= 0).all():
-            return bool(self._miner.of_probabilities(values.reshape(1, -1))[0])
-        if is_triple or values.shape == (0,) or (values.ndim > 1 and values.shape[-1] == _BOX_FIELDS):
+        if is_triple or _are_boxes(values):
             scores = values.ravel() if is_triple else values.reshape(-1, _BOX_FIELDS)[:, _SCORE]
             return bool(self._miner.of_boxes(scores, np.zeros(len(scores), np.intp), 1)[0])
+        if values.size == max(values.shape, default=0) > 1 and values.min() >= 0 and abs(values.sum() - 1) < 1e-3:
+            return bool(self._miner.of_probabilities(values.reshape(1, -1))[0])
         raise ConfigError(
             f"A result of the shape {values.shape} is neither one example's class probabilities nor its boxes. "
             "Convert it with `postprocess`."
         )
+
+
+def _are_boxes(values: Any) -> bool:
+    """One example's probabilities or logits for six classes have the same shape, but not a score, a class and an area."""
+    if values.shape == (0,) or values.ndim < 2 or values.shape[-1] != _BOX_FIELDS:
+        return bool(values.shape == (0,))
+    left, top, right, bottom, scores, classes = values.reshape(-1, _BOX_FIELDS).T
+    could_be_chances = len(scores) == 1 and abs(values.sum() - 1) < 1e-3 and not (right > left and bottom > top)
+    return not could_be_chances and bool(((scores >= 0) & (scores <= 1) & (classes % 1 == 0)).all())
 
 
 def _numbers(value: Any) -> Any:

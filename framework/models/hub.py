@@ -12,9 +12,9 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 from framework.errors import ConfigError, StorageError
 from framework.secrets import remember
 from framework.storage.retry import Retry, TransientError, within
+from framework.versions.catalog import is_model_file
 
 T = TypeVar("T")
-_NOT_MODEL_FILES = (".md", ".png", ".jpg", ".svg", ".gif", ".pdf", ".csv", ".parquet", ".ipynb", ".py")
 _PASSING = (408, 412, 429)  # 412: someone else has just committed
 
 
@@ -55,12 +55,11 @@ class Hub:
             return Path(str(self.api.hf_hub_download(repo, name, revision=commit, cache_dir=folder))).read_bytes()
 
     def model_files(self, reference: str, key: str) -> dict[str, bytes]:
-        """The files at the top of `<repo>` or `<repo>@<revision>`, all from one commit."""
+        """The model's files in `<repo>` or `<repo>@<revision>`, all from one commit."""
         repo, _, revision = reference.strip("/").partition("@")
         if not (info := self.call(f"read hf://{repo}", lambda: self.info(repo, revision or None))):
             raise ConfigError(f"{key}: the Hub has no {reference}. Check the name, and set HF_TOKEN if it is private.")
-        names = [file.rfilename for file in info.siblings or () if "/" not in file.rfilename]
-        names = [name for name in names if not name.startswith(".") and not name.lower().endswith(_NOT_MODEL_FILES)]
+        names = [file.rfilename for file in info.siblings or () if is_model_file(file.rfilename)]
         if not names:
             raise ConfigError(f"{key}: hf://{reference} holds no model yet. Publish one first.")
         return self.call(f"read hf://{repo}", lambda: {name: self.read(repo, info.sha, name) for name in names}, 2**27)

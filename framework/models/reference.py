@@ -16,7 +16,7 @@ from framework.errors import ConfigError, DamageError, require_extra
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
 from framework.storage import Storage, Store
-from framework.versions.catalog import SCHEME, Files, digest, locate
+from framework.versions.catalog import SCHEME, Files, digest, is_model_file, locate
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,9 @@ def _of_folder(folder: Store) -> Files | None:
     if folder.name == "model" and (files := _of_run(folder.parent)):
         return files
     if folder.size(_SCHEMA) is not None:
-        return {entry.name: folder.get(entry.name) or b"" for entry in folder.files() if "/" not in entry.name}
+        names = [entry.name for entry in folder.files() if is_model_file(entry.name)]
+        if len(names) > 1:
+            return {name: folder.get(name) or b"" for name in names}
     return next((_of_file(folder / name) for name in _PLAIN_MODELS if folder.size(name) is not None), None)
 
 

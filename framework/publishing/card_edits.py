@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from difflib import SequenceMatcher
 from hashlib import sha256
 from typing import Any
 
@@ -18,16 +19,27 @@ def merge(existing: str, metadata: Mapping[str, Any], generated: str) -> str:
     theirs, body = _split(existing)
     templated, generated = _split(generated)
     merged = {name: value for name, value in theirs.items() if name != "model-index"} | {**metadata, **templated}
-    tags = [tag for each in (metadata, templated, theirs) for tag in each.get("tags") or ()]
+    tags = [tag for each in (metadata, templated, theirs) for tag in _listed(each.get("tags"))]
     merged["tags"] = list(dict.fromkeys(tags))
     before, added, after = "", "", body
     if found := _BLOCK.search(body):
-        before, after, known = body[: found.start()], body[found.end() :], found[2].split()
-        added = "\n".join(line for line in found[1].splitlines() if not line.strip() or _mark(line) not in known)
-    marks = " ".join(dict.fromkeys(_mark(line) for line in generated.splitlines() if line.strip()))
+        before, after = body[: found.start()], body[found.end() :]
+        added = _additions(found[1].splitlines(), found[2].split())
+    marks = " ".join(_mark(line) for line in generated.splitlines() if line.strip())
     front = yaml.safe_dump(merged, allow_unicode=True, width=float("inf"))
     parts = [f"---\n{front}---", before, _START, generated, _END.format(marks), re.sub(r"\n{3,}", "\n\n", added), after]
     return "\n\n".join(part.strip() for part in parts if part.strip()) + "\n"
+
+
+def _additions(lines: list[str], marks: list[str]) -> str:
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    matches = SequenceMatcher(None, marks, [_mark(lines[number]) for number in filled], False).get_matching_blocks()
+    ours = {number for match in matches for number in filled[match.b : match.b + match.size]}
+    return "\n".join(line for number, line in enumerate(lines) if number not in ours)
+
+
+def _listed(tags: Any) -> list[Any]:
+    return tags if isinstance(tags, list) else [tags] if tags else []
 
 
 def _split(card: str) -> tuple[dict[str, Any], str]:

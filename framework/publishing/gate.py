@@ -2,6 +2,7 @@
 
 import logging
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,8 +46,14 @@ class Condition:
     def is_delta(self) -> bool:
         return self.metric.endswith("_delta")
 
+    def class_among(self, classes: Iterable[str]) -> str | None:
+        """YAML's `true` is a file's `True` or `yes`."""
+        from framework.data.labels import is_among
+
+        return next((name for name in classes if is_among(self.of_class, [name])), None)
+
     def figure(self, scored: dict[str, Any]) -> float:
-        figures = scored["metrics"] if self.of_class is None else scored["classes"][str(self.of_class)]
+        figures = scored["metrics"] if self.of_class is None else scored["classes"][self.class_among(scored["classes"])]
         return float(figures[self.name])
 
 
@@ -72,7 +79,8 @@ class Conditions(Gate):
             known = _metric_names(release) if condition.of_class is None else _PER_CLASS
             if condition.name not in known:
                 raise ConfigError(f"gate.conditions: '{condition.metric}' is unknown. {suggest(condition.name, known)}")
-            if condition.of_class is not None and (name := str(condition.of_class)) not in classes:
+            if condition.of_class is not None and condition.class_among(classes) is None:
+                name = str(condition.of_class)
                 raise ConfigError(f"gate.conditions: there is no class '{name}'. {suggest(name, classes)}")
 
     def decide(self, release: Release, champion: Model | None) -> dict[str, Any]:
@@ -108,8 +116,9 @@ class Conditions(Gate):
                 candidate, Rival(champion, candidate), release.held_out(), release.new_rows
             )
             if not failed and not found["holds"]:
-                reason = f"The new labels look unrelated to their rows: they correlate with the scores at {found['correlation']:.2f}"
-                decision |= {"promoted": False, "reason": f"{reason}, where {found['expected']:.2f} was expected."}
+                figures = f"{found['correlation']:.2f}, where {found['expected']:.2f} was expected"
+                reason = f"The new labels look unrelated to their rows: they correlate with the scores at {figures}."
+                decision |= {"promoted": False, "reason": reason}
         return decision
 
 

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# An earlier model's file under one of these names would be loaded in place of the new one.
+_EXPORTS = {"schema.json", *(f"model.{ending}" for ending in ("ubj", "json", "txt", "safetensors", "pth"))}
+
 
 class HuggingFace(Publisher):
     """Commits the model, its schema and its card to the Hub, together."""
@@ -94,23 +97,27 @@ class HuggingFace(Publisher):
 
     def _commit(self, release: Release) -> dict[str, Any]:
         """After a lost reply nothing has changed, and then the client makes no commit."""
-        from huggingface_hub import CommitOperationAdd
+        from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
         hub, repo = self._hub, self._repo
         self._refuse_if_public()
         head = hub.info(repo, self._branch)
-        parent = head.sha if head else None
+        parent, present = (head.sha, {file.rfilename for file in head.siblings or ()}) if head else (None, set())
+        superseded = sorted(present & _EXPORTS - release.files.keys())
 
         def commit(files: dict[str, bytes]) -> dict[str, Any]:
             additions = [CommitOperationAdd(name, content) for name, content in files.items()]
             message = self._message or f"Publish {release.name}"
             done = hub.api.create_commit(
-                repo, additions, commit_message=message, revision=self._branch, parent_commit=parent
+                repo,
+                [*additions, *map(CommitOperationDelete, superseded)],
+                commit_message=message,
+                revision=self._branch,
+                parent_commit=parent,
             )
             return {"reference": f"hf://{repo}", "url": done.commit_url, "commit": done.oid}
 
-        has_card = head and any(file.rfilename == CARD for file in head.siblings or ())
-        existing = hub.read(repo, parent, CARD).decode(errors="replace") if has_card else ""
+        existing = hub.read(repo, parent, CARD).decode(errors="replace") if CARD in present else ""
         reference = f"hf://{repo}" + (f"@{self._branch}" if self._branch else "")
         try:
             card = make_card(release, repo.partition("/")[2], reference, self._template, self._license, existing)

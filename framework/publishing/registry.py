@@ -43,9 +43,13 @@ class RegistryPublisher(Publisher):
         catalog, card, result = self._catalog(release), None, {}
 
         def judge(champion: int | None) -> dict[str, Any]:
-            return self._gate.decide(
-                replace(release, new_rows=self.new_rows), load_files(catalog.files(champion)) if champion else None
-            )
+            from framework.publishing.unseen import unseen_by
+
+            if not champion:
+                return self._gate.decide(release, None)
+            model = load_files(catalog.files(champion))
+            judged = unseen_by(model, catalog.version(champion)["facts"], replace(release, new_rows=self.new_rows))
+            return self._gate.decide(judged, model)
 
         try:
             card = make_card(release, catalog.name, f"{SCHEME}{catalog.name}@champion", self._template, self._license)

@@ -14,7 +14,7 @@ from framework.runs import identity, status
 from framework.runs.ledger import Ledger
 from framework.settings import DataSettings
 from framework.storage import Store
-from framework.versions.catalog import SCHEME, Files, locate
+from framework.versions.catalog import SCHEME, Files, is_model_file, locate
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
     """With `is_judged` it has held-out rows: `data.valid`, or else its run's own, where those are still there."""
     files = resolve(reference, job.storage, "task.model")
     model = load_files(files)
+    files = {name if is_model_file(name) else _usual_name(content): content for name, content in files.items()}
     name = reference.rstrip("/").rpartition("/")[2].partition("@")[0]
     facts = {"problem": model.problem, "classes": list(model.classes), "label": model.label}
     release, runs = Release(name, files, facts=facts), []
@@ -37,9 +38,15 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
         runs += [place, *([place.parent] if place.name == "model" else [])]
     if run := next((run for run in runs if _exported(run, files)), None):
         release = _with_run(release, run, model, job, is_judged and not job.data.valid)
+        release = release if reference.startswith(SCHEME) else replace(release, name=run.name)
     if job.data.valid:
         release = replace(release, held_out=partial(model.read, job.source(job.data.valid, "data.valid")))
+        release = replace(release, facts={**release.facts, "split": None})
     return release
+
+
+def _usual_name(plain_xgboost: bytes) -> str:
+    return "model.ubj" if plain_xgboost.startswith(b"{L") else "model.json"
 
 
 def _exported(run: Store, files: Files) -> bool:
@@ -51,7 +58,6 @@ def _with_run(release: Release, run: Store, model: Model, job: Job, needs_rows: 
     ledger, settings = Ledger.latest(run), status.settings(run)
     return replace(
         release,
-        name=run.name,
         run=run.url,
         metrics=ledger.result.metrics,
         history=status.history(run),

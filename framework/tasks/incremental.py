@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 class Incremental(Task):
     """Learns from the batches in an inbox: one cycle, or with `watch`, one whenever the trigger fires."""
 
+    reports_success = True
+
     def __init__(
         self,
         inbox: str,
@@ -57,9 +59,6 @@ class Incremental(Task):
                 return result
             if reason:
                 time.sleep(self._poll)
-            else:
-                for hook in job.hooks.values():
-                    hook.after_task("incremental", result, None)
 
 
 def _settings(component: dict[str, Any] | str) -> dict[str, Any]:

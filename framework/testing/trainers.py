@@ -3,6 +3,7 @@ from pathlib import Path
 
 from framework.models.reference import load_files, resolve
 from framework.testing.trial import Trial, expect
+from framework.versions.catalog import is_model_file
 
 
 class TrainerContract:
@@ -39,6 +40,9 @@ class TrainerContract:
 
         trial = Trial(tmp_path, settings)
         base, _ = trial.run("base", stop_at=4)
+        expect(
+            [name for name in base.files if not is_model_file(name)], [], "Exported files are named `model.<ending>`."
+        )
         model, held_out = load_files(base.files), base.run.plan.held_out
         if held_out:
             rows = next(batch for batch in held_out() if len(batch) > 1)

@@ -18,6 +18,13 @@ Judge = Callable[[int | None], dict[str, Any]]
 """Gives the gate's decision against a champion, or against none."""
 
 
+def is_model_file(name: str) -> bool:
+    """Whatever else lies beside a model is its owner's, and is never read or sent."""
+    return name == "schema.json" or bool(
+        re.fullmatch(r"model\.(?!(csv|tsv|parquet|xlsx|jsonl|md|log|py|env|bak)$)\w+", name)
+    )
+
+
 def digest(files: Files) -> str:
     return sha256(b"".join(sorted(sha256(content).digest() for content in files.values()))).hexdigest()
 

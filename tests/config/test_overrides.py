@@ -86,3 +86,9 @@ def test_each_sweep_job_has_its_own_run_and_a_rerun_skips_them(cli, runs, few_fl
 def test_a_sweep_is_checked_before_its_first_job(cli, runs, few_flights):
     assert "trainer.rounds is 'x'" in cli("-m", *few_flights, "trainer.rounds=2,x", code=2).err
     assert not runs.files()
+
+
+def test_an_experiment_may_begin_with_a_document_marker(cli, tmp_path):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/a.yaml").write_text("---\n# @package _global_\ntrainer: {rounds: 7}\n")
+    assert "rounds: 7" in cli("--config-dir", "mine", "+experiment=a", "--cfg", "job").out

@@ -246,3 +246,59 @@ def test_images_from_mining_to_the_next_version(cli, inbox, digits, runs, tmp_pa
     assert (done["parent"], len(done["batches"]), list(done["left_out"])) == (1, count, ["3/cut.png"])
     assert json.loads(Catalog(runs, "m").files(2)["schema.json"])["classes"] == list("0123456789")
     assert cli(*settings).json["status"] == "waiting"
+
+
+def test_rows_of_a_file_that_is_labelled_further_count_once(cli, arrive, runs):
+    total = arrive(1, change=lambda rows: rows.assign(late=rows.late.where(rows.index % 2 == 0)))
+    cli(*FLIGHTS)
+    arrive(1, change=lambda rows: rows[::-1])
+    cli(*FLIGHTS)
+    arrive(1, "sorted.csv", lambda rows: rows.sort_values("distance"))
+    assert cli(*FLIGHTS).json["status"] == "waiting"
+    assert sum(batch["rows"] for version in versions(runs)[1] for batch in version["batches"]) == total
+
+
+def test_a_batch_that_the_trainer_refuses_blocks_nothing(cli, arrive):
+    counts = [*LOOP, "data.label=distance", "trainer.rounds=3", "trainer.params.objective=count:poisson"]
+    arrive(1)
+    cli(*counts)
+    arrive(2, change=lambda rows: rows.assign(distance=-rows.distance))
+    assert list(cli(*counts).json["left_out"]) == ["2.csv"]
+    arrive(3)
+    assert cli(*counts).json["batches"] == ["3.csv"]
+    arrive(4)
+    cli(*counts, "trainer.params.subsample=5", code=2)
+
+
+def test_a_refit_keeps_the_problem_and_its_classes(cli, arrive, runs):
+    def in_classes(names):
+        return lambda rows: rows.assign(late=rows.pop("origin").map(names).astype("Int64")).dropna(subset="late")
+
+    refit = [*FLIGHTS, "task.warm_start={type:refit,cycles:1}", ALWAYS]
+    arrive(1, change=in_classes({"EWR": 0, "JFK": 1, "LGA": 2}))
+    cli(*refit)
+    arrive(2, change=in_classes({"EWR": 0, "JFK": 7, "LGA": 2}))
+    assert "would lose the class '1'" in cli(*refit).json["reason"]
+    cli(*refit, "task.warm_start.cycles=2", "data.drop=[temp]", "data.text_columns=[day]")
+    schema = framework.load("models:/m/2", storage_url=runs.url).model.schema
+    assert (schema.classes, "temp" in schema.columns, "day" in schema.categories) == ([0, 1, 2, 7], False, True)
+
+
+def test_a_refit_gathers_the_rows_of_near_misses(cli, arrive, runs):
+    for month in (1, 2):
+        arrive(month)
+        cli(*FLIGHTS, "task.warm_start=refit", "gate.conditions=[{metric:auc,operator:gt,threshold:0.99}]")
+    first, second = (version["facts"]["training_rows"] for version in Catalog(runs, "m").versions().values())
+    assert second > 1.5 * first
+
+
+def test_a_failed_report_is_made_up_for_and_the_repo_is_the_models(cli, arrive, listener, hub):
+    settings = [*FLIGHTS, "hooks.tell.type=webhook", f"hooks.tell.url={listener.url}", "hooks.tell.tries=1"]
+    arrive(1)
+    listener.status_for = lambda call: 500
+    cli(*settings, "publishing=huggingface", code=3)
+    listener.status_for = lambda call: 200
+    for _ in range(2):
+        cli(*settings, "publishing=huggingface")
+    assert [message["result"]["version"] for message in listener.messages] == [1]
+    assert list(hub.repos) == ["me/m"]

@@ -50,7 +50,14 @@ def test_probabilities(miner, chances, is_hard):
 
 
 @pytest.mark.parametrize(
-    ("miner", "output"), [("ibt", [0.5, 0.5]), ("cross_entropy", [[0, 0, 9, 9, 0.5, 1]]), ("ibt", 3.2), ("ibt", "cat")]
+    ("miner", "output"),
+    [
+        ("ibt", [0.5, 0.5]),
+        ("cross_entropy", [[0, 0, 9, 9, 0.5, 1]]),
+        ("ibt", 3.2),
+        ("ibt", "cat"),
+        ("threshold", [[2.5, -1, 0.3, 4, 0.2, 1.7]]),
+    ],
 )
 def test_a_miner_that_does_not_fit(miner, output):
     with pytest.raises(ConfigError, match=r"miner=|postprocess"):

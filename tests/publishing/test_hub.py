@@ -4,9 +4,11 @@ import itertools
 import re
 
 import pytest
+import xgboost
 import yaml
 from huggingface_hub import ModelCard
 
+import framework
 from devtools import stored
 from devtools.command import wait_for
 from devtools.hub_server import TOKEN, Repo
@@ -146,12 +148,17 @@ def test_the_card(cli, command, hub, flights, tmp_path):
     example = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
     assert "probability_<b>yes" in command.start_python("-c", example).finish().out
 
-    edited = text.replace("## Metrics", "A note inside.\n\n## Metrics").replace("---\n", "---\nlanguage: en\n", 1)
+    edited = text.replace("## Metrics", "A note inside.\n```python\nmine()\n```\n\n## Metrics").replace(
+        "---\n", "---\nlanguage: en\n", 1
+    )
     hub.repos["me/a"].commit("main", {"README.md": f"{edited}\n## Ethics\n\nA note below.\n".encode()}, "Edit")
     for rounds in (6, 7):
         cli(*settings, f"trainer.rounds={rounds}", "publishing.license=mit")
     text = hub.files("me/a")["README.md"].decode()
-    assert [text.count(part) for part in ("A note inside.", "A note below.", "## Metrics", "rounds | 7")] == [1] * 4
+    assert [
+        text.count(part)
+        for part in ("A note inside.\n```python\nmine()\n```", "A note below.", "## Metrics", "rounds | 7")
+    ] == [1] * 4
     assert "rounds | 5" not in text
     assert yaml.safe_load(text.split("---\n")[1]).items() >= {"language": "en", "license": "mit"}.items()
 
@@ -163,3 +170,17 @@ def test_publishing_an_existing_model(train, cli, hub):
     assert len(hub.repos["me/a"].messages) == 1
     assert b"learning curve" in hub.files("me/a")["README.md"]
     assert "the Hub has no me/b" in cli("task=evaluate", "task.models=hf://me/b", "task.input=x", code=2).err
+
+
+def test_stray_files_stay_home_and_an_old_export_is_replaced(train, cli, hub, runs, flights, tmp_path):
+    train("a", 3)
+    for name, content in (stored.everything(runs / "a/model") | {"customers.csv": b"x", ".env": b"y"}).items():
+        stored.local(tmp_path / "mine").put(name, content)
+    cli("task=publish", "task.model=mine", HUB)
+    assert hub.files("me/mine").keys() == {".gitattributes", "README.md", "model.ubj", "schema.json"}
+    xgboost.train({}, xgboost.DMatrix(flights[["distance"]], flights.temp.fillna(0)), 1).save_model(
+        tmp_path / "other.json"
+    )
+    cli("task=publish", "task.model=other.json", HUB, "publishing.repo_id=mine")
+    assert hub.files("me/mine").keys() == {".gitattributes", "README.md", "model.json"}
+    assert framework.load("hf://me/mine").model.problem == "regression"

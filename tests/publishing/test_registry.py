@@ -175,3 +175,11 @@ def test_damage_and_newer_formats_are_noticed(train, cli, status, runs):
     for change, code, message in (({"version": 7}, 1, "is damaged"), ({"format": 2}, 2, "Upgrade")):
         runs.put("models/m/champion/1.json", json.dumps(record | change).encode())
         assert message in cli("task=status", "model.name=m", code=code).err
+
+
+def test_the_champion_is_not_scored_on_rows_that_it_trained_on(train):
+    """Dropping a column reshuffles the split."""
+    train("overfitted", 150, *REGISTRY, "trainer.params.eta=0.5", "trainer.params.max_depth=8")
+    published = train("modest", 20, *REGISTRY, "data.drop=[visib]").json["published"]["registry"]
+    assert published["promoted"]
+    assert 50 < published["gate"]["rows"] < 120

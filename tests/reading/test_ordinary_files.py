@@ -147,6 +147,14 @@ def test_what_was_read_and_what_looks_wrong(train, rows):
     assert "Warning" not in train(rows).err
 
 
+def test_values_that_look_like_mistakes(train, rows):
+    table = rows.assign(
+        sex=rows.sex.where(rows.index > 0, "MALE"), bill_length_mm=rows.bill_length_mm.map("{} mm".format, "ignore")
+    )
+    err = train(table.assign(species=table.species.where(table.index < len(table) - 1, "Total"))).err
+    assert all(part in err for part in ("both 'MALE' and 'male'", "a row of sums", "have a unit"))
+
+
 AMBIGUITIES = {
     "data.day_first=true": (
         lambda rows: rows.assign(when=np.where(rows.index % 2, "01/02/2020", "03/04/2020")),

@@ -28,7 +28,7 @@ def test_a_signal_from_outside(command, runs, few_flights):
 
 
 def test_a_second_ctrl_c_does_not_wait_for_a_dead_store(command, link, few_flights):
-    link.rule = lambda request: "cut" if request.method == "PUT" and ".ckpt" in request.path else None
+    link.rule = lambda request: "cut" if request.method == "PUT" and request.path.endswith((".ckpt", ".log")) else None
     running = command.start(*few_flights, "storage=s3", *sabotage("SIGINT", 3))
     running.wait_for_line("Cannot write")
     running.process.send_signal(signal.SIGINT)

@@ -1,0 +1,122 @@
+"""Turns a cycle into an ordinary job that publishes to the registry, so that it resumes as any run does."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from framework.contracts import Job, WarmStart
+from framework.data import labels, libsvm
+from framework.data.columns import as_text
+from framework.data.reader import joined, naming
+from framework.incremental.cycles import Cycle, Cycles
+from framework.incremental.intake import Intake
+from framework.job import build_job
+from framework.publishing.registry import RegistryPublisher
+from framework.runner.workspace import scratch_folder
+
+log = logging.getLogger(__name__)
+
+
+class NotYetError(Exception):
+    """These rows make no candidate, but with more they will."""
+
+
+class Candidates:
+    def __init__(self, job: Job, cycles: Cycles, warm_start: WarmStart, held_cycles: int) -> None:
+        self._job, self._cycles, self._warm_start, self._held_cycles = job, cycles, warm_start, held_cycles
+
+    @contextmanager
+    def job(self, cycle: Cycle, intake: Intake) -> Iterator[Job]:
+        base = intake.reference if self._warm_start.continues else None
+        with scratch_folder(self._job.run) as scratch:
+            job = build_job(self._config(cycle, base, self._data(cycle, intake, base, scratch)), sweep=Counter())[1]
+            registry = job.publishers["registry"]
+            assert isinstance(registry, RegistryPublisher)
+            batches = [{name: batch[name] for name in ("name", "sha256", "rows")} for batch in cycle.batches]
+            registry.lineage = {"cycle": cycle.number, "parent": cycle.parent, "batches": batches}
+            registry.new_rows = len(cycle.held)
+            yield job
+
+    def _data(self, cycle: Cycle, intake: Intake, base: str | None, scratch: Path) -> dict[str, Any]:
+        """Saves the training and held-out rows, and returns the `data` settings that read them."""
+        label, given, schema = intake.label or libsvm.LABEL, self._job.data, intake.schema
+        earlier = _like(cycle.train, self._cycles.before(cycle, "train", with_near_misses=not base))
+        training = joined(self._warm_start.rows(cycle.train, earlier), "task.inbox")
+        held = self._held_out(cycle, intake, with_near_misses=not base)
+        data = {"label": label, "problem": intake.problem}
+        data |= {name: getattr(given, name) or getattr(schema, name, None) for name in ("weight", "group")}
+        classes = intake.classes if base else _classes_in(training, data)
+        if lost := [
+            c for c in intake.classes if not labels.is_among(c, classes) and labels.is_among(c, as_text(held, label)[0])
+        ]:
+            raise NotYetError(
+                f"a refit would lose the class '{lost[0]}'. Add rows of it, or raise task.warm_start.cycles"
+            )
+        training, held = (_of_classes(rows, label, classes) for rows in (training, held))
+        if not len(cycle.train) or not len(held) or len(classes) == 1:
+            raise NotYetError("the unused rows are too few to train on and to judge by")
+        paths = {"train": scratch / f"{self._job.model.name}.parquet", "valid": scratch / "held.out.parquet"}
+        for path, rows in zip(paths.values(), (training, held), strict=True):
+            parquet.write_table(rows, path)
+        texts = [field.name for field in training.schema if field.type == pa.string() and field.name != label]
+        return {**data, "text_columns": texts, **{key: str(path) for key, path in paths.items()}}
+
+    def _held_out(self, cycle: Cycle, intake: Intake, with_near_misses: bool) -> pa.Table:
+        """The new batch alone would favour whatever fits that batch, even its mistakes."""
+        tables = list(islice(self._cycles.before(cycle, "held", with_near_misses), self._held_cycles))
+        if self._job.data.valid:
+            with naming(source := self._job.source(self._job.data.valid, "data.valid")):
+                tables.append(intake.read(source).table)
+        if cycle.parent and not tables:
+            log.warning("The gate sees only the new rows, so it may miss bad labels. Add data.valid=<trusted rows>.")
+        return joined([cycle.held, *_like(cycle.held, tables)], "task.inbox")
+
+    def _config(self, cycle: Cycle, base: str | None, data: dict[str, Any]) -> dict[str, Any]:
+        """As in a sweep, the run's name gets a hash: a cycle that is taken up with other settings starts afresh."""
+        config, name = self._job.config, self._job.model.name
+        publishing = dict(config.get("publishing") or {})
+        publishing["use"] = {**publishing.get("use", {}), "registry": True}
+        if "repo_id" in publishing:  # its default, the run's name, would make one repo a cycle
+            publishing["repo_id"] = publishing["repo_id"] or name
+        return {
+            **config,
+            "data": data,
+            "trainer": {**config["trainer"], "base_model": base},
+            "run": {**config["run"], "name": f"{self._job.run.name or name}-cycle-{cycle.number}"},
+            "publishing": publishing,
+            "hooks": {**config["hooks"], "publish": {"type": "publish"}},
+        }
+
+
+def _like(new: pa.Table, earlier: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Since those rows were stored, a refit may have dropped a column or made it text."""
+    texts = {field.name for field in new.schema if field.type == pa.string()}
+    for table in earlier:
+        if set(new.column_names) <= set(table.column_names):
+            yield pa.table({n: table[n].cast(pa.string()) if n in texts else table[n] for n in new.column_names})
+
+
+def _classes_in(rows: pa.Table, data: dict[str, Any]) -> Sequence[Any]:
+    """Empty for regression and ranking."""
+    if not len(rows) or data["problem"] == "regression" or (data["group"] and not data["problem"]):
+        return ()
+    values = labels.distinct(rows, data["label"])
+    return values if data["problem"] or labels.guess_problem(values) != "regression" else ()
+
+
+def _of_classes(rows: pa.Table, label: str, classes: Sequence[Any]) -> pa.Table:
+    if not classes:
+        return rows
+    texts, indices = as_text(rows, label)
+    known = np.array([labels.is_among(text, classes) for text in texts], bool)[indices]
+    if not known.all():
+        log.warning("%d rows are of a class that the candidate does not learn, and are left out.", (~known).sum())
+    return rows.filter(known)

@@ -1,0 +1,42 @@
+"""Keeps the gate from scoring the champion on rows that it trained on."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from framework.contracts import Model, Release, Source
+from framework.data import split
+from framework.data.examples import Examples
+from framework.data.header import spelled_as
+from framework.data.model import TableModel
+from framework.errors import ConfigError
+from framework.settings import DataSettings
+from framework.storage import Storage
+
+log = logging.getLogger(__name__)
+
+
+def unseen_by(champion: Model, its_facts: Mapping[str, Any], release: Release) -> Release:
+    """A row's side follows from its features and the seed. Where those differ, only rows that both hold out count."""
+    ours, theirs, held_out = release.facts.get("split"), its_facts.get("split"), release.held_out
+    if not (ours and held_out) or ours == theirs:
+        return release
+    if theirs and theirs["split"] == "hash" and isinstance(champion, TableModel):
+        settings = DataSettings(valid_fraction=theirs["valid_fraction"], seed=theirs["seed"])
+
+        def rows() -> Iterator[pa.Table]:
+            for batch in filter(len, held_out()):
+                examples = Examples(Source(Storage().root, "data"), [spelled_as(batch, [champion.label])])
+                examples.convert(champion.schema, infer_types=False)
+                yield batch.filter(split.validation_rows(settings, examples.hashes, examples.group_hashes))
+
+        try:
+            if champion.label == release.facts.get("label") and any(map(len, rows())):
+                return replace(release, held_out=rows)
+        except ConfigError:
+            pass  # the gate says why the champion cannot read these rows
+    log.warning("The champion was split another way, so it may have trained on the gate's rows. Set data.valid.")
+    return release

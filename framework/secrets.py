@@ -9,8 +9,9 @@ from urllib.parse import unquote
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"(^|[_-])(secret|password|passwd|passphrase|token|credentials?|authorization|apikey|connection_string)($|[_-])"
-    r"|(access|account|api|private|customer)[_-]?key",
+    r"(^|[_-])(secret|password|passwd|passphrase|token|credentials?|auth|authorization|cookie|headers|sas)($|[_-])"
+    r"|(^|[_-])(connection_string)($|[_-])"
+    r"|(access|account|api|private|customer|subscription)[_-]?key",
     re.IGNORECASE,
 )
 _USER_INFO = re.compile(r"(?<=://)([^/\s:@\[\]]*:(?!\d+/)[^\s@]*|[^/\s@]+)@")
@@ -65,6 +66,7 @@ def mask(settings: Any) -> Any:
 
 
 def _is_secret(name: str, value: object) -> bool:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     return (name == "key" or bool(_SECRET_NAME.search(name))) and value is not None and not isinstance(value, bool)
 
 

@@ -3,6 +3,8 @@
 _computed_: ${sagemaker:}
 run:
   name: framework  # the folder among the platform's checkpoints
+storage:
+  retry_seconds: 90  # the job is killed 120 s after SIGTERM
 data:
   valid_fraction: 0
 trainer:

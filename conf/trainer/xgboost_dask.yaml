@@ -2,6 +2,7 @@
 type: xgboost_dask
 rounds: 100
 base_model: null
+training_metrics: false
 params: {}
 address: null  # the scheduler to join; by default a cluster is started on this machine
 workers: null  # how many to wait for or start; by default all that have joined, or 2

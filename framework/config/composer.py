@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import yaml
 from hydra import version
@@ -16,7 +16,7 @@ from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from framework.config import resolvers, values
 from framework.config.files import AnyEncodingSource, open_yaml
@@ -92,7 +92,10 @@ class Composer:
         config = self._with_groups(groups)
         if any(name in groups for name in _PRESETS):
             plain = {name: option for name, option in groups.items() if name not in _PRESETS}
-            _restate(config, self._with_groups(plain), plain)
+            for group, option in plain.items():
+                others = {name: chosen for name, chosen in groups.items() if name != group}
+                before = config if group in ("task", "storage") else self._with_groups(others)
+                _restate(config, group, option, self._with_groups(plain), before)
         for key, value in overrides:
             if key not in groups:
                 _apply(config, key, value)
@@ -128,17 +131,25 @@ def _quoted(option: object) -> str:
     return f"[{','.join(map(_quoted, option))}]" if isinstance(option, list) else f"'{option}'"
 
 
-def _restate(config: DictConfig, without_presets: DictConfig, groups: Mapping[str, Any]) -> None:
-    """Let a group on the command line win over a preset's keys, which Hydra alone would not."""
-    for group, option in groups.items():
-        if not isinstance(section := without_presets.get(group), DictConfig):
-            continue
-        # `trainer=xgboost` names a kind, and is not meant to undo the experiment's rounds.
-        names = ["type"] if section.get("type") == option else [name for name in section if section[name] is not None]
-        raw: Any = OmegaConf.to_container(section)
-        if any(config[group].get(name) != raw.get(name) for name in _KINDS) and group != "storage":
-            config[group] = raw  # the preset's keys belong to another kind
-        OmegaConf.update(config, group, {name: raw[name] for name in names})
+def _restate(config: DictConfig, group: str, option: object, alone: DictConfig, before: DictConfig) -> None:
+    """Let a group on the command line win over a preset's keys, which Hydra alone would not.
+
+    `alone` is composed without the presets, and `before` without this choice.
+    """
+    if not isinstance(alone.get(group), DictConfig):
+        return
+    own, mixed, earlier = (
+        cast(dict[str, Any], OmegaConf.to_container(each.get(group, alone[group]))) for each in (alone, config, before)
+    )
+    kind = {name: own[name] for name in _KINDS if name in own}
+    if group == "storage":
+        config[group] = mixed | {name: value for name, value in own.items() if value not in (None, {})}
+    elif own.get("type", option) != option:  # an option that is a set of values, as retention's are
+        config[group] = own
+    elif kind == {name: earlier[name] for name in _KINDS if name in earlier}:
+        config[group] = mixed | kind  # `trainer=xgboost` is not meant to undo the experiment's rounds
+    else:
+        config[group] = {name: value for name, value in mixed.items() if name in own} | kind
 
 
 def _apply(config: DictConfig, key: str, value: Any) -> None:
@@ -177,6 +188,8 @@ def _explained() -> Iterator[None]:
         if refusal := resolvers.refusal_behind(error):
             raise refusal from None
         reason = str(error).partition("\n")[0]
+        if isinstance(error, GrammarParseError):  # its message quotes the value, which may be a secret
+            raise ConfigError(f"{error.full_key}: a '${{' in it is never closed. Write it as '\\${{'.") from None
         raise ConfigError(f"{error.full_key or 'The settings'}: {reason}. Give it a value.") from error
     except (HydraException, yaml.YAMLError, ValueError) as error:
         if refusal := resolvers.refusal_behind(error):

@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from framework.errors import ConfigError
+from framework.errors import FrameworkError
 from framework.registry import plugins
 
 
@@ -16,11 +16,11 @@ def register() -> None:
         OmegaConf.register_new_resolver(point.name, _loaded_on_use(point), replace=True)
 
 
-def refusal_behind(error: BaseException | None) -> ConfigError | None:
-    """The ConfigError that a resolver raised, which OmegaConf wraps in an error of its own."""
-    while error and not isinstance(error, ConfigError):
+def refusal_behind(error: BaseException | None) -> FrameworkError | None:
+    """The FrameworkError that a resolver raised, which OmegaConf wraps in an error of its own."""
+    while error and not isinstance(error, FrameworkError):
         error = error.__cause__ or error.__context__
-    return error if isinstance(error, ConfigError) else None
+    return error if isinstance(error, FrameworkError) else None
 
 
 def _loaded_on_use(point: EntryPoint) -> Callable[..., Any]:

@@ -26,6 +26,8 @@ def parse(key: str, text: str, sweeping: bool) -> list[Any]:
     """The values that the text stands for: one, unless it is a sweep."""
     if key in ("data.decimal", "data.delimiter"):
         return [_text(text.replace("\\t", "\t"))]
+    if _is_secret(key, text) and not re.fullmatch(r"[^$]*\$\{[\w.]+[:.].*\}", text):
+        return [_text(text.replace("${", "\\${"))]  # a password may hold anything
     if _PLACE.fullmatch(key) or _is_secret(key, text):
         return [_text(text)]
     pieces = split(text) if sweeping else [text]

@@ -22,7 +22,7 @@ def find_files(source: Source) -> list[Store]:
     if place.size() is not None:
         return [place]
     if not place.protocol.startswith("http"):
-        names = in_order(entry.name for entry in place.files() if is_data(entry.name))
+        names = in_order(entry.name for entry in place.files() if entry.size and is_data(entry.name))
         if found := [place / name for name in names] or _matches(place):
             return found
     hint = "Check the path."

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from framework.data.columns import UNTYPED
 
-LABEL, GROUP = "label", "qid"
+LABEL, GROUP, WEIGHT = "label", "qid", "weight"
 _INDICES, _VALUES = "libsvm:indices", "libsvm:values"
 _BLOCK_BYTES = 2**23
 _LINE = r"^(?P<label>[^\s:]*)(?:^|\s+|$)(?:qid:(?P<qid>\S+)\s*)?(?P<pairs>(?:\d+:[^\s:]+(?:\s+|$))*)$"
@@ -25,11 +25,12 @@ def is_sparse(rows: pa.Table) -> bool:
     return _INDICES in rows.column_names
 
 
-def read(path: Path) -> Iterator[pa.Table]:
+def read(path: Path, has_weights: bool) -> Iterator[pa.Table]:
+    """With `has_weights`, a line may begin `<label>:<weight>`, which otherwise reads as a row without a label."""
     done = 0
     with path.open(encoding="utf-8-sig") as file:
         while lines := file.readlines(_BLOCK_BYTES):
-            yield _parse(lines, done)
+            yield _parse(lines, done, has_weights)
             done += len(lines)
     if not done:
         raise ValueError("it is empty")
@@ -47,8 +48,13 @@ def matrix(rows: pa.Table, width: int | None = None) -> Any:
     return features[:, :width] if width and found > width else features
 
 
-def _parse(lines: list[str], lines_before: int) -> pa.Table:
+def _parse(lines: list[str], lines_before: int, has_weights: bool) -> pa.Table:
     text = pc.utf8_trim_whitespace(pc.replace_substring_regex(pa.array(lines), "#.*", ""))
+    weights = pc.extract_regex(text, r"^[^\s:]+:(?P<weight>\S+)").filter(pc.not_equal(text, ""))
+    if has_weights:
+        text = pc.replace_substring_regex(text, r"^([^\s:]+):\S+", r"\1")
+    elif 0 < weights.null_count < len(weights):
+        raise ValueError("only some lines begin with a plain label. If the others have weights, set data.weight=weight")
     fields = pc.extract_regex(text, _LINE)
     if fields.null_count:
         number = lines_before + pc.index(fields.is_null(), True).as_py() + 1
@@ -64,7 +70,12 @@ def _parse(lines: list[str], lines_before: int) -> pa.Table:
     lists = [pa.ListArray.from_arrays(starts, column) for column in (indices, values)]
     schema = [pa.field(name, pa.string(), metadata={UNTYPED: b""}) for name in (LABEL, GROUP)]
     schema += [pa.field(name, column.type) for name, column in zip((_INDICES, _VALUES), lists, strict=True)]
-    return pa.Table.from_arrays([label, group, *lists], schema=pa.schema(schema))
+    table = pa.Table.from_arrays([label, group, *lists], schema=pa.schema(schema))
+    return (
+        table.append_column(WEIGHT, pc.struct_field(weights, 0).fill_null("1").cast(pa.float32()))
+        if has_weights
+        else table
+    )
 
 
 def _or_null(text: pa.Array) -> pa.Array:

@@ -97,7 +97,7 @@ def _explained(source: Source, file: Store) -> Iterator[None]:
 def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]) -> Iterator[pa.Table]:
     kind = reading.format or _format_of(path)
     if kind == "libsvm":
-        yield from libsvm.read(path)
+        yield from libsvm.read(path, getattr(reading, "weight", None) == libsvm.WEIGHT)
         return
     read = {"parquet": _read_parquet, "jsonl": records.read_json, "xlsx": records.read_workbook}.get(
         kind, delimited.read

@@ -1,12 +1,16 @@
 """`xgboost.train`, made durable."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import xgboost
 from xgboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
 
+from framework.contracts.monitor import known_mode
 from framework.embedded.job import run_embedded
+from framework.errors import ConfigError
 from framework.trainers.xgboost.script import ScriptTrainer
 
 
@@ -16,7 +20,7 @@ def train(
     num_boost_round: int = 10,
     evals: Sequence[tuple[xgboost.DMatrix, str]] | None = None,
     *,
-    storage_url: str,
+    storage_url: str | os.PathLike[str],
     run_name: str,
     obj: Callable[..., Any] | None = None,
     maximize: bool | None = None,
@@ -33,13 +37,18 @@ def train(
     `num_boost_round` is the total over all attempts. `settings` takes the command line's keys, such as
     `{"retention": "best"}`. After SIGTERM or SIGINT the round is saved and the program exits with 143 or 130.
     """
-    every = list(callbacks or ())
+    settings = {"hooks.progress": None, **(settings or {})}
+    if settings.get("hooks.early_stopping.patience"):
+        raise ConfigError("In script mode, stop early with early_stopping_rounds or a callback.")
+    every = [deepcopy(each) if type(each) is EarlyStopping else each for each in callbacks or ()]  # it keeps state
     if verbose_eval:
         every.append(EvaluationMonitor(period=int(verbose_eval)))
     if early_stopping_rounds:
         every.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     trainer = ScriptTrainer(params, dtrain, num_boost_round, list(evals or ()), obj, custom_metric, xgb_model, every)
-    run_embedded(trainer, storage_url, run_name, {"hooks.progress": None, **(settings or {})})
+    if any(key.startswith("retention") for key in settings) and known_mode(metric := trainer.last_metric() or ""):
+        settings.setdefault("monitor.metric", metric)
+    run_embedded(trainer, storage_url, run_name, settings)
     booster = trainer.finished()
     if evals_result is not None:
         evals_result.update(trainer.history)

@@ -24,10 +24,9 @@ class Webhook(Hook):
         self.hide(url)
 
     def hide(self, url: str) -> None:
-        """The long part of a webhook's path is usually its password."""
-        for part in url.split("/")[3:]:
-            if len(part) >= 20:
-                remember(part)
+        """A webhook's path is usually its password."""
+        if len(path := "/".join(url.split("/")[3:])) >= 12:
+            remember(path)
 
     def message(self, task: str, result: Any, error: BaseException | None) -> dict[str, Any] | None:
         reason = redact(str(error)) if error else None

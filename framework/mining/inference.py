@@ -59,7 +59,7 @@ class Inference:
 
 
 def _are_boxes(values: Any) -> bool:
-    """One example's probabilities or logits for six classes have the same shape, but not a score, a class and an area."""
+    """Probabilities or logits for six classes have a box's shape, but not its score, class and area."""
     if values.shape == (0,) or values.ndim < 2 or values.shape[-1] != _BOX_FIELDS:
         return bool(values.shape == (0,))
     left, top, right, bottom, scores, classes = values.reshape(-1, _BOX_FIELDS).T

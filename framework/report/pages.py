@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from framework import records
-from framework.errors import DamageError
+from framework.errors import ConfigError, DamageError, suggest
 from framework.report.charts import chart
 from framework.runs import status
 from framework.runs.ledger import Ledger
@@ -54,9 +54,12 @@ def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
     with ThreadPoolExecutor(16) as pool:
         settings = list(pool.map(lambda run: status.settings(root / run["name"]), runs))
     monitors = [each for each in map(status.monitor, settings) if each and metric in (None, each.metric)]
-    monitor = status.monitor({"monitor": {"metric": metric, "mode": mode}}) or max(
-        monitors, key=monitors.count, default=None
-    )
+    monitor = max(monitors, key=monitors.count, default=None)
+    if (metric := metric or (monitor and monitor.metric) or None) and mode:
+        monitor = status.monitor({"monitor": {"metric": metric, "mode": mode}})
+    reported = sorted({name for run in runs for name in run["metrics"]})
+    if metric and reported and metric not in reported:
+        raise ConfigError(f"monitor.metric: no run reports '{metric}'. {suggest(metric, reported)}")
     flat = [dict(_flat({name: each.get(name) for name in ("trainer", "data")})) for each in settings]
     varied = [
         key for key in dict.fromkeys(k for each in flat for k in each) if len({each.get(key) for each in flat}) > 1

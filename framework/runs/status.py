@@ -1,6 +1,7 @@
 """Describes a stored run. Nothing here writes, so it is safe beside a running attempt."""
 
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,6 +25,8 @@ from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
 from framework.storage import Store
 
+log = logging.getLogger(__name__)
+
 _RUNS_AT_ONCE = 32
 
 
@@ -43,14 +46,24 @@ def summarise(run: Store) -> dict[str, Any] | None:
 
 
 def summarise_all(root: Store) -> list[dict[str, Any]]:
+    """One run of a newer format does not hide the others."""
+
+    def or_unreadable(run: Store) -> dict[str, Any] | None:
+        try:
+            return summarise(run)
+        except ConfigError as error:
+            log.warning("%s", error)
+            return None
+
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
-        return list(filter(None, pool.map(summarise, [root / name for name in root.folders() if name != "models"])))
+        return list(filter(None, pool.map(or_unreadable, [root / name for name in root.folders() if name != "models"])))
 
 
 def existing(root: Store, name: str) -> dict[str, Any]:
     if described := describe(root / name):
         return described
-    raise ConfigError(f"run.name: there is no run '{name}' in {root.url}. {suggest(name, root.folders())}")
+    others = [other for other in root.folders() if other != name]
+    raise ConfigError(f"run.name: there is no run '{name}' in {root.url}. {suggest(name, others)}")
 
 
 def describe(run: Store) -> dict[str, Any] | None:

@@ -40,8 +40,11 @@ class Patterns:
         except ValueError as error:
             raise ConfigError(f"{error}. Write allow_patterns and ignore_patterns as in .gitignore.") from error
 
+    def ignore(self, name: str) -> bool:
+        return bool(self._ignore and self._ignore.match_file(name))
+
     def admit(self, name: str) -> bool:
-        if name.endswith(MARKERS) or (self._ignore and self._ignore.match_file(name)):
+        if name.endswith(MARKERS) or self.ignore(name):
             return False
         return not self._allow or self._allow.match_file(name)
 
@@ -60,7 +63,7 @@ class Folder:
         """The folders that the last scan could not enter, and why."""
 
     def scan(self) -> dict[str, Stamp]:
-        self.unreadable = {}
+        self.path, self.unreadable = self.path.resolve(), {}  # it may have appeared since, as a link
         found = dict(self._walk(str(self.path), "", (str(self.path),)))
         return found | self.scan_extra()
 
@@ -80,6 +83,9 @@ class Folder:
 
     def _admits(self, name: str) -> bool:
         return not name.startswith(self._skipped) and self._patterns.admit(name)
+
+    def _enters(self, folder: str) -> bool:
+        return folder not in self._skipped and not self._patterns.ignore(folder)
 
     def _walk(self, folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[str, Stamp]]:
         try:
@@ -102,7 +108,7 @@ class Folder:
                 continue
             if stat.S_ISREG(found.st_mode) and self._admits(name):
                 yield name, Stamp.of(found)
-            elif stat.S_ISDIR(found.st_mode) and target not in parents and f"{name}/" not in self._skipped:
+            elif stat.S_ISDIR(found.st_mode) and target not in parents and self._enters(f"{name}/"):
                 yield from self._walk(target, f"{name}/", (*parents, target))
 
     def _stays_inside(self, name: str, target: str) -> bool:

@@ -33,6 +33,7 @@ class Mirror:
         self._busy: set[str] = set()
         self._unsettled: set[str] = set()
         self._failures: dict[str, str] = {}
+        self._held: dict[str, Capture] = {}  # files that failed stay open, in case they are deleted meanwhile
         self._scan_at, self._is_stopping = 0.0, False
         self._thread: threading.Thread | None = None
 
@@ -52,8 +53,11 @@ class Mirror:
         try:
             self._stop()
             self._fence()
-            self._failures.clear()
             names = set(found := self._folder.scan())
+            self._failures = {name: reason for name, reason in self._failures.items() if name not in names}
+            names |= self._held.keys()
+            if not self._folder.path.is_dir() and not self.uploader.sent:
+                log.warning("There is no folder %s, so nothing was synced from it.", self._folder.path)
             for _ in range(_FINAL_PASSES):
                 self._unsettled.clear()
                 for name in sorted(names):
@@ -66,6 +70,8 @@ class Mirror:
         finally:
             for pool in self._pools:
                 pool.shutdown(wait=False, cancel_futures=True)
+            while self._held:
+                self._held.popitem()[1].file.close()
         # A log that is still growing was stored whole, up to some line. A file that is rewritten all the time was not.
         torn = dict.fromkeys(self._unsettled, "it keeps changing")
         if failures := {**torn, **self._folder.unreadable, **self._failures}:
@@ -109,9 +115,9 @@ class Mirror:
     def _hint(self, name: str, is_done: bool) -> None:
         """Hints that come in quick succession make one upload. An open log is sent less often as it grows."""
         sent = None if is_done else self.uploader.sent.get(name)
-        delay = _MERGE_SECONDS + (min(sent.stamp.size / _OPEN_FILE_BYTES_PER_SECOND, _LONGEST_DELAY) if sent else 0)
+        rested = sent.time + min(sent.stamp.size / _OPEN_FILE_BYTES_PER_SECOND, _LONGEST_DELAY) if sent else 0
         with self._changed:
-            if (due := time.monotonic() + delay) < self._due.get(name, float("inf")):
+            if (due := max(time.monotonic() + _MERGE_SECONDS, rested)) < self._due.get(name, float("inf")):
                 self._due[name] = due
                 if len(self._due) == 1 or is_done:
                     self._changed.notify_all()
@@ -136,7 +142,9 @@ class Mirror:
             capture = Capture.of(self._folder.locate(name))
         except OSError as error:
             return self._note(name, error)
-        if capture:
+        if (held := self._held.pop(name, None)) and capture:
+            held.file.close()
+        if capture := capture or held:
             with self._changed:
                 pool = self._pools[capture.stamp().size > LARGEST_IN_MEMORY]
                 self._busy.add(name)
@@ -153,8 +161,11 @@ class Mirror:
             self._failures.pop(name, None)
         except Exception as error:
             self._note(name, error)
+            if len(self._held) < _MOST_OPEN:
+                self._held[name] = capture
         finally:
-            capture.file.close()
+            if name not in self._held:
+                capture.file.close()
             with self._changed:
                 self._busy.remove(name)
                 self._changed.notify_all()

@@ -3,8 +3,9 @@
 import os
 import stat
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import IO
 
 import xxhash
@@ -23,6 +24,7 @@ class Sent:
     stamp: Stamp
     digest: int | None
     """None if the file changed while it was sent, so that the copy may be torn."""
+    time: float = field(default_factory=monotonic)
 
 
 class Capture:
@@ -74,6 +76,7 @@ class Uploader:
         stamp, earlier = capture.stamp(), self.sent.get(name)
         content: bytes | Path = capture.path
         if stamp.size <= LARGEST_IN_MEMORY:
+            capture.file.seek(0)
             content = capture.file.read(stamp.size)
         digest = xxhash.xxh3_128_intdigest(content) if isinstance(content, bytes) else capture.digest(stamp.size)
         if not earlier or earlier.digest != digest:

@@ -1,12 +1,15 @@
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from framework.contracts import Job, Task
-from framework.errors import DamageError
+from framework.errors import ConfigError, DamageError
 from framework.runs import status
 from framework.storage import Store
 from framework.tasks.tables import cell, print_table
 from framework.versions.catalog import FOLDER, Catalog
+
+log = logging.getLogger(__name__)
 
 
 class Status(Task):
@@ -24,7 +27,7 @@ class Status(Task):
             result = Catalog.existing(root, job.model.name).describe()
             runs, models = [], [result]
         else:
-            runs, models = status.summarise_all(root), _models(root)
+            runs, models = status.summarise_all(root), _models(root, is_strict=self._verify)
             result = {"url": root.url, "runs": runs, "models": models}
         if self._verify:
             _verify(root, runs, models, result)
@@ -37,10 +40,18 @@ class Status(Task):
             print("Every stored hash matches.")
 
 
-def _models(root: Store) -> list[dict[str, Any]]:
+def _models(root: Store, is_strict: bool) -> list[dict[str, Any]]:
+    def describe(name: str) -> dict[str, Any] | None:
+        try:
+            return Catalog(root, name).describe()
+        except (ConfigError, DamageError) as error:
+            if is_strict:
+                raise
+            log.warning("%s", error)
+            return None
+
     with ThreadPoolExecutor(8) as pool:
-        models = pool.map(lambda name: Catalog(root, name).describe(), root.folders(FOLDER))
-        return [model for model in models if model["versions"]]
+        return [model for model in pool.map(describe, root.folders(FOLDER)) if model and model["versions"]]
 
 
 def _verify(root: Store, runs: list[dict[str, Any]], models: list[dict[str, Any]], result: dict[str, Any]) -> None:

@@ -92,3 +92,31 @@ def test_an_experiment_may_begin_with_a_document_marker(cli, tmp_path):
     (tmp_path / "mine/experiment").mkdir(parents=True)
     (tmp_path / "mine/experiment/a.yaml").write_text("---\n# @package _global_\ntrainer: {rounds: 7}\n")
     assert "rounds: 7" in cli("--config-dir", "mine", "+experiment=a", "--cfg", "job").out
+
+
+@pytest.mark.parametrize(
+    ("preset", "group", "expected"),
+    [
+        ("retention: {keep_all: true}", "retention=last", {"type": "rules", "keep_last": 5}),
+        ("defaults: [override /publishing: huggingface]\npublishing: {repo_id: a}", "publishing=none", {}),
+        ("defaults: [override /miner: threshold]\nminer: {threshold: 0.1}", "miner=none", {}),
+        (
+            "defaults: [override /trainer: mmcv]\ntrainer: {epochs: 3}",
+            "trainer=xgboost",
+            {"rounds": 100, "epochs": None},
+        ),
+        (
+            "defaults: [override /publishing: huggingface]\npublishing: {private: false}",
+            "publishing=huggingface",
+            {"private": False},
+        ),
+    ],
+)
+def test_a_group_on_the_command_line_replaces_another_kind(cli, tmp_path, preset, group, expected):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/a.yaml").write_text(f"# @package _global_\n{preset}\n")
+    shown = cli("--config-dir", "mine", "+experiment=a", group, "--cfg", "job").out
+    section = yaml.safe_load(shown)[group.partition("=")[0]]
+    assert (
+        {name: section.get(name) for name in expected} if "trainer" in group or "hugg" in group else section
+    ) == expected

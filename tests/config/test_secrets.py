@@ -40,3 +40,11 @@ def test_a_secret_leaves_no_trace(command, s3, penguins, tmp_path, way):
 def test_errors_and_printed_settings_hide_it_too(cli, tmp_path, arguments):
     done = cli(*arguments.split(), code=0 if "--cfg" in arguments else 2)
     assert "hunter2" not in traces(done, local(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "key", ["hooks.a.headers.X-Team", "vars.accessToken", "storage.options.sas", "storage.options.secret"]
+)
+def test_other_spellings_of_a_secret(cli, key):
+    done = cli(f"{key}=ab${{hidden-value", "--cfg", "job", code=None)
+    assert "hidden-value" not in done.out + done.err

@@ -5,6 +5,7 @@ import re
 import shutil
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,7 +106,7 @@ def test_a_spot_interruption(command, cli, job, s3, monkeypatch):
     command(PLATFORM, *sabotage("SIGTERM", 5), code=143)
     job.check_model(5)
     assert stored.everything(s3) == {"job-1/output/intermediate/plots/a.txt": b"a"}
-    for expected in (list(range(5, 12)), []):
+    for expected in (list(range(5, 12)), [11]):
         for name in ("model", "work"):
             shutil.rmtree(job.base / name)
         assert rounds_in(cli(PLATFORM).out) == expected
@@ -163,6 +164,9 @@ MISTAKES = {
     "2 hosts": lambda job: job.write("resourceconfig", {"current_host": "algo-2", "hosts": ["algo-1", "algo-2"]}),
     "num_round": lambda job: job.set(num_round="many"),
     "Did you mean 'max_depth'": lambda job: job.set(max_dept=3),
+    "Number them from 0": lambda job: job.channels(
+        "csv", lambda rows, path: SAVERS["CSV"](rows.assign(late=rows.late + 1), path)
+    ),
     "subsample": lambda job: job.set(subsample=7),
     "content type": lambda job: job.channels("application/x-recordio-protobuf", SAVERS["CSV"]),
     "save it again": lambda job: (job.checkpoints / "xgboost-checkpoint.3").write_bytes(b"binf" + bytes(200)),
@@ -182,3 +186,20 @@ def test_the_command_line_wins_over_the_platform(cli, job):
     job.set(max_depth=9)
     cli(PLATFORM, "trainer.params.max_depth=3")
     job.check_model()
+
+
+def test_weights_in_libsvm_and_an_empty_part(cli, job):
+    def save(rows, path):
+        pairs = (" ".join(f"{n}:{value}" for n, value in enumerate(row[1:])) for row in rows.to_numpy())
+        Path(path).write_text("".join(f"{y}{':3' * y} {text}\n" for y, text in zip(rows.late, pairs, strict=True)))
+
+    job.channels("libsvm", save)
+    (job.base / "input/data/train/empty").touch()
+    cli(PLATFORM)
+    job.matrix.set_weight(1 + 2 * job.rows.late)
+    job.check_model()
+
+
+def test_only_damaged_checkpoints_stop_the_job(cli, job):
+    (job.checkpoints / "xgboost-checkpoint.1").write_bytes(b"{L")
+    assert "Every xgboost-checkpoint file" in cli(PLATFORM, code=1).err

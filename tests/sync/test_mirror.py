@@ -205,3 +205,20 @@ def test_a_new_process_sends_only_what_changed(source, s3, tmp_path, place):
     assert [one_pass(), one_pass()] == [3, 0]
     write(source / "large", b"1" + bytes(17 * 2**20 - 1))
     assert one_pass() == 1
+
+
+def test_a_file_that_is_deleted_after_its_upload_failed_still_arrives(mirror, source, s3):
+    has_failed = threading.Event()
+
+    def refuse_once(operation):
+        if operation.name == "put" and operation.arguments[0].endswith("brief") and not has_failed.is_set():
+            has_failed.set()
+            raise StorageError("refused")
+        return operation.perform()
+
+    write(source / "brief", b"kept")
+    running = mirror(rule=refuse_once)
+    assert has_failed.wait(60)
+    (source / "brief").unlink()
+    running.drain()
+    assert s3.get("brief") == b"kept"

@@ -119,3 +119,11 @@ def test_a_script_that_gets_sigterm(command, s3):
     assert stored.steps(s3 / "stopped") == [7]
     command.start_python("-c", SCRIPT, "stopped").finish()
     assert stored.outcome(s3 / "stopped") == stored.outcome(s3 / "unbroken")
+
+
+def test_a_reused_stopper_and_the_best_checkpoint(data, runs, tmp_path):
+    arguments = {**data, "callbacks": [xgboost.callback.EarlyStopping(rounds=4)], "storage_url": tmp_path / "runs"}
+    settings = {"retention": "best", "hooks.checkpoint.every_n_steps": 1}
+    first, again = (train(PARAMS | {"subsample": None}, **arguments, run_name="a", settings=settings) for _ in range(2))
+    assert first.save_raw() == again.save_raw()
+    assert stored.steps(runs / "a")[0] == first.best_iteration + 1

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Hook, Run, Stage
+from framework.errors import ConfigError
 from framework.secrets import redact
 from framework.storage import Storage
 
@@ -26,6 +27,12 @@ class SageMaker(Hook):
         self._base, self._first_round, self._keeps_current = folder, first_round, keep_current
         self._model = folder / "model/xgboost-model"
 
+    def check(self, run: Run) -> None:
+        if (classes := run.plan.facts.get("classes", [])) != list(range(len(classes))):
+            raise ConfigError(
+                f"The labels are {classes[:10]}, but the model is served without them. Number them from 0."
+            )
+
     def has_work(self, run: Run) -> bool:
         return True  # the model's folder is new on each machine, and any model in it may be an earlier step's
 
@@ -36,9 +43,7 @@ class SageMaker(Hook):
         Storage().open(self._model.parent).sweep()
 
     def after_step(self, run: Run) -> None:
-        names = ((name.partition("/"), value) for name, value in run.metrics.items())
-        figures = "".join(f"\t{_SIDES[side]}-{metric}:{value:.5f}" for (side, _, metric), value in names)
-        print(f"[{self._first_round + run.step - 1}]{figures}", flush=True)
+        self._tell_tuner(run)
         if self._keeps_current and run.step == run.first_step + 1:
             self._deliver(run)
 
@@ -47,11 +52,19 @@ class SageMaker(Hook):
             self._deliver(run)
 
     def after_run(self, run: Run) -> None:
+        if run.status == "finished" and run.metrics and run.step == run.first_step:
+            self._tell_tuner(run)  # this job's log would have no figure otherwise
         if run.status == "finished" or (self._keeps_current and run.status == "interrupted" and run.step):
             self._deliver(run)
 
     def after_task(self, task: str, result: Any, error: BaseException | None) -> None:
-        write_outcome(self._base, error)
+        if task == "train":
+            write_outcome(self._base, error)
+
+    def _tell_tuner(self, run: Run) -> None:
+        names = ((name.partition("/"), value) for name, value in run.metrics.items())
+        figures = "".join(f"\t{_SIDES[side]}-{metric}:{value:.5f}" for (side, _, metric), value in names)
+        print(f"[{self._first_round + run.step - 1}]{figures}", flush=True)
 
     def _deliver(self, run: Run) -> None:
         from framework.trainers.xgboost.model import FILE, without_names

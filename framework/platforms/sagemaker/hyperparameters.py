@@ -10,7 +10,15 @@ from framework.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-_RETIRED = ("deterministic_histogram", "dsplit", "predictor", "prob_buffer_row", "silent", "sketch_eps")
+_RETIRED: tuple[str, ...] = (
+    "deterministic_histogram",
+    "dsplit",
+    "predictor",
+    "prob_buffer_row",
+    "silent",
+    "sketch_eps",
+)
+_RETIRED += ("lambda_bias", "single_precision_histogram", "use_dask_gpu_training")
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ def read(texts: Mapping[str, Any]) -> Hyperparameters:
     has_weights, keeps_current = (_flag(values, name) for name in ("csv_weights", "save_model_on_termination"))
     side, _, tuned = str(values.get("_tuning_objective_metric", "")).partition(":")
     for name in sorted(values.keys() & _RETIRED):
-        log.warning("The hyperparameter %s is left out, since XGBoost no longer has it.", name)
+        log.warning("The hyperparameter %s is left out, since it has no meaning here.", name)
     params = {n: v for n, v in values.items() if not n.startswith(("sagemaker_", "_")) and n not in _RETIRED}
     metrics = params.get("eval_metric") or []
     metrics = [name.strip() for name in metrics.split(",")] if isinstance(metrics, str) else metrics

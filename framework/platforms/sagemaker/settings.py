@@ -74,8 +74,17 @@ def _data(base: Path, has_weights: bool) -> dict[str, Any]:
         "format": formats["train"] if len(set(formats.values())) == 1 else None,
         "header": False,
         "label": "0" if is_table else None,
-        "weight": "1" if has_weights and formats["train"] == "csv" else None,
+        "weight": ("1" if has_weights and formats["train"] == "csv" else None) if is_table else _libsvm_weight(base),
     }
+
+
+def _libsvm_weight(base: Path) -> str | None:
+    """There a weight follows the label, as in `1:0.5`."""
+    for path in filter(Path.is_file, (base / "input/data/train").rglob("*")):
+        with path.open("rb") as file:
+            if re.search(rb"(?m)^[-+.\d]+:", file.read(2**16)):
+                return "weight"
+    return None
 
 
 def _format(name: str, channel: dict[str, Any]) -> str:

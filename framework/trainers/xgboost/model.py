@@ -92,9 +92,9 @@ class OldFormatError(ConfigError):
 
 def load_booster(file: Path) -> xgboost.Booster:
     saved = file.read_bytes()
-    if saved.startswith(b"binf"):
+    if saved.startswith((b"binf", b"\x80")):
         raise OldFormatError(
-            f"{file.name} is in XGBoost's old binary format. "
+            f"{file.name} is in XGBoost's old binary format, or pickled. "
             "Load it with XGBoost 3.0 or older, and save it again with booster.save_model('model.ubj')."
         )
     # XGBoost can crash on a cut file, where it should raise.

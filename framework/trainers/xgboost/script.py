@@ -15,12 +15,13 @@ from framework.contracts import Model, Plan, Setup, Snapshot, StepDone, Trainer
 from framework.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
-from framework.trainers.xgboost.boosting import reset_sampler
+from framework.trainers.xgboost.boosting import parse_metrics, reset_sampler
 from framework.trainers.xgboost.library import xgboost
 from framework.trainers.xgboost.model import FILE, XGBoostModel
 from framework.trainers.xgboost.trainer import saved
 
 _STATE, _SCORES = "state.json", "scores.jsonl"
+_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
 _OF_THIS_MACHINE = ("device", "nthread", "n_jobs")
 
 
@@ -58,6 +59,13 @@ class ScriptTrainer(Trainer):
     @property
     def history(self) -> dict[str, Any]:
         return self._callbacks.history
+
+    def last_metric(self) -> str | None:
+        """The last of XGBoost's own metrics on the last evaluation set."""
+        if not self._evals:
+            return None
+        line = xgboost.Booster(self._params, [self._matrix, self._evals[-1][0]]).eval_set([(self._evals[-1][0], "x")])
+        return next((name.replace("x", self._evals[-1][1], 1) for name in reversed(parse_metrics(line))), None)
 
     def prepare(self, setup: Setup) -> Plan:
         identity = {
@@ -146,7 +154,8 @@ class ScriptTrainer(Trainer):
 def _as_mapping(params: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """A list of pairs may name several metrics."""
     metrics = [] if isinstance(params, Mapping) else [value for name, value in params if name == "eval_metric"]
-    return dict(params) | ({"eval_metric": metrics} if len(metrics) > 1 else {})
+    given = {name: value for name, value in dict(params).items() if value is not None}
+    return given | ({"eval_metric": metrics} if len(metrics) > 1 else {})
 
 
 def _name_of(function: object) -> str | None:
@@ -158,8 +167,11 @@ def _plain(value: Any) -> Any:
 
 
 def _digest(matrix: xgboost.DMatrix) -> str:
-    values, hasher = matrix.get_data(), sha256(repr(matrix.feature_names).encode())
-    fields = [matrix.get_float_info(name) for name in ("label", "weight", "base_margin", "label_lower_bound")]
-    for array in (values.indptr, values.indices, values.data, matrix.get_uint_info("group_ptr"), *fields):
+    hasher = sha256(repr([matrix.feature_names, matrix.feature_types, matrix.num_col()]).encode())
+    arrays = [matrix.get_uint_info("group_ptr"), *map(matrix.get_float_info, _FIELDS)]
+    if not isinstance(matrix, xgboost.ExtMemQuantileDMatrix):  # its values are not in memory
+        values = matrix.get_data()
+        arrays += [values.indptr, values.indices, values.data]
+    for array in arrays:
         hasher.update(np.ascontiguousarray(array).data)
     return f"{matrix.num_row()} rows, {hasher.hexdigest()[:32]}"

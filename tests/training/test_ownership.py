@@ -36,7 +36,7 @@ def test_another_machine_takes_over(command, first, s3, tmp_path):
 
 
 def test_refused_and_read_only_commands_leave_it_alone(command, cli, first, s3, tmp_path):
-    [log] = tmp_path.glob(".framework/*/output/logs/*.log")
+    [log] = tmp_path.glob(".framework/a-*/output/logs/*.log")
     wait_for(lambda: s3.get("a/output/logs/attempt-1.log") == log.read_bytes())
     before, elsewhere = stored.everything(s3), [*command.defaults, "run.work_dir=elsewhere"]
     for refused in ("trainer.params.max_depth=2", "trainer.rounds=5", "trainer.params.max_dept=2"):

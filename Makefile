@@ -54,6 +54,8 @@ $(BIN)/python:
 
 .venv/all: pyproject.toml constraints.txt $(PLUGINS:=/pyproject.toml) | $(BIN)/python
 	$(BIN)/python $(PIP) --editable '.[dask,hub,mmcv,dev]' $(addprefix --editable ,$(PLUGINS))
+	@# mmcv asks for the OpenCV that needs libGL, which a server may lack.
+	$(BIN)/python -c 'import cv2' 2>/dev/null || $(BIN)/python $(PIP) --no-deps --force-reinstall opencv-python-headless
 	touch $@
 
 .PRECIOUS: .venv-%/core

@@ -61,10 +61,10 @@ def paused(run: Measured) -> float:
     return float(json.loads(run.output)["paused_seconds"])
 
 
-def speed(bench: Bench, repeats: int, with_peers: bool) -> None:
+def speed(bench: Bench, repeats: int, settings: dict[str, list[str]], peers: dict[str, str]) -> None:
     methods = {"bare script": lambda: bench.peer("bare")}
-    methods |= {f"ours, {name}": lambda extra=extra: bench.ours(*extra) for name, extra in OURS.items()}
-    methods |= {name: lambda kind=kind: bench.peer(kind) for name, kind in PEERS.items() if with_peers}
+    methods |= {f"ours, {name}": lambda extra=extra: bench.ours(*extra) for name, extra in settings.items()}
+    methods |= {name: lambda kind=kind: bench.peer(kind) for name, kind in peers.items()}
     runs = alternating(methods, repeats)
     seconds, memory = (median(getattr(run, field) for run in runs["bare script"]) for field in ("seconds", "peak_mb"))
     rows = [
@@ -131,7 +131,9 @@ def main() -> None:
         print(f"{hardware()}, XGBoost {version('xgboost')}.", "MinIO." if server.is_real else FALLBACK_NOTICE)
         bench = Bench(server, Path(folder), flags.rounds)
         if "speed" in flags.parts:
-            speed(bench, flags.repeats, with_peers="peers" in flags.parts)
+            speed(bench, flags.repeats, OURS, {})
+        if "peers" in flags.parts:
+            speed(bench, flags.repeats, {}, PEERS)
         if "traffic" in flags.parts:
             traffic(bench)
         if "network" in flags.parts:

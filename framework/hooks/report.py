@@ -25,8 +25,11 @@ class Report(Hook):
 
 
 def _insights(run: Run) -> dict[str, Any]:
+    import pyarrow as pa
+
     from framework.report.insights import insights
 
+    pa.system_memory_pool().release_unused()  # what training has freed, before a second copy of the model is loaded
     held_out, facts = run.plan.held_out, run.plan.facts
     try:
         total = facts.get("validation_rows", 0) if held_out else 0

@@ -57,8 +57,6 @@ class XGBoostModel(TableModel):
         return str(self.config["objective"]["name"])
 
     def score_features(self, features: Any) -> NDArray[Any]:
-        from scipy.special import expit, softmax
-
         if not features.shape[0]:
             return np.empty((0, len(self.classes)) if self.classes else 0, np.float32)
         is_margin = self.objective in ("multi:softmax", "binary:logitraw")
@@ -68,6 +66,8 @@ class XGBoostModel(TableModel):
             kind = "margin" if is_margin else "value"
             scores = self.booster.inplace_predict(features, predict_type=kind, validate_features=False)
         if is_margin:
+            from scipy.special import expit, softmax
+
             scores = softmax(scores, axis=1) if self.problem == "multiclass" else expit(scores)
         return np.column_stack([1 - scores, scores]) if self.problem == "binary" else np.asarray(scores)
 

@@ -103,7 +103,9 @@ def load_booster(file: Path) -> xgboost.Booster:
     try:
         if saved.startswith(b"{L"):
             ubj.decode(saved)
-        return xgboost.Booster(model_file=bytearray(saved))
+        buffer = bytearray(saved)
+        del saved  # loading is a run's peak of memory
+        return xgboost.Booster(model_file=buffer)
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise ConfigError(f"{file.name} is not a whole XGBoost model: {plain_message(error)}.") from error
 

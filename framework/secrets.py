@@ -14,6 +14,15 @@ _SECRET_NAME = re.compile(
     r"|(access|account|api|private|customer|subscription)[_-]?key",
     re.IGNORECASE,
 )
+CREDENTIAL_KEYS = frozenset(
+    """
+    access_key access_key_id access_token account_key api_key api_secret api_token auth auth_token authorization
+    aws_access_key_id aws_secret_access_key aws_session_token bearer_token client_secret connection_string credential
+    credentials hf_token hub_token passphrase passwd password private_key sas_token secret secret_access_key secret_key
+    session_token token use_auth_token
+    """.split()  # noqa: SIM905
+)
+"""The exact keys whose text is a credential. It grants access and shapes no model, so it is never stored."""
 _USER_INFO = re.compile(r"(?<=://)([^/\s:@\[\]]*:(?!\d+/)[^\s@]*|[^/\s@]+)@")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?([^\s'\"]+)")
 # Shorter values turn up in ordinary text, so they are masked by their key alone.
@@ -63,6 +72,22 @@ def mask(settings: Any) -> Any:
     """A copy of nested settings that is safe to show and store. The secrets in it are remembered."""
     _collect(settings)
     return _masked(settings)
+
+
+def without_credentials(settings: Any) -> Any:
+    """A copy of nested settings for code to read back: credentials are left out, and all else is unchanged.
+
+    Unlike `mask`, it goes by no resemblance and does not depend on the environment.
+    """
+    if isinstance(settings, Mapping):
+        return {
+            name: without_credentials(value)
+            for name, value in settings.items()
+            if not (str(name).lower() in CREDENTIAL_KEYS and isinstance(value, str))
+        }
+    if isinstance(settings, list | tuple):
+        return [without_credentials(item) for item in settings]
+    return public_url(settings) if isinstance(settings, str) and "://" in settings else settings
 
 
 def _is_secret(name: str, value: object) -> bool:

@@ -11,11 +11,11 @@ from framework.errors import DamageError, check_format
 FORMAT = 1
 
 
-def encode(fields: Mapping[str, Any]) -> bytes:
-    return (json.dumps(without_nan({"format": FORMAT, **fields}), indent=2, ensure_ascii=False) + "\n").encode()
+def encode(fields: Mapping[str, Any], version: int = FORMAT) -> bytes:
+    return (json.dumps(without_nan({"format": version, **fields}), indent=2, ensure_ascii=False) + "\n").encode()
 
 
-def decode(stored: bytes, url: str) -> dict[str, Any]:
+def decode(stored: bytes, url: str, newest: int = FORMAT) -> dict[str, Any]:
     """Raises DamageError, or ConfigError for a newer format."""
     try:
         fields = json.loads(stored)
@@ -23,7 +23,7 @@ def decode(stored: bytes, url: str) -> dict[str, Any]:
         fields = None
     if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
         raise DamageError(f"{url} is damaged")
-    check_format(url, fields.pop("format"), FORMAT)
+    check_format(url, fields.pop("format"), newest)
     return fields
 
 

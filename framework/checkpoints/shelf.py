@@ -14,6 +14,7 @@ import zstandard
 from framework.checkpoints.journal import inside, replay
 from framework.checkpoints.manifest import Inline, Manifest, Name, Part, decode
 from framework.errors import DamageError
+from framework.scratch import temporary_folder
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class Shelf:
                 parts.update(self._read(name)[0].parts)
             except DamageError as error:
                 faults.append(f"{FOLDER}/{error}")
-        with TemporaryDirectory() as scratch:
+        with temporary_folder() as scratch:
             for part in sorted(parts):
                 try:
                     self._fetch(part, Path(scratch)).unlink()

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from framework import signals
+from framework import scratch, signals
 from framework.cli.help import help_text
 from framework.cli.logs import set_up_logging
 from framework.config import Composer
@@ -101,7 +101,8 @@ def _run_job(task: Task, job: Job, errors: list[BaseException]) -> Any:
     """Returns what the task has to show. Failures are reported, and added to `errors`."""
     failure: BaseException | None = None
     try:
-        result = task.run(job)
+        with scratch.inside(job.run.work_dir):
+            result = task.run(job)
     except (Exception, Interrupted) as error:
         _report(error)
         result, failure = getattr(error, "output", None), error

@@ -4,10 +4,10 @@ import gzip
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import IO
 
 from framework.data.files import in_order, is_data
+from framework.scratch import temporary_folder
 
 ALWAYS_ALLOWED = 512 * 2**20
 MOST_GROWTH = 300
@@ -17,7 +17,7 @@ def unpacked(path: Path) -> Iterator[Path]:
     """The plain files that a file holds, or the file itself. Each lasts until the next is asked for."""
     with path.open("rb") as file:
         start = file.read(4)
-    with TemporaryDirectory(prefix="framework-") as folder:
+    with temporary_folder() as folder:
         if start.startswith(b"\x1f\x8b"):
             with gzip.open(path) as stream:
                 yield _copy(stream, Path(folder, path.name.removesuffix(".gz") or "table"), path)  # type: ignore[arg-type]

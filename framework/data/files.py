@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import unquote
 
 from framework.contracts import Source
 from framework.errors import ConfigError, suggest
+from framework.scratch import temporary_folder
 from framework.storage import Store
 from framework.storage.local import MARKERS
 
@@ -39,7 +39,7 @@ def local_copy(file: Store) -> Iterator[Path]:
     if file.is_local:
         yield Path(file.path)
         return
-    with TemporaryDirectory(prefix="framework-") as folder:
+    with temporary_folder() as folder:
         copy = Path(folder, file.name)
         if not file.download("", copy):
             raise ConfigError(f"{file.url} vanished while it was being read. Run the command again.")

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from framework.contracts import Source
 from framework.data.archives import checked_zip
 from framework.data.files import find_files, is_visible, local_copy
 from framework.errors import ConfigError
+from framework.scratch import temporary_folder
 from framework.storage import Storage, Store
 
 PATH, LABEL, IMAGE = "path", "label", "image"
@@ -34,8 +34,8 @@ class Image(NamedTuple):
 
 def read_images(source: Source) -> Iterator[pa.Table]:
     """Tables of `path`, `label` and the encoded `image`. Saved as Parquet, they are an input again."""
-    with TemporaryDirectory(prefix="framework-") as scratch:
-        yield from as_tables(find_images(source, Path(scratch)))
+    with temporary_folder() as scratch:
+        yield from as_tables(find_images(source, scratch))
 
 
 def as_tables(images: Sequence[Image]) -> Iterator[pa.Table]:

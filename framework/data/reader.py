@@ -23,6 +23,7 @@ from framework.data.columns import AS_TEXT, DAY_FIRST, UNTYPED
 from framework.data.files import find_files, local_copy, partition_of
 from framework.data.header import checked_names, key_of, spelled_as
 from framework.errors import ConfigError
+from framework.scratch import is_disk_full
 from framework.settings import Reading
 from framework.storage import Store
 
@@ -89,6 +90,8 @@ def _explained(source: Source, file: Store) -> Iterator[None]:
     try:
         yield
     except _UNREADABLE as error:
+        if is_disk_full(error):
+            raise
         reason = str(error)[:400].rstrip(".")
         fix = "" if ". " in reason else " Correct the file, or say how to read it with data.format or data.encoding."
         raise ConfigError(f"{source.key}: cannot read {file.url}: {reason}.{fix}") from error

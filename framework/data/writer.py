@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import csv, parquet
 
 from framework.errors import ConfigError
+from framework.scratch import temporary_folder
 from framework.storage import Store
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -43,7 +43,7 @@ class TableFile:
 
 def write_table(batches: Iterable[pa.Table], target: Store, key: str) -> int:
     """Returns the number of rows. The file appears whole, or not at all."""
-    with TemporaryDirectory(prefix="framework-") as folder:
+    with temporary_folder() as folder:
         file = TableFile(Path(folder, target.name), key)
         for batch in batches:
             file.write(batch)

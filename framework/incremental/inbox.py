@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import file_digest, sha256
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from framework.contracts import Source
@@ -17,6 +16,7 @@ from framework.data.files import in_order, is_data
 from framework.errors import ConfigError
 from framework.incremental.intake import Intake, Rows
 from framework.incremental.used import Used
+from framework.scratch import temporary_folder
 from framework.storage import Entry, Storage
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class Inbox:
         return sorted(entries, key=lambda entry: order[entry.name])
 
     def _read(self, entry: Entry) -> Batch | None:
-        with TemporaryDirectory(prefix="framework-") as scratch:
+        with temporary_folder() as scratch:
             copy, place = Path(scratch, entry.name), self._source.place
             if not place.download(entry.name, copy):
                 return None
@@ -108,7 +108,7 @@ class Inbox:
             log.info("%s: %d of its rows came with an earlier batch.", entry.name, (~fresh).sum())
         record: dict[str, Any] = {"name": entry.name, "tag": entry.tag, "sha256": digest, "values": rows.digest()}
         record |= {"rows": int(fresh.sum()), "rows_in_file": len(fresh)}
-        return Batch(record, Rows(rows.table.filter(fresh), rows.hashes[fresh], rows.held[fresh]))
+        return Batch(record, rows.filter(fresh))
 
     def _report(self, name: str, problem: str) -> None:
         problem = problem.removeprefix(f"{name}: ")

@@ -28,8 +28,13 @@ from framework.settings import DataSettings
 class Rows:
     table: pa.Table
     hashes: split.Hashes
-    """With the label."""
+    """One hash for each row, over its features and label."""
     held: NDArray[np.bool_]
+    feature_hashes: split.Hashes
+    """One hash for each row, over its features alone."""
+
+    def filter(self, keep: NDArray[np.bool_]) -> "Rows":
+        return Rows(self.table.filter(keep), self.hashes[keep], self.held[keep], self.feature_hashes[keep])
 
     def digest(self, count: int | None = None) -> str:
         """Of the first `count` rows, whatever their format and order."""
@@ -67,7 +72,7 @@ class Intake:
             labels.encode(table, self.label, self.classes)
         contents = (sha256(content.as_py()).digest()[:8] for content in table[images.IMAGE])
         hashes = np.array([int.from_bytes(content) for content in contents], np.uint64)
-        return Rows(table, self._with_label(hashes, table), split.validation_rows(self._data, hashes, None))
+        return Rows(table, self._with_label(hashes, table), split.validation_rows(self._data, hashes, None), hashes)
 
     def _table(self, source: Source) -> Rows:
         examples, data, schema = Examples(source, read_batches(source)), self._data, self.schema
@@ -86,7 +91,7 @@ class Intake:
         examples.convert(schema, infer_types=not self.schema)
         self.schema, self.label = self.schema or replace(schema, width=examples.width), roles.label
         held = split.validation_rows(data, examples.hashes, examples.group_hashes)
-        return Rows(table, self._with_label(examples.hashes, table), held)
+        return Rows(table, self._with_label(examples.hashes, table), held, examples.hashes)
 
     def _classes(self, values: Sequence[Any]) -> Sequence[Any]:
         """Empty where the label is kept as plain numbers."""

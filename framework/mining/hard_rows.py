@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest, sha256
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
@@ -12,13 +11,14 @@ from framework.contracts import Model
 from framework.data import images, libsvm
 from framework.data.header import spelled_as
 from framework.data.writer import TableFile
+from framework.scratch import temporary_folder
 from framework.storage import Store
 
 
 @contextmanager
 def hard_rows(folder: Store, model: Model) -> Iterator[Callable[[pa.Table], None]]:
     """Rows go to one file with a column for the label, and images to a file each. Names follow from the content."""
-    with TemporaryDirectory(prefix="framework-") as scratch:
+    with temporary_folder() as scratch:
         file: TableFile | None = None
 
         def write(rows: pa.Table) -> None:

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from huggingface_hub import HfApi, ModelInfo, errors, get_token
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
 from framework.errors import ConfigError, StorageError
+from framework.scratch import temporary_folder
 from framework.secrets import remember
 from framework.storage.retry import Retry, TransientError, within
 from framework.versions.catalog import is_model_file
@@ -51,7 +51,7 @@ class Hub:
             return None
 
     def read(self, repo: str, commit: str | None, name: str) -> bytes:
-        with TemporaryDirectory(prefix="framework-") as folder:
+        with temporary_folder() as folder:
             return Path(str(self.api.hf_hub_download(repo, name, revision=commit, cache_dir=folder))).read_bytes()
 
     def model_files(self, reference: str, key: str) -> dict[str, bytes]:

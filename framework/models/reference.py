@@ -5,7 +5,6 @@ import logging
 import re
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from framework.checkpoints import contents
 from framework.checkpoints.journal import inside
@@ -15,6 +14,7 @@ from framework.contracts import Model
 from framework.errors import ConfigError, DamageError, require_extra
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
+from framework.scratch import temporary_folder
 from framework.storage import Storage, Store
 from framework.versions.catalog import SCHEME, Files, digest, is_model_file, locate
 
@@ -58,9 +58,9 @@ def load_files(files: Files) -> Model:
         trainer = json.loads(files[_SCHEMA])["trainer"] if _SCHEMA in files else "xgboost"
     except (ValueError, KeyError, TypeError) as error:
         raise DamageError(f"The model's {_SCHEMA} is damaged. Export or copy the model again.") from error
-    with TemporaryDirectory(prefix="framework-") as folder:
-        _write(files, Path(folder))
-        model: Model = TRAINERS.get(trainer).load(Path(folder))
+    with temporary_folder() as folder:
+        _write(files, folder)
+        model: Model = TRAINERS.get(trainer).load(folder)
         return model
 
 
@@ -129,7 +129,7 @@ def _of_checkpoint(run: Store, step: int, attempt: int | None = None) -> Files |
     if not (names := [name for name in stored if name.step == step and attempt in (None, name.attempt)]):
         steps = ", ".join(str(name.step) for name in stored[-20:])
         raise ConfigError(f"The run {run.url} keeps no checkpoint of step {step}. It has: {steps}.")
-    with TemporaryDirectory(prefix="framework-") as scratch:
+    with temporary_folder() as scratch:
         folder = Path(scratch, "checkpoint")
         try:
             shelf.unpack(names[-1], folder, Path(scratch, "journal"))

@@ -1,15 +1,14 @@
 """A run's folder on this machine. Deleting it between attempts loses nothing that was committed."""
 
-import errno
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from pathlib import Path
-from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from framework import scratch
 from framework.errors import ConfigError, FrameworkError, StorageError, TakenOverError
 from framework.settings import RunSettings
 from framework.storage import Store
@@ -47,25 +46,13 @@ class Workspace:
 @contextmanager
 def scratch_folder(settings: RunSettings) -> Iterator[Path]:
     """For the time before a run has a name. Folders that killed processes left are removed."""
-    parent = settings.work_dir.expanduser().absolute() / ".scratch"
     with ExitStack() as stack:
         try:
-            parent.mkdir(parents=True, exist_ok=True)
-            for abandoned in [path for path in parent.iterdir() if path.is_dir()]:
-                with suppress(Timeout), FileLock(f"{abandoned}.lock", timeout=0):
-                    _remove(abandoned)
-            folder = parent / uuid4().hex
-            stack.enter_context(FileLock(f"{folder}.lock"))
-            stack.callback(_remove, folder)
-            folder.mkdir()
+            folder = stack.enter_context(scratch.locked_folder(settings.work_dir))
         except OSError as error:
             raise _unwritable(error) from error
+        stack.enter_context(scratch.inside(settings.work_dir))
         yield folder
-
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    Path(f"{folder}.lock").unlink(missing_ok=True)
 
 
 def _unwritable(error: OSError) -> FrameworkError:
@@ -76,7 +63,7 @@ def _unwritable(error: OSError) -> FrameworkError:
 
 def disk_full(error: BaseException) -> StorageError | None:
     """A full disk is a storage failure wherever it strikes: make room, and the same command finishes the job."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if isinstance(error, OSError) and scratch.is_disk_full(error):
         return StorageError(
             f"The local disk is full ({error.strerror}). "
             "Free some space or move run.work_dir, then run the same command again."

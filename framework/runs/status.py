@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
@@ -23,6 +22,7 @@ from framework.registry import RETENTION
 from framework.runs import identity
 from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
+from framework.scratch import temporary_folder
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ def history(run: Store, step: int = 0) -> list[dict[str, Any]]:
         rows = [json.loads(line) for line in (run.get("metrics.jsonl") or b"").splitlines()]
         if len(rows) >= step:
             return [{name: value for name, value in row.items() if name != "step"} for row in rows]
-    with TemporaryDirectory(prefix="framework-") as scratch, suppress(DamageError):
+    with temporary_folder() as scratch, suppress(DamageError):
         if Shelf(run).restore(Path(scratch, "files"), Path(scratch, "journal")):
             return contents.lines(Path(scratch, "files", contents.METRICS))
     return []

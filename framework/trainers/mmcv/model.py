@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 from framework.contracts import Model, Source
 from framework.data import images
 from framework.errors import ConfigError
+from framework.scratch import temporary_folder
 from framework.trainers.mmcv import classifier, exports
 
 _BATCH = 64
@@ -60,7 +60,7 @@ class ImageModel(Model):
 
     def _probabilities(self, contents: list[bytes], names: list[Any]) -> NDArray[Any]:
         samples = []
-        with TemporaryDirectory(prefix="framework-") as folder:  # pipelines begin by reading a file
+        with temporary_folder() as folder:  # pipelines begin by reading a file
             for name, content in zip(names, contents, strict=False):
                 (path := Path(folder, "image")).write_bytes(content)
                 samples.append(classifier.transformed(self._pipeline, {"img_path": str(path), "gt_label": 0}, name))

@@ -1,8 +1,9 @@
 """Applies a model to rows: its predictions as columns, and its metrics where the rows have labels."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,29 @@ from framework.errors import ConfigError
 from framework.models import metrics
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Labelled rows, and what a model made of them."""
+
+    truth: NDArray[np.float64]
+    """Class numbers or values."""
+    scores: NDArray[np.float64]
+    weights: NDArray[np.float64]
+    groups: NDArray[np.intp] | None
+    """For ranking, each row's group, numbered from 0."""
+
+
+@runtime_checkable
+class HasEvaluator(Protocol):
+    """A model whose library can score predictions as it does during training.
+
+    Its trainer says so beforehand with the fact `metric_params`, which holds the `params` to pass.
+    """
+
+    def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
+        """The metrics that a step reports under these parameters. The scores may be another model's."""
 
 
 class Rival(Model):
@@ -47,6 +71,10 @@ def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array
 
 def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
     """`rows` and `metrics`, and for a classifier `classes` and `confusion` too. Rows without a label are left out."""
+    return summarise(model, score(model, batches))
+
+
+def score(model: Model, batches: Iterable[pa.Table]) -> Scored:
     if not (label := model.label):
         raise ConfigError("This model does not know its label. Add data.label=<column>.")
     truths, scored, weighted, grouped, unlabelled = [], [], [], [], 0
@@ -71,10 +99,16 @@ def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
     truth, scores, weights = map(np.concatenate, (truths, scored, weighted))
     if not (weights >= 0).all() or not weights.any():
         raise ConfigError(f"The weights in '{model.weight}' must be 0 or more, with none empty and not all 0.")
+    return Scored(truth, scores, weights, np.concatenate(grouped) if grouped else None)
+
+
+def summarise(model: Model, scored: Scored) -> dict[str, Any]:
+    """The built-in metrics, which mean the same for every model."""
+    truth, scores, weights = scored.truth, scored.scores, scored.weights
     if model.classes:
         return {"rows": len(truth), **_classification(model, truth.astype(np.intp), scores, weights)}
-    if model.problem == "ranking":
-        return {"rows": len(truth), "metrics": metrics.ranking(truth, scores, np.concatenate(grouped), weights)}
+    if scored.groups is not None:
+        return {"rows": len(truth), "metrics": metrics.ranking(truth, scores, scored.groups, weights)}
     return {"rows": len(truth), "metrics": metrics.regression(truth, scores, weights)}
 
 

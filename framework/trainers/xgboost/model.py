@@ -15,7 +15,8 @@ from framework.data import schema as schemas
 from framework.data.model import TableModel
 from framework.data.schema import Schema
 from framework.errors import ConfigError
-from framework.trainers.xgboost import ubj
+from framework.models.scoring import Scored
+from framework.trainers.xgboost import evaluator, ubj
 from framework.trainers.xgboost.library import plain_message, xgboost
 from framework.trainers.xgboost.params import problem_of
 
@@ -70,6 +71,9 @@ class XGBoostModel(TableModel):
 
             scores = softmax(scores, axis=1) if self.problem == "multiclass" else expit(scores)
         return np.column_stack([1 - scores, scores]) if self.problem == "binary" else np.asarray(scores)
+
+    def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
+        return evaluator.evaluate(self.config["objective"], params, scored)
 
     def importance(self) -> Mapping[str, float]:
         kind = "weight" if self.config["gradient_booster"]["name"] == "gblinear" else "total_gain"

@@ -59,6 +59,7 @@ class XGBoostTrainer(Trainer):
         log.info("Objective: %s.", self._params["objective"])
 
         from framework.trainers.xgboost.boosting import try_out
+        from framework.trainers.xgboost.evaluator import metric_params
         from framework.trainers.xgboost.library import xgboost
 
         metrics = try_out(self._params, self._start, self._schema, dataset.train, dataset.valid, self._training_metrics)
@@ -77,7 +78,12 @@ class XGBoostTrainer(Trainer):
                 "device": str(self._params.get("device", "cpu")).split(":")[0],
             },
             rewinds=self._grows,
-            facts=dataset.facts | {"library": "xgboost", "objective": self._params["objective"]},
+            facts=dataset.facts
+            | {
+                "library": "xgboost",
+                "objective": self._params["objective"],
+                "metric_params": metric_params(self._params),
+            },
             held_out=dataset.held_out,
         )
 

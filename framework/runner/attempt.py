@@ -43,6 +43,7 @@ class Attempt:
             self._check_length(self.run.result.step)
         dispatch(self._hooks, "check", self.run)
         self._paused = 0.0
+        self._step_failure: BaseException | None = None
 
     def is_needed(self) -> bool:
         run, result = self.run, self.run.result
@@ -85,6 +86,16 @@ class Attempt:
             end.raise_any()
 
     def step_done(self, metrics: Mapping[str, float], *, ends_epoch: bool = False) -> bool:
+        """A step that failed is the last, even for a trainer that catches its error and goes on."""
+        if self._step_failure:
+            return False
+        try:
+            return self._complete_step(metrics, ends_epoch)
+        except BaseException as error:
+            self._step_failure = error
+            raise
+
+    def _complete_step(self, metrics: Mapping[str, float], ends_epoch: bool) -> bool:
         run, started = self.run, time.perf_counter()
         run.step, run.epoch = run.step + 1, run.epoch + ends_epoch
         run.metrics = {name: float(value) for name, value in metrics.items()}
@@ -94,12 +105,18 @@ class Attempt:
         dispatch(self._hooks, "after_step", run)
         if ends_epoch:
             dispatch(self._hooks, "after_epoch", run)
+        self._raise_caught_failure()
         goes_on = self.has_steps_left and not signals.received()
         if run.wants_checkpoint or (run.wants_last_checkpoint and not goes_on):
             run.wants_checkpoint = False
             self._keeper.save()
         self._paused += time.perf_counter() - started
         return goes_on
+
+    def _raise_caught_failure(self) -> None:
+        """End the attempt with an error that a hook or the trainer has caught."""
+        if failure := self._step_failure or next(iter(self._writer.failures), None):
+            raise failure
 
     def _check_length(self, done: int) -> None:
         if done > self.run.plan.total_steps:
@@ -135,6 +152,7 @@ class Attempt:
             dispatch({name: hook}, "before_run", self.run)
 
     def _end_training(self) -> None:
+        self._raise_caught_failure()
         if self.has_steps_left and not signals.received():
             self.run.stopped_early = True  # the trainer ended by a rule of its own
             if self.run.wants_last_checkpoint:

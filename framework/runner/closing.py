@@ -31,18 +31,24 @@ class Closing:
     def __init__(self, run: LiveRun, writer: Writer, log_file: LogFile) -> None:
         self._run, self._writer, self._log = run, writer, log_file
         self._errors: list[BaseException] = []
+        self._noted: list[BaseException] = []
         self._written: Ledger | None = None
         self._is_delivered = False
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Note a failure and go on."""
+        """Note a failure and go on. A failed write counts even if a hook or the trainer has caught its error."""
         try:
             yield
         except Exception as error:
             self.note(error)
+        for failure in self._writer.failures:
+            self.note(failure)
 
     def note(self, error: BaseException) -> None:
+        if any(error is earlier for earlier in self._noted):
+            return
+        self._noted.append(error)
         run = self._run
         self._errors.append(disk_full(error) or error)
         run.error = gravest(self._errors)

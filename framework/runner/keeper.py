@@ -40,17 +40,22 @@ class Keeper:
         self._committer = Committer(shelf.store, journal, run.fence)
         self._pruner = Pruner(shelf, run.attempt, job.retention, run.monitor, run.fence)
         self._saved_step, self._was_large = run.step, False
+        self._snapshots_begun = self._commits_done = 0
         self.committed: deque[int] = deque()
         """Steps that are stored and that hooks have not heard of yet."""
 
     def save(self) -> None:
-        """Snapshot now, and commit in the background."""
+        """Snapshot now, and commit in the background.
+
+        A snapshot holds only what was added since the last one. So once one is lost, no later one is committed.
+        """
         run = self._run
         if run.step == self._saved_step:
             return
         if self._was_large:
             self._writer.drain()
-        started = time.perf_counter()
+        started, predecessors = time.perf_counter(), self._snapshots_begun
+        self._snapshots_begun += 1
         record = CheckpointRecord(run.attempt, run.step, round(time.time(), 3), run.metrics)
         state, snapshot = self._state(), self._snapshot()
         sizes = (len(file) if isinstance(file, bytes) else _LARGEST_QUEUED for file in snapshot.files.values())
@@ -58,7 +63,10 @@ class Keeper:
         run.last_pause = time.perf_counter() - started
 
         def commit() -> None:
+            if self._commits_done != predecessors:
+                raise FrameworkError(f"Step {record.step} is not stored, since the checkpoint before it was lost.")
             manifest = self._committer.commit(record, state, snapshot)
+            self._commits_done += 1
             self.committed.append(record.step)
             self._pruner.after_commit(manifest, self._committer.in_use)
 

@@ -67,9 +67,9 @@ class LiveRun(Run):
         self.stopped_early = True
 
     def mark_best(self) -> None:
-        self.best_step = self.step
         if not self.plan.rewinds:
             self.best_files = self._trainer.export(self.step)
+        self.best_step = self.step  # only now, so that a failed export leaves the earlier best step whole
 
     def export(self) -> Mapping[str, bytes]:
         step = self.best_step or self.step

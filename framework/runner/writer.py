@@ -14,6 +14,8 @@ class Writer:
         self._waiting: queue.Queue[Callable[[], object] | None] = queue.Queue(_MOST_WAITING)
         self._error: BaseException | None = None
         self._closed = False
+        self.failures: list[BaseException] = []
+        """The errors raised so far. Whoever got one may have caught it, but the work is lost all the same."""
         threading.Thread(target=self._work, name="framework-writer", daemon=True).start()
 
     @property
@@ -33,6 +35,7 @@ class Writer:
         self._waiting.join()
         error, self._error = self._error, None
         if error:
+            self.failures.append(error)
             raise error
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ class Export(Hook):
 
     def __init__(self, every_n_steps: PositiveInt | None = None) -> None:
         self._steps = every_n_steps
-        self._exported_step: int | None = None
+        self._exported: tuple[int, bool] | None = None
 
     def has_work(self, run: Run) -> bool:
         return not run.folder.files("model")
@@ -24,8 +24,9 @@ class Export(Hook):
             self._export(run)
 
     def _export(self, run: Run) -> None:
-        if (step := run.best_step or run.step) != self._exported_step:
+        moment = run.best_step or run.step, run.result.stopped_early  # a trainer may finish its model when it stops
+        if moment != self._exported:
             # The schema goes first, so that whoever finds a model can also read it.
             files = sorted(run.export().items(), key=lambda file: file[0] != "schema.json")
             run.store({f"model/{name}": content for name, content in files})
-            self._exported_step = step
+            self._exported = moment

@@ -21,7 +21,7 @@ from framework.runner.run import LiveRun
 from framework.runner.workspace import Workspace
 from framework.runner.writer import Writer
 from framework.runs.claim import Claim
-from framework.runs.ledger import Ledger, check_result_format
+from framework.runs.ledger import Ledger, check_result_format, has_stopped_at
 
 log = logging.getLogger(__name__)
 
@@ -133,6 +133,8 @@ class Attempt:
         run.folder.sweep()
         self._keeper = Keeper(self._job, run, self._identity, self._writer, self._workspace.scratch)
         self._check_length(run.step)  # an attempt that was still running may have gone further
+        if run.step and has_stopped_at(run.folder, run.ledger, run.step):
+            run.record_stop()
         traces = [run.ledger.stored_step or 0, *(name.step for name in self._stored[-1:])]
         if max(traces) > run.step:
             log.warning("The checkpoint of step %d is missing or incomplete, so its steps are redone.", max(traces))
@@ -157,8 +159,14 @@ class Attempt:
             self.run.stopped_early = True  # the trainer ended by a rule of its own
             if self.run.wants_last_checkpoint:
                 self._keeper.save()
+            self.run.in_background(self._store_stop)
         if not self.has_steps_left:
             self.run.status = "finished"
+
+    def _store_stop(self) -> None:
+        """At once, since the step may have been saved before the trainer stopped, and a kill may come any time."""
+        self.run.record_stop()
+        self.run.ledger.write(self.run.folder)
 
     def _settle(self) -> None:
         self._writer.drain()

@@ -11,7 +11,7 @@ from framework.checkpoints import contents
 from framework.checkpoints.committer import Committer
 from framework.checkpoints.pruner import Pruner
 from framework.checkpoints.shelf import Shelf
-from framework.contracts import CheckpointRecord, Job, Snapshot
+from framework.contracts import CheckpointRecord, Hook, Job, Snapshot
 from framework.errors import ConfigError, FrameworkError
 from framework.runner.run import LiveRun
 from framework.runner.writer import Writer
@@ -103,7 +103,7 @@ class Keeper:
                 "or delete identity.json there and run the run's own command."
             )
         for name, value in now["environment"].items():
-            if (before := earlier["environment"].get(name)) != value:
+            if (before := earlier["environment"].get(name, value)) != value:
                 log.warning(
                     "The checkpoint was made with %s %s, and this is %s. "
                     "The run resumes, but its model may differ from an unbroken run's.",
@@ -118,6 +118,28 @@ class Keeper:
         run.metrics, run.history = record.metrics, contents.lines(folder / contents.METRICS)
         run.epoch, run.best_step, run.stopped_early = state["epoch"], state["best_step"], state["stopped_early"]
         run.best_files = contents.files_in(folder / contents.BEST)
+        self._restore_hooks(state["hooks"])
+
+    def _restore_hooks(self, states: dict[str, Any]) -> None:
+        """State goes by the hook's name, so adding, renaming or removing a hook can leave some behind."""
         for name, hook in self._job.hooks.items():
-            if name in state["hooks"]:
-                hook.load_state_dict(state["hooks"][name])
+            if name in states:
+                hook.load_state_dict(states[name])
+            elif _keeps_state(hook):
+                log.warning(
+                    "The checkpoint holds no state for hooks.%s, so it starts afresh after step %d.",
+                    *(name, self._run.step),
+                )
+        for name in sorted(states.keys() - self._job.hooks.keys()):
+            log.warning(
+                "The checkpoint holds state for hooks.%s, which this command lacks, so later checkpoints drop it. "
+                "A hook gets its state back only under the same name.",
+                name,
+            )
+
+
+def _keeps_state(hook: Hook) -> bool:
+    try:
+        return bool(hook.state_dict())
+    except Exception:  # it sets its state up in `before_run` or later
+        return True

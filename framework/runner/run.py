@@ -36,7 +36,7 @@ class LiveRun(Run):
         self.ledger = ledger
         self._trainer = job.trainer
         self._owner: tuple[Claim, Writer] | None = None
-        self._exported: tuple[int, Mapping[str, bytes]] | None = None
+        self._exported: tuple[tuple[int, bool], Mapping[str, bytes]] | None = None
 
     def own(self, claim: Claim, writer: Writer) -> None:
         self.attempt, self._owner = claim.attempt, (claim, writer)
@@ -66,6 +66,11 @@ class LiveRun(Run):
     def request_stop(self) -> None:
         self.stopped_early = True
 
+    def record_stop(self) -> None:
+        """Training has ended for good at this step. Every later ledger says so."""
+        self.stopped_early = True
+        self.ledger = replace(self.ledger, result=replace(self.ledger.result, step=self.step, stopped_early=True))
+
     def mark_best(self) -> None:
         if not self.plan.rewinds:
             self.best_files = self._trainer.export(self.step)
@@ -73,8 +78,9 @@ class LiveRun(Run):
 
     def export(self) -> Mapping[str, bytes]:
         step = self.best_step or self.step
-        if not self._exported or self._exported[0] != step:
-            self._exported = step, self.best_files or self._trainer.export(step)
+        moment = step, self.stopped_early  # a trainer may finish its model when it stops
+        if not self._exported or self._exported[0] != moment:
+            self._exported = moment, self.best_files or self._trainer.export(step)
         return self._exported[1]
 
     def model(self) -> Model:

@@ -6,6 +6,7 @@ the highest ledger and check the files against it.
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from hashlib import sha256
@@ -76,6 +77,19 @@ class Ledger:
 @cache
 def _reader() -> TypeAdapter[Ledger]:
     return TypeAdapter(Ledger)
+
+
+def has_stopped_at(run: Store, ledger: Ledger, step: int) -> bool:
+    """Whether training ended for good at this step.
+
+    A checkpoint is never rewritten, so it cannot tell of a stop that came after it. The ledger does, and
+    `result.json` stands in for a ledger that is lost.
+    """
+    result = asdict(ledger.result)
+    if not ledger.files:
+        with suppress(DamageError):
+            result = records.decode(run.get(RESULT_FILE) or b"", (run / RESULT_FILE).url)
+    return bool(result.get("stopped_early")) and result.get("step") == step
 
 
 def check_result_format(run: Store) -> None:

@@ -8,6 +8,8 @@ from framework.checkpoints.manifest import Manifest, Name
 from framework.checkpoints.retention import kept
 from framework.checkpoints.shelf import Shelf
 from framework.contracts import Monitor, RetentionPolicy
+from framework.errors import StorageError
+from framework.storage.refusal import is_refusal
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +27,11 @@ class Pruner:
         self._manifests: dict[Name, Manifest | None] = {}
         self._parts: set[str] = set()
         self._commits, self._pruned_at = 0, -_MOST_SECONDS
-        self._has_listed = False
+        self._has_listed = self._is_refused = False
 
     def after_commit(self, manifest: Manifest, in_use: Collection[str]) -> None:
+        if self._is_refused:
+            return
         self._manifests[manifest.name] = manifest
         self._parts.update(part.name for part in manifest.parts)
         self._commits += 1
@@ -38,6 +42,8 @@ class Pruner:
 
     def finish(self) -> None:
         """Leave exactly what retention names, also of what an earlier, stalled attempt has added since."""
+        if self._is_refused:
+            return
         self._list()
         deadline = time.monotonic() + _LONGEST_WAIT
         while self._prune(in_use=()):
@@ -64,6 +70,16 @@ class Pruner:
         if not going and not self._unneeded_parts(in_use):
             return False
         self._fence()
+        try:
+            return self._delete(going, in_use)
+        except StorageError as error:
+            if not is_refusal(error):
+                raise
+            self._is_refused = True
+            log.warning("Old checkpoints stay, since the store refuses deletes. retention=all asks for none. %s", error)
+            return False
+
+    def _delete(self, going: Collection[Name], in_use: Collection[str]) -> bool:
         # In this order, a crash leaves parts that nothing names, and never a manifest without its parts.
         busy = self._shelf.store.delete(map(str, sorted(going)))
         self._manifests = {

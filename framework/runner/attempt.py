@@ -12,7 +12,7 @@ import yaml
 from framework import records, signals
 from framework.checkpoints.shelf import Shelf
 from framework.contracts import Hook, Job, Result
-from framework.errors import ConfigError
+from framework.errors import ConfigError, StorageError
 from framework.runner.closing import Closing, dispatch
 from framework.runner.keeper import Keeper
 from framework.runner.logfile import LogFile
@@ -22,6 +22,7 @@ from framework.runner.workspace import Workspace
 from framework.runner.writer import Writer
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger, check_result_format, has_stopped_at
+from framework.storage.refusal import is_refusal
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ class Attempt:
         self._identity.establish(run.folder)
         highest = max([run.ledger.attempt, *(name.attempt for name in self._stored)])
         run.own(Claim.take(run.folder, after=highest), self._writer)
-        run.folder.sweep()
+        self._sweep()
         self._keeper = Keeper(self._job, run, self._identity, self._writer, self._workspace.scratch)
         self._check_length(run.step)  # an attempt that was still running may have gone further
         if run.step and has_stopped_at(run.folder, run.ledger, run.step):
@@ -145,6 +146,14 @@ class Attempt:
         if self.has_steps_left:
             resumes = sorted({step for step in (*run.ledger.resumes, run.step) if 0 < step <= run.step})
             run.ledger = replace(run.ledger, result=Result(step=run.step), resumes=resumes)
+
+    def _sweep(self) -> None:
+        try:
+            self.run.folder.sweep()
+        except StorageError as error:
+            if not is_refusal(error):
+                raise
+            log.warning("Half-written files of an earlier attempt stay, and do no harm. %s", error)
 
     def _open(self, started: dict[str, Hook]) -> None:
         settings = yaml.safe_dump(dict(self.run.settings), sort_keys=False, allow_unicode=True)

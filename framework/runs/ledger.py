@@ -45,12 +45,17 @@ class Ledger:
         """An empty ledger stands for a run that has none, or whose latest is damaged."""
         for attempt in attempt_numbers(run, _ENDING)[-1:]:
             place = run / f"attempts/{attempt}{_ENDING}"
-            try:
-                return _reader().validate_python(records.decode(place.get() or b"", place.url))
-            except (DamageError, ValidationError):
-                log.warning("%s is damaged. Running the run's own command again replaces it.", place.url)
-                return cls(attempt)
+            if ledger := _intact(place):
+                return ledger
+            log.warning("%s is damaged. Running the run's own command again replaces it.", place.url)
+            return cls(attempt)
         return cls()
+
+    @staticmethod
+    def every(run: Store) -> list["Ledger"]:
+        """The intact ledgers of all attempts."""
+        places = (run / f"attempts/{attempt}{_ENDING}" for attempt in attempt_numbers(run, _ENDING))
+        return list(filter(None, map(_intact, places)))
 
     def write(self, run: Store) -> None:
         run.put(f"attempts/{self.attempt}{_ENDING}", records.encode(asdict(self)))
@@ -72,6 +77,13 @@ class Ledger:
             except DamageError as error:
                 faults.append(str(error))
         return faults
+
+
+def _intact(place: Store) -> Ledger | None:
+    try:
+        return _reader().validate_python(records.decode(place.get() or b"", place.url))
+    except (DamageError, ValidationError):
+        return None
 
 
 @cache

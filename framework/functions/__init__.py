@@ -1,0 +1,1 @@
+"""Tells users' functions apart by what they compute, without calling them."""

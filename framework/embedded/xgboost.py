@@ -8,6 +8,7 @@ from typing import Any
 import xgboost
 from xgboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
 
+from framework.contracts import Hook, Run
 from framework.contracts.monitor import known_mode
 from framework.embedded.job import run_embedded
 from framework.errors import ConfigError
@@ -48,8 +49,19 @@ def train(
     trainer = ScriptTrainer(params, dtrain, num_boost_round, list(evals or ()), obj, custom_metric, xgb_model, every)
     if any(key.startswith("retention") for key in settings) and known_mode(metric := trainer.last_metric() or ""):
         settings.setdefault("monitor.metric", metric)
-    run_embedded(trainer, storage_url, run_name, settings)
+    run_embedded(trainer, storage_url, run_name, settings, trainer.describe(), {"script.stop": _TellsOfStop(trainer)})
     booster = trainer.finished()
     if evals_result is not None:
         evals_result.update(trainer.history)
     return booster
+
+
+class _TellsOfStop(Hook):
+    """A run that is reopened after it stopped must export the same finished model."""
+
+    def __init__(self, trainer: ScriptTrainer) -> None:
+        self._trainer = trainer
+
+    def before_run(self, run: Run) -> None:
+        if run.result.stopped_early:
+            self._trainer.stop()

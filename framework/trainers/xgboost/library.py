@@ -5,7 +5,8 @@ import sys
 
 # XGBoost spends a second importing scikit-learn for estimator classes that our own command never uses.
 # A program that imports us keeps them, and so does a plugin that imports XGBoost or scikit-learn itself.
-_is_our_command = getattr(sys.modules["__main__"].__spec__, "name", None) == "framework.__main__"
+_main_spec = getattr(sys.modules.get("__main__"), "__spec__", None)  # a debugger removes it
+_is_our_command = getattr(_main_spec, "name", None) == "framework.__main__"
 _hides_sklearn = _is_our_command and "sklearn" not in sys.modules
 if _hides_sklearn:
     sys.modules["sklearn"] = None  # type: ignore[assignment]

@@ -1,6 +1,7 @@
 """The loop of `xgboost.train` around a script's own matrices and callbacks, in a form that can resume."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,12 +17,14 @@ from framework.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
 from framework.trainers.xgboost.boosting import parse_metrics, reset_sampler
+from framework.trainers.xgboost.call import Schedules, category_identity, function_identity, matrix_digest
 from framework.trainers.xgboost.library import xgboost
 from framework.trainers.xgboost.model import FILE, XGBoostModel
 from framework.trainers.xgboost.trainer import saved
 
+log = logging.getLogger(__name__)
+
 _STATE, _SCORES = "state.json", "scores.jsonl"
-_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
 _OF_THIS_MACHINE = ("device", "nthread", "n_jobs")
 
 
@@ -41,7 +44,7 @@ class ScriptTrainer(Trainer):
             raise ConfigError("Script mode trains in one process. On a cluster, use trainer=xgboost_dask.")
         self._params = _as_mapping(params)
         self._matrix, self._rounds, self._evals, self._objective = matrix, rounds, evals, objective
-        self._metric_name = _name_of(metric)
+        self._metric, self._schedules = metric, Schedules(callbacks)
         self._callbacks = xgboost.callback.CallbackContainer(callbacks, metric, output_margin=callable(objective))
         self._stoppers = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
         matrices = [matrix, *(each for each, _ in evals)]
@@ -60,6 +63,21 @@ class ScriptTrainer(Trainer):
     def history(self) -> dict[str, Any]:
         return self._callbacks.history
 
+    def describe(self) -> dict[str, Any]:
+        """The call, in the form of the command's `trainer` section."""
+        extras = {
+            "obj": _name_of(self._objective),
+            "custom_metric": _name_of(self._metric),
+            "early_stopping_rounds": min((stopper.rounds for stopper in self._stoppers), default=None),
+            "base_rounds": self._base_rounds,
+        }
+        call = {"type": "xgboost", "rounds": self._rounds, "params": self._params}
+        return dict(_as_json(call | {name: value for name, value in extras.items() if value}))
+
+    def stop(self) -> None:
+        """Learn that training has ended, which a checkpoint made before a callback's decision does not say."""
+        self._is_stopped = True
+
     def last_metric(self) -> str | None:
         """The last of XGBoost's own metrics on the last evaluation set."""
         if not self._evals:
@@ -69,16 +87,19 @@ class ScriptTrainer(Trainer):
 
     def prepare(self, setup: Setup) -> Plan:
         identity = {
-            "dtrain": _digest(self._matrix),
-            **{f"evals.{name}": _digest(matrix) for matrix, name in self._evals},
+            "dtrain": matrix_digest(self._matrix),
+            **{f"evals.{name}": matrix_digest(matrix) for matrix, name in self._evals},
             **json.loads(json.dumps(parameters.shaping(self._params), default=_plain)),
             "obj": _name_of(self._objective),
-            "custom_metric": self._metric_name,
+            "custom_metric": _name_of(self._metric),
             "xgb_model": self._base and sha256(self._base).hexdigest(),
             "early_stopping": [
                 [s.rounds, s.metric_name, s.data, s.maximize, getattr(s, "_min_delta", 0)] for s in self._stoppers
             ],
+            **self._code_identity(),
         }
+        if isinstance(self._matrix, xgboost.ExtMemQuantileDMatrix):
+            log.warning("A rerun cannot compare the features of an external matrix. Change run_name if they change.")
         environment = {"XGBoost": xgboost.__version__}
         return Plan("script", self._rounds, identity, [], "num_boost_round", environment, facts={"library": "xgboost"})
 
@@ -96,7 +117,7 @@ class ScriptTrainer(Trainer):
             reset_sampler(self._booster, self._params)
             self._booster.update(self._matrix, self._base_rounds + step, self._objective)
             self._is_stopped = self._callbacks.after_iteration(self._booster, step, self._matrix, self._evals)
-            latest = [(data, name, log[-1]) for data, logs in self.history.items() for name, log in logs.items()]
+            latest = [(data, name, row[-1]) for data, rows in self.history.items() for name, row in rows.items()]
             self._scores.append([(f"{data}\t{name}", value) for data, name, value in latest])
             if not step_done(
                 {key.replace("\t", "/"): float(f"{v:.10g}") for key, v in self._scores[-1]}, ends_epoch=True
@@ -109,6 +130,7 @@ class ScriptTrainer(Trainer):
         trees = slices.snapshot(partial(saved, booster), rounds, self._base_rounds + step, self._grows)
         # Callbacks may have set parameters and attributes.
         state = {"config": booster.save_config(), "attributes": booster.attributes(), "stopped": self._is_stopped}
+        state["rates"] = self._schedules.digest(step)
         scores = b"".join(map(line, self._scores[since or 0 :]))
         return replace(trees, files={**trees.files, _STATE: line(state)}, appended={**trees.appended, _SCORES: scores})
 
@@ -122,6 +144,11 @@ class ScriptTrainer(Trainer):
         )
         self._scores, self._is_stopped = lines(folder / _SCORES), state["stopped"]
         self._saved_step = len(self._scores)
+        if state.get("rates") not in (None, self._schedules.digest(self._saved_step)):
+            raise ConfigError(
+                f"LearningRateScheduler had other rates for the {self._saved_step} rounds that this run has done. "
+                "Put them back to resume it, or choose another run_name."
+            )
         for step, scores in enumerate(self._scores):
             for key, value in scores:
                 data, _, name = key.partition("\t")
@@ -145,6 +172,18 @@ class ScriptTrainer(Trainer):
     def load(cls, folder: Path) -> Model:
         return XGBoostModel(folder)
 
+    def _code_identity(self) -> dict[str, Any]:
+        matrices = {"dtrain": self._matrix, **{f"evals.{name}": matrix for matrix, name in self._evals}}
+        identity: dict[str, Any] = {
+            **function_identity({"obj": self._objective, "custom_metric": self._metric}),
+            **self._schedules.identity(),
+            **category_identity(matrices),
+        }
+        if self._stoppers:
+            identity["code.save_best"] = [bool(stopper.save_best) for stopper in self._stoppers]
+            identity["code.last_evals"] = [name for _, name in self._evals[-1:]]  # what a stopper watches by default
+        return identity
+
     def _begin(self) -> None:
         """Callbacks meet the model as it was before the run, so that they count rounds as in an unbroken one."""
         if not self._has_begun:
@@ -166,12 +205,10 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def _digest(matrix: xgboost.DMatrix) -> str:
-    hasher = sha256(repr([matrix.feature_names, matrix.feature_types, matrix.num_col()]).encode())
-    arrays = [matrix.get_uint_info("group_ptr"), *map(matrix.get_float_info, _FIELDS)]
-    if not isinstance(matrix, xgboost.ExtMemQuantileDMatrix):  # its values are not in memory
-        values = matrix.get_data()
-        arrays += [values.indptr, values.indices, values.data]
-    for array in arrays:
-        hasher.update(np.ascontiguousarray(array).data)
-    return f"{matrix.num_row()} rows, {hasher.hexdigest()[:32]}"
+def _as_json(value: Any) -> Any:
+    """For people to read. The containers of a configuration library become plain ones."""
+    if isinstance(value, Mapping):
+        return {str(name): _as_json(item) for name, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [_as_json(item) for item in value]
+    return json.loads(json.dumps(value, default=_plain))

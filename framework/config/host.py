@@ -1,0 +1,26 @@
+"""Hydra and OmegaConf keep their settings in globals, which a program that calls us may be using too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.version import VersionBase
+from omegaconf.basecontainer import BaseContainer
+
+from framework.config.files import AnyEncodingSource
+
+
+@contextmanager
+def globals_restored() -> Iterator[None]:
+    """Afterwards the version base, the resolvers and the config sources are the program's own again."""
+    version, sources, scheme = VersionBase.instance(), SourcesRegistry.instance().types, AnyEncodingSource.scheme()
+    base, resolvers, source = version.version_base, dict(BaseContainer._resolvers), sources.pop(scheme, None)
+    try:
+        yield
+    finally:
+        version.version_base = base
+        BaseContainer._resolvers.clear()
+        BaseContainer._resolvers.update(resolvers)
+        sources.pop(scheme, None)
+        if source:
+            sources[scheme] = source

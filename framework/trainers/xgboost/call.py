@@ -1,0 +1,88 @@
+"""What shapes the model in a call of `xgboost.train`, beside its parameters: matrices, functions and callbacks."""
+
+import inspect
+import logging
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from framework.functions.fingerprint import fingerprint
+from framework.trainers.xgboost.library import xgboost
+
+log = logging.getLogger(__name__)
+
+_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
+
+
+def matrix_digest(matrix: xgboost.DMatrix) -> str:
+    hasher = sha256(repr([matrix.feature_names, matrix.feature_types, matrix.num_col()]).encode())
+    arrays = [matrix.get_uint_info("group_ptr"), *map(matrix.get_float_info, _FIELDS)]
+    if not isinstance(matrix, xgboost.ExtMemQuantileDMatrix):  # its values are not in memory
+        values = matrix.get_data()
+        arrays += [values.indptr, values.indices, values.data]
+    for array in arrays:
+        hasher.update(np.ascontiguousarray(array).data)
+    return f"{matrix.num_row()} rows, {hasher.hexdigest()[:32]}"
+
+
+def category_identity(matrices: Mapping[str, xgboost.DMatrix]) -> dict[str, str]:
+    """A matrix's values are codes, and the model also keeps the names that they stand for."""
+    identity = {}
+    for name, matrix in matrices.items():
+        if "c" not in (matrix.feature_types or ()) or matrix.get_categories().empty():
+            continue
+        columns = matrix.get_categories(export_to_arrow=True).to_arrow()
+        # As bytes, since XGBoost cuts names with letters outside ASCII in the wrong places.
+        names = [
+            (values.view("binary") if values.type == "string" else values).to_pylist()
+            for _, values in columns
+            if values is not None
+        ]
+        identity[f"code.categories.{name}"] = sha256(repr(names).encode()).hexdigest()[:16]
+    return identity
+
+
+def function_identity(functions: Mapping[str, object]) -> dict[str, str]:
+    identity = {}
+    for name, function in functions.items():
+        if function is None:
+            continue
+        found = fingerprint(function)
+        identity[f"code.{name}"] = found.digest
+        if found.blind_spots:
+            log.warning(
+                "%s depends on %s, which a rerun can neither compare nor restore. Change run_name if that changes.",
+                *(name, ", ".join(found.blind_spots)),
+            )
+    return identity
+
+
+class Schedules:
+    """A call's learning rate schedulers.
+
+    A list of rates grows when a run is extended. So checkpoints record its start, and the identity does not.
+    """
+
+    def __init__(self, callbacks: Sequence[object]) -> None:
+        schedulers = [each for each in callbacks if isinstance(each, xgboost.callback.LearningRateScheduler)]
+        self._rates = [_rates_of(scheduler) for scheduler in schedulers]
+
+    def identity(self) -> dict[str, str]:
+        named = {f"LearningRateScheduler.{number}": rates for number, rates in enumerate(self._rates, 1)}
+        functions = {name: rates for name, rates in named.items() if callable(rates)}
+        return {f"code.{name}": "a list" for name in named} | function_identity(functions)
+
+    def digest(self, rounds: int) -> str:
+        """Of the listed rates for the first rounds."""
+        lists = [np.array(list(rates)[:rounds], "<f4").tobytes() for rates in self._rates if not callable(rates)]
+        return sha256(b"".join(lists)).hexdigest()[:16]
+
+
+def _rates_of(scheduler: xgboost.callback.LearningRateScheduler) -> Any:
+    """The list or function that the scheduler was given. XGBoost wraps a list in a function of its own."""
+    rates: Any = getattr(scheduler, "learning_rates", ())
+    if getattr(rates, "__module__", None) == xgboost.callback.__name__:
+        return inspect.getclosurevars(rates).nonlocals.get("learning_rates", rates)
+    return rates

@@ -7,17 +7,21 @@ from typing import Any
 
 from framework import records
 from framework.errors import ConfigError, DamageError
+from framework.secrets import mask
 from framework.storage import Store
 
 FILE = "identity.json"
+FORMAT = 2
 
 
 class Identity:
+    """Values by key. One that may be a secret is stored masked, beside a hash by which it is compared."""
+
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values: dict[str, Any] = json.loads(json.dumps(dict(values)))
 
     def digest(self, *extra: object) -> str:
-        return sha256(json.dumps([self.values, *extra], sort_keys=True).encode()).hexdigest()
+        return _hash([self.values, *extra])
 
     def check(self, run: Store) -> None:
         """Raise ConfigError, naming the differences, if the folder holds another run."""
@@ -25,31 +29,51 @@ class Identity:
             self._compare(run, stored)
 
     def establish(self, run: Store) -> None:
-        self._compare(run, run.create(FILE, records.encode({"identity": self.values})))
+        values, shown = records.without_nan(self.values), self._shown()
+        hashes = {key: _hash(value) for key, value in values.items() if shown[key] != value}
+        self._compare(run, run.create(FILE, records.encode({"identity": shown, "hashes": hashes}, FORMAT)))
+
+    def refusal(self, run: Store, theirs: Mapping[str, Any], keys: list[str]) -> ConfigError:
+        """The error for a run that differs from this identity in these keys."""
+        ours = self._shown()
+        lines = "".join(f"\n  {key}: was {_text(theirs.get(key))}, now {_text(ours.get(key))}" for key in sorted(keys))
+        return ConfigError(
+            f"The run '{run.name}' was started with other data or settings:{lines}\n"
+            "Put them back to resume it, or choose another run.name."
+        )
 
     def _compare(self, run: Store, stored: bytes) -> None:
         ours, theirs = records.without_nan(self.values), decode(run, stored)
-        differences = [
-            f"\n  {key}: was {_shown(theirs.get(key))}, now {_shown(ours.get(key))}"
-            for key in sorted(ours.keys() | theirs.keys())
-            if ours.get(key) != theirs.get(key)
-        ]
-        if differences:
-            raise ConfigError(
-                f"The run '{run.name}' was started with other data or settings:{''.join(differences)}\n"
-                "Put them back to resume it, or choose another run.name."
-            )
+        hashes = json.loads(stored).get("hashes") or {}
+
+        def is_same(key: str) -> bool:
+            return bool(_hash(ours.get(key)) == hashes[key] if key in hashes else ours.get(key) == theirs.get(key))
+
+        if different := [key for key in ours.keys() | theirs.keys() if not is_same(key)]:
+            raise self.refusal(run, theirs, different)
+
+    def _shown(self) -> dict[str, Any]:
+        shown = {}
+        for key, value in records.without_nan(self.values).items():
+            name = key.rpartition(".")[2]
+            shown[key] = mask({name: value})[name]
+        return shown
 
 
 def decode(run: Store, stored: bytes) -> dict[str, Any]:
+    """The values as they are stored, which is masked."""
     try:
-        return dict(records.decode(stored, (run / FILE).url)["identity"])
+        return dict(records.decode(stored, (run / FILE).url, FORMAT)["identity"])
     except (DamageError, KeyError, TypeError, ValueError) as error:
         raise DamageError(
             f"{(run / FILE).url} is damaged. Delete that file and run the run's own command again."
         ) from error
 
 
-def _shown(value: object) -> str:
+def _hash(value: object) -> str:
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _text(value: object) -> str:
     text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 200 else f"{text[:200]}..."

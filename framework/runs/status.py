@@ -94,7 +94,7 @@ def verify(run: Store) -> list[str]:
     names = [identity.FILE, *(f"attempts/{number}.ledger.json" for number in attempt_numbers(run, ".ledger.json"))]
     for name in names:
         try:
-            records.decode(run.get(name) or b"", name)
+            records.decode(run.get(name) or b"", name, identity.FORMAT if name == identity.FILE else records.FORMAT)
         except DamageError as error:
             faults.append(str(error))
     return faults

@@ -9,7 +9,6 @@ import pyarrow as pa
 from framework.contracts import Model
 from framework.data import labels
 from framework.data.header import spelled_as
-from framework.models import metrics
 
 _MOST_ROWS, _MOST_IMAGES, _MOST_CLASSES, _MOST_FEATURES, _BINS = 5000, 500, 30, 15, 31
 
@@ -29,11 +28,13 @@ def insights(model: Model, batches: Iterable[pa.Table], total: int) -> dict[str,
         reach = float(np.quantile(np.abs(residuals), 0.99)) or 1.0
         counts = np.histogram(residuals.clip(-reach, reach), _BINS, (-reach, reach))[0]
         return found | {"residuals": {"reach": reach, "counts": counts.tolist()}}
-    matrix = metrics.confusion(truth.astype(np.intp), scores, np.ones(len(truth))).astype(int)
-    shown = np.sort(np.argsort(-matrix.sum(axis=1), kind="stable")[:_MOST_CLASSES])
+    # Only the largest classes are counted, since a matrix of all grows with the square of their number.
+    true, predicted = truth.astype(np.intp), scores.argmax(axis=1)
+    shown = np.sort(np.argsort(-np.bincount(true, minlength=len(model.classes)), kind="stable")[:_MOST_CLASSES])
+    matrix = (true == shown[:, None]).astype(int) @ (predicted[:, None] == shown)
     classes = [str(model.classes[number]) for number in shown]
     return found | {
         "classes": classes,
         "all_classes": len(model.classes),
-        "confusion": matrix[np.ix_(shown, shown)].tolist(),
+        "confusion": matrix.tolist(),
     }

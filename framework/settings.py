@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
 
@@ -19,7 +20,7 @@ _NOT_A_FOLDER_NAME = re.compile(r"[/\\\x00-\x1f]|^\.{0,2}$")
 
 def _listed(value: object) -> object:
     if value is None:
-        return []
+        return ()  # as if it were not set, which an empty list is not
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -47,15 +48,29 @@ class Reading:
 
     format: Literal["csv", "tsv", "parquet", "libsvm", "jsonl", "xlsx"] | None = None
     encoding: Annotated[str, AfterValidator(lambda name: _encoding(name))] | None = None
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    delimiter: Annotated[str, AfterValidator(lambda text: _delimiter(text))] | None = None
     decimal: Literal[".", ","] | None = None
     header: StrictBool | PositiveInt = True
     sheet: str | None = None
     day_first: bool | None = None
+    timezone: Annotated[str, AfterValidator(lambda name: _timezone(name))] | None = None
     missing: Names = ()
+    literal_columns: Names = ()
     text_columns: Names = ()
     ragged_rows: Literal["refuse", "skip"] = "refuse"
     repeated_names: Literal["refuse", "number"] = "refuse"
+
+
+def _delimiter(text: str) -> str:
+    if len(text) != 1 and text != "whitespace":
+        raise ValueError("it should be one character, or the word whitespace")
+    return text
+
+
+def _timezone(name: str) -> str:
+    if not re.fullmatch(r"UTC|[-+]\d\d:\d\d", name) and name not in available_timezones():
+        raise ValueError("this machine knows no such zone. Try UTC, +05:30 or a name such as Europe/Paris")
+    return name
 
 
 def _encoding(name: str) -> str:

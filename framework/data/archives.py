@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from framework.data.files import in_order, is_data
+from framework.data.files import data_among
 from framework.scratch import temporary_folder
 
 ALWAYS_ALLOWED = 512 * 2**20
@@ -23,7 +23,7 @@ def unpacked(path: Path) -> Iterator[Path]:
                 yield _copy(stream, Path(folder, path.name.removesuffix(".gz") or "table"), path)  # type: ignore[arg-type]
         elif start == b"PK\x03\x04" and not is_workbook(path):
             with checked_zip(path) as archive:
-                for name in in_order(filter(is_data, archive.namelist())):
+                for name in data_among({member.filename: member.file_size for member in archive.infolist()}, path.name):
                     with archive.open(name) as stream:
                         yield _copy(stream, Path(folder, PurePosixPath(name).name), path)
         else:

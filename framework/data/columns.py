@@ -1,8 +1,9 @@
-"""Reads one column as numbers, dates or text, whatever type its file gave it."""
+"""Reads one column as numbers or text, whatever type its file gave it, and tells which kind it holds."""
 
-import json
+import re
+import shlex
 import unicodedata
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,36 +11,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from framework.data import dates, numbers
+from framework.data import dates, marks, numbers
+from framework.data.header import layout_hint
 from framework.errors import ConfigError, suggest
 
 Kind = Literal["number", "date", "text"]
 
-UNTYPED = b"untyped"
-"""Marks a column from a text file, whose text may stand for numbers."""
-AS_TEXT, DAY_FIRST = b"as text", b"day first"
-
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 # A column that reads as numbers or dates in this share of its rows, but not in all, has a mistake in it.
 _MOSTLY = 0.8
+_LONGEST_ADVISED = 300
 
 
 def require(rows: pa.Table, name: str, key: str) -> None:
-    if name not in rows.column_names:
-        raise ConfigError(f"{key}: the data has no column '{name}'. {suggest(name, rows.column_names)}")
+    if not rows.schema.get_all_field_indices(name):
+        fix = layout_hint(rows.column_names) or suggest(name, rows.column_names)
+        raise ConfigError(f"{key}: the data has no column '{name}'. {fix}")
 
 
 def kind_of(rows: pa.Table, name: str) -> Kind:
-    column, marks = _plain(rows, name), _marks(rows, name)
-    if AS_TEXT in marks:
+    column, field = plain(rows, name), rows.schema.field(name)
+    if marks.has(field, marks.AS_TEXT):
         return "text"
-    if not _is_text(column):
+    if not is_text(column):
         return "date" if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) else "number"
-    if column.null_count == len(column) or (UNTYPED in marks and _cast(column) is not None):
+    if column.null_count == len(column) or (marks.has(field, marks.UNTYPED) and numbers.cast(column) is not None):
         return "number"
-    texts, indices = _distinct(column)
+    texts, indices = distinct(column)
     counts = np.bincount(indices + 1, minlength=len(texts) + 1)[1:]
-    if UNTYPED in marks:
+    if marks.has(field, marks.UNTYPED):
         is_number = numbers.parse(texts).is_valid().to_numpy(zero_copy_only=False)
         if counts[is_number].sum() >= _MOSTLY * counts.sum() or is_number.sum() > 20 * (~is_number).sum():
             return "number"
@@ -49,14 +49,14 @@ def kind_of(rows: pa.Table, name: str) -> Kind:
 
 def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.float32) -> NDArray[Any]:
     """Gaps become NaN, booleans 0 and 1, and times seconds since 1970."""
-    column = _plain(rows, name)
+    column = plain(rows, name)
     if pa.types.is_temporal(column.type):
-        column = _seconds(column)
-    elif _is_text(column) and (cast := _cast(column)) is not None:
+        column = seconds(column)
+    elif is_text(column) and (cast := numbers.cast(column)) is not None:
         column = cast
-    elif _is_text(column):
-        texts, indices = _distinct(column)
-        column = pa.array(_all_read(name, "numbers", texts, numbers.parse(texts).to_numpy(False))[indices])
+    elif is_text(column):
+        texts, indices = distinct(column)
+        column = pa.array(all_read(rows, name, "numbers", texts, numbers.parse(texts).to_numpy(False))[indices])
     with np.errstate(over="ignore"):
         values: NDArray[Any] = column.cast(pa.float64(), safe=False).to_numpy(False).astype(kind)
     if (infinite := np.isinf(values)).any():
@@ -67,32 +67,17 @@ def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.floa
     return values
 
 
-def as_times(rows: pa.Table, name: str) -> NDArray[np.float64]:
-    """Seconds since 1970."""
-    column = _plain(rows, name)
-    if not _is_text(column):
-        if not pa.types.is_temporal(column.type) and not np.isnan(as_numbers(rows, name)).all():
-            raise ConfigError(f"The column '{name}' should hold dates, but has numbers. Save it as dates.")
-        return as_numbers(rows, name, np.float64)
-    for iso in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        with suppress(pa.ArrowInvalid):
-            return np.asarray(_seconds(column.cast(iso)).to_numpy())
-    texts, indices = _distinct(column)
-    day_first = json.loads(_marks(rows, name).get(DAY_FIRST, b"null"))
-    return _all_read(name, "dates", texts, dates.parse(texts.to_pylist(), name, day_first))[indices]
-
-
 def as_text(rows: pa.Table, name: str) -> tuple[list[str], NDArray[np.int32]]:
     """The distinct values as text, and each row's index among them, with -1 for a gap."""
-    column = _plain(rows, name)
+    column = plain(rows, name)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
-    texts, indices = _distinct(column)
+    texts, indices = distinct(column)
     return texts.to_pylist(), indices
 
 
-def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
-    """Spaces around a value do not count, and neither does the way in which its accents are encoded."""
+def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
+    """As `as_text`. Spaces around a value do not count, and neither does the way in which its accents are encoded."""
     encoded = pc.dictionary_encode(column.cast(pa.large_string())).combine_chunks()
     tidy = pc.utf8_trim_whitespace(encoded.dictionary)
     is_gap = pc.and_(pc.is_in(tidy, pa.array(numbers.GAPS)), pc.not_equal(tidy, encoded.dictionary))
@@ -103,22 +88,30 @@ def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
     return merged.dictionary, merged.indices.take(encoded.indices).fill_null(-1).to_numpy()
 
 
-def _all_read(name: str, what: str, texts: pa.Array, values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The values, and NaN at index -1 for the gaps."""
-    if np.isnan(values).any():
-        stray = texts[int(np.isnan(values).argmax())].as_py()[:60]
-        raise ConfigError(
-            f"The column '{name}' holds {what}, but also '{stray}'. Correct that cell, or call it a gap with "
-            f"data.missing=[{stray}], or train on the column as categories with data.text_columns=[{name}]."
-        )
-    return np.append(values, np.nan)
+def all_read(rows: pa.Table, name: str, what: str, texts: pa.Array, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The values of a column's distinct texts, and NaN at index -1 for the missing ones. A stray text is refused."""
+    if not np.isnan(values).any():
+        return np.append(values, np.nan)
+    stray = texts[int(np.isnan(values).argmax())].as_py()
+    fixes = ["Correct that cell"]
+    if len(stray) <= _LONGEST_ADVISED:
+        declared = marks.value_of(rows.schema.field(name), marks.MISSING) or []
+        fixes.append(f"call it missing with {list_setting('data.missing', [*declared, stray])}")
+    fixes.append(f"train on the column as categories with {list_setting('data.text_columns', [name])}")
+    shown = stray if len(stray) <= 60 else f"{stray[:60]}..."
+    raise ConfigError(f"The column '{name}' holds {what}, but also '{shown}'. {', or '.join(fixes)}.")
 
 
-def _marks(rows: pa.Table, name: str) -> dict[bytes, bytes]:
-    return rows.schema.field(name).metadata or {}
+def list_setting(key: str, values: Sequence[str]) -> str:
+    """A setting as it must be typed in a shell to give this list."""
+    if all(re.fullmatch(r"[\w.+-]+", value) and value != "null" for value in values):
+        return f"{key}=[{','.join(values)}]"
+    escaped = (value.replace('"', '\\"').replace("${", "\\${") for value in values)
+    return shlex.quote(key + "=[" + ",".join(f'"{value}"' for value in escaped) + "]")
 
 
-def _plain(rows: pa.Table, name: str) -> pa.ChunkedArray:
+def plain(rows: pa.Table, name: str) -> pa.ChunkedArray:
+    """A column in a type that Arrow can compute on."""
     column = rows[name]
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
@@ -127,19 +120,12 @@ def _plain(rows: pa.Table, name: str) -> pa.ChunkedArray:
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
-def _is_text(column: pa.ChunkedArray) -> bool:
+def is_text(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
-def _cast(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """The quick way, for plainly written numbers."""
-    with suppress(pa.ArrowInvalid):
-        texts[:64].cast(pa.float64())  # Arrow goes through a whole chunk before it reports a failure
-        return texts.cast(pa.float64())
-    return None
-
-
-def _seconds(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def seconds(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column of any temporal type, in seconds."""
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
     ticks = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
@@ -13,18 +13,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Problem, Setup, Source
-from framework.data import split, suspects
+from framework.data import categories, marks, numbers, split, suspects
+from framework.data.conventions import VERSION, Inheriting, inheriting
+from framework.data.dates import DateStyle
 from framework.data.examples import Examples, Part
 from framework.data.files import name_of
 from framework.data.header import key_of, spelled_as
 from framework.data.outline import assign_roles, outline
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema, unseen_note
+from framework.data.spool import Spool
 from framework.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
 SAMPLE = Path(__file__).with_name("flights_sample.parquet")
+_MOST_WARNINGS = 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Dataset:
     valid: Part | None
     identity: dict[str, Any]
     held_out: Callable[[], Iterator[pa.Table]] | None
+    """Reads the validation rows from a private copy, so they stay the same whatever happens to the input."""
     sizes: tuple[int, int]
     """The training and validation rows. On a cluster, `train` and `valid` are only samples of them."""
 
@@ -44,6 +49,11 @@ class Dataset:
             return None
         settings = {name: self.identity[f"data.{name}"] for name in ("split", "valid_fraction", "seed", "group")}
         kinds = sorted((key_of(name), self.schema.kind_of(name)) for name in self.schema.columns)
+        conventions = self.schema.conventions
+        if declared := conventions.identity():
+            settings["reading"] = declared
+        if conventions.merges_whole_numbers and any(map(categories.has_numbers, self.schema.categories.values())):
+            settings["categories"] = "by value"
         return settings | {"columns": sha256(repr(kinds).encode()).hexdigest()[:16]}
 
     @property
@@ -57,7 +67,7 @@ class Dataset:
             "label": schema.label,
             "split": self._split(),
             "classes": list(schema.classes),
-            "numeric_columns": [n for n in schema.columns if n not in schema.categories and n not in schema.dates],
+            "numeric_columns": [n for n in schema.columns if schema.kind_of(n) == "number"],
             "category_columns": list(schema.categories),
             "date_columns": list(schema.dates),
         }
@@ -67,29 +77,57 @@ def load_dataset(
     setup: Setup, problem: Problem | None = None, base: Schema | None = None, class_count: int | None = None
 ) -> Dataset:
     """`problem` and `class_count` follow from the label unless given. A `base` model's schema is kept as it is."""
-    data = with_sample(setup.data)
+    setup = replace(setup, data=reading_for(with_sample(setup.data), base))
+    data, spool = setup.data, Spool(setup.scratch)
     source = setup.source(str(data.train), "data.train")
     with naming(source):
-        main = Examples(source, read_batches(source))
-        schema = outline(assign_roles(main, data, base), problem, base, class_count)
+        batches = read_batches(source)
+        main = Examples(source, spool.keeping(batches) if split.identity(data) else batches)
+        schema = outline(assign_roles(main, data, base), data, problem, base, class_count)
         main.convert(schema, infer_types=base is None)
-    identity = {"data.train": main.digest()} | identity_of(schema, data)
+    digest = main.digest()
     held = split.held_rows(data, main.hashes, main.group_hashes)
     if base is None:
-        schema = replace(schema, categories=main.categories(~held), dates=main.dates, width=main.width)
+        schema = replace(schema, categories=main.categories(~held), dates=list(main.dates), width=main.width)
+    schema = completed(schema, main.dates, main.empty_columns(~held), base, is_sparse=main.width is not None)
+    identity = {"data.train": digest} | identity_of(schema, data)
     unseen: Counter[str] = Counter()
     train, rest = main.parts(schema, unseen, ~held, held)
 
-    valid, held_source, selection = rest or None, source, main.among_all_rows(held)
+    valid, selection, notes = rest or None, main.among_all_rows(held), main.notes
     if data.valid:
-        held_source = setup.source(data.valid, "data.valid")
-        other = read_valid(held_source, read_batches(held_source), schema)
+        valid_source = replace(setup.source(data.valid, "data.valid"), reading=inheriting(data, schema.conventions))
+        other = read_valid(valid_source, spool.keeping(read_batches(valid_source)), schema)
         [valid], selection = other.parts(schema, unseen, np.ones(len(other.hashes), bool)), other.labelled
         identity["data.valid"] = other.digest()
-    held_out = (lambda: selected(read_batches(held_source), selection)) if valid else None
+        notes |= other.notes
+    held_out = (lambda: held_rows(spool, selection, schema)) if valid else None
     dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, (len(train), len(valid or ())))
-    describe(dataset, unseen)
+    describe(dataset, unseen, notes, [class_counts(schema, part) for part in (train, valid)])
     return dataset
+
+
+def reading_for(data: DataSettings, base: Schema | None) -> DataSettings:
+    """The settings by which a run reads its input: its own, over those that its base model has stored."""
+    if not base or isinstance(data, Inheriting):
+        return data
+    return inheriting(data, replace(base.conventions, version=VERSION), base.columns)
+
+
+def completed(
+    schema: Schema, styles: Mapping[str, DateStyle], empty: Sequence[str], base: Schema | None, is_sparse: bool
+) -> Schema:
+    """The schema, with what the training rows have shown about their columns."""
+    values = {**schema.categories, str(schema.label): schema.classes}
+    # Parquet can hold a category such as NA, which a text file must then not turn into a missing value.
+    literal = [name for name in values if not set(numbers.GAPS).isdisjoint(values[name])]
+    literal = list(dict.fromkeys([*schema.conventions.literal_columns, *literal]))
+    return replace(
+        schema,
+        conventions=replace(schema.conventions, dates=dict(styles), literal_columns=literal),
+        empty=sorted(set(empty).intersection(base.empty) if base else empty),
+        sparse=is_sparse or schema.sparse,
+    )
 
 
 def with_sample(data: DataSettings) -> DataSettings:
@@ -101,7 +139,8 @@ def with_sample(data: DataSettings) -> DataSettings:
 
 def identity_of(schema: Schema, data: DataSettings) -> dict[str, Any]:
     roles = {"data.label": schema.label, "data.weight": schema.weight, "data.group": schema.group}
-    return {"data.columns": list(schema.columns), "data.classes": list(schema.classes), **roles, **split.identity(data)}
+    content = {"data.columns": list(schema.columns), "data.classes": list(schema.classes)}
+    return content | roles | split.identity(data) | schema.conventions.identity()
 
 
 def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema) -> Examples:
@@ -113,14 +152,30 @@ def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema) -> E
     return examples
 
 
-def selected(batches: Iterable[pa.Table], selection: NDArray[np.bool_]) -> Iterator[pa.Table]:
+def held_rows(batches: Iterable[pa.Table], selection: NDArray[np.bool_], schema: Schema) -> Iterator[pa.Table]:
+    """The selected rows, for any model to score.
+
+    Their dates keep the order that training found, and another model may add missing values of its own.
+    """
+    orders = {key_of(name): style.day_first for name, style in schema.conventions.dates.items()}
     start = 0
     for batch in batches:
-        yield batch.filter(selection[start : start + len(batch)])
+        rows = batch.filter(selection[start : start + len(batch)])
         start += len(batch)
+        fields = (
+            marks.marked(f, {marks.MISSING: None, marks.DAY_FIRST: orders.get(key_of(f.name))}) for f in rows.schema
+        )
+        yield pa.Table.from_arrays(rows.columns, schema=pa.schema(fields))
 
 
-def describe(dataset: Dataset, unseen: Counter[str]) -> None:
+def class_counts(schema: Schema, part: Part | None) -> NDArray[np.intp]:
+    """The number of rows of each class. Empty if the label has no classes."""
+    labels = part.labels if part and schema.classes else np.empty(0)
+    return np.bincount(labels.astype(np.intp), minlength=len(schema.classes))
+
+
+def describe(dataset: Dataset, unseen: Counter[str], notes: Iterable[str], counts: Sequence[NDArray[np.intp]]) -> None:
+    """Log what was read, and what looks wrong with it. `counts` are the `class_counts` of both sides."""
     schema, facts = dataset.schema, dataset.facts
     log.info("Read %s training and %s validation rows.", *(f"{size:,}" for size in dataset.sizes))
     if schema.width:
@@ -129,8 +184,16 @@ def describe(dataset: Dataset, unseen: Counter[str]) -> None:
         if names := facts[f"{kind}_columns"]:
             log.info("%d %s column%s: %s", len(names), kind, "s" * (len(names) > 1), _some(names))
     log.info("Label: %s (%s%s).", schema.label, schema.problem, f": {_some(schema.classes)}" if schema.classes else "")
-    for note in (*unseen_note(unseen), *suspects.warnings_for(schema, dataset.train, dataset.sizes[0])):
-        log.warning("%s", note)
+    warnings = [
+        *unseen_note(unseen),
+        *suspects.unbalanced_classes(schema.classes, *counts),
+        *suspects.warnings_for(schema, dataset.train, dataset.sizes[0]),
+        *sorted(notes),
+    ]
+    for warning in warnings[:_MOST_WARNINGS]:
+        log.warning("%s", warning)
+    if len(warnings) > _MOST_WARNINGS:
+        log.warning("There are %d more warnings about columns.", len(warnings) - _MOST_WARNINGS)
 
 
 def _some(names: Sequence[Any]) -> str:

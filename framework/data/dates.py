@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from dateutil import parser
 from numpy.typing import NDArray
 
+from framework.data import zones
 from framework.errors import ConfigError
 
 PARTS = ("", " month", " day", " weekday", " hour")
@@ -28,13 +30,38 @@ _SPELLING = re.compile(
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
+@dataclass(frozen=True)
+class DateStyle:
+    """How one date column was written in training."""
+
+    day_first: bool | None = None
+    """None if none of its dates showed an order."""
+    zone: str | None = None
+    """The zone whose clock gives the hour and the weekday. Without one, each time's own clock does."""
+    offsets: Sequence[str] = ()
+    """The offsets from UTC that its times had, where these were several and no zone was named."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """Dates as a file gives them."""
+
+    moments: zones.Seconds
+    """Seconds since 1970, as if in UTC where no zone is given."""
+    offsets: zones.Seconds
+    """Each time's offset from UTC, or NaN where it has none."""
+    day_first: bool | None
+    zone: str | None = None
+    """The zone in the column's type."""
+
+
 def looks_like_one(text: str) -> bool:
     found = _SPELLING.fullmatch(text)
     return bool(found and not all(np.isnan(_seconds(found["date"], first)) for first in (True, False)))
 
 
-def parse(texts: Sequence[str], column: str, day_first: bool | None) -> NDArray[np.float64]:
-    """Seconds since 1970, in UTC where a zone is given. NaN where a text is no date."""
+def parse(texts: Sequence[str], column: str, day_first: bool | None) -> Written:
+    """The moment is NaN where a text is no date."""
     found = [_SPELLING.fullmatch(text) for text in texts]
     numeric = [match for match in found if match and match["first"]]
     day_first = _is_day_first(numeric, column) if day_first is None else day_first
@@ -44,18 +71,27 @@ def parse(texts: Sequence[str], column: str, day_first: bool | None) -> NDArray[
             return np.nan
         # Dates and times of day each have few distinct values, where their combinations have many.
         clock = _seconds(match["time"] + match["rest"].upper(), False) if match["time"] else 0
-        return _seconds(match["date"], day_first and bool(match["first"])) + clock + float(match["fraction"] or 0)
+        return _seconds(match["date"], bool(day_first and match["first"])) + clock + float(match["fraction"] or 0)
 
-    return np.array([seconds(match) for match in found], np.float64)
+    offset_in = lru_cache(zones.offset_in)
+    offsets = [offset_in(match["rest"] or "") if match else np.nan for match in found]
+    return Written(np.array([seconds(match) for match in found], np.float64), np.array(offsets, np.float64), day_first)
 
 
-def features(seconds: NDArray[np.float64]) -> list[NDArray[np.float32]]:
-    days: NDArray[Any] = np.nan_to_num(seconds // 86400).astype(np.int64).astype("datetime64[D]")
+def in_other_order(texts: Sequence[str], parsed: Written) -> str | None:
+    """The first text that could not be read, if it is a date with day and month the other way round."""
+    unread = np.flatnonzero(np.isnan(parsed.moments))
+    return texts[unread[0]] if len(unread) and looks_like_one(texts[unread[0]]) else None
+
+
+def features(moments: zones.Seconds, clocks: zones.Seconds) -> list[NDArray[np.float32]]:
+    """The features that `PARTS` names. `clocks` are the same moments as their own zone's clock shows them."""
+    days: NDArray[Any] = np.nan_to_num(clocks // 86400).astype(np.int64).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     parts = [months.astype(int) % 12 + 1, (days - months).astype(int) + 1, (days.astype(int) + 3) % 7]
     return [
-        np.where(np.isnan(seconds), np.nan, part).astype(np.float32)
-        for part in (seconds, *parts, seconds % 86400 / 3600)
+        np.where(np.isnan(moments), np.nan, part).astype(np.float32)
+        for part in (moments, *parts, clocks % 86400 / 3600)
     ]
 
 
@@ -66,7 +102,8 @@ def _seconds(text: str, day_first: bool) -> float:
     return np.nan
 
 
-def _is_day_first(dates: Sequence[re.Match[str]], column: str) -> bool:
+def _is_day_first(dates: Sequence[re.Match[str]], column: str) -> bool | None:
+    """None if the order makes no difference. Dates with dots have the day first, unless one shows otherwise."""
     day_leads, month_leads = (any(int(date[place]) > 12 for date in dates) for place in ("first", "second"))
     if day_leads != month_leads:
         return day_leads
@@ -75,4 +112,4 @@ def _is_day_first(dates: Sequence[re.Match[str]], column: str) -> bool:
             f"In the column '{column}', '{doubtful[0][0]}' may have the day or the month first. "
             "Set data.day_first=true or data.day_first=false."
         )
-    return True
+    return True if day_leads or any(date["sign"] == "." for date in dates) else None

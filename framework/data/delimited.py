@@ -7,15 +7,19 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from framework.data import numbers
-from framework.data.header import find_header
+from framework.data import formulas, numbers
+from framework.data.conventions import conventions_of, inherited_by
+from framework.data.header import Header, find_header
+from framework.scratch import temporary_folder
 from framework.settings import Reading
 
 log = logging.getLogger(__name__)
@@ -28,7 +32,7 @@ _DELIMITERS = "\t;|,"  # on a tie the rarer sign wins, since commas also occur i
 @dataclass(frozen=True)
 class _Layout:
     delimiter: str
-    names: list[str]
+    header: Header
     lines_before: int
     """The lines above the first row of data."""
     decimal: str | None
@@ -50,13 +54,41 @@ def encoding_of(path: Path, reading: Reading) -> str:
                 decoder.decode(chunk)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError:
-            return "cp1252"
+            trained = inherited_by(reading).encoding
+            return trained if trained and not trained.startswith("utf") else "cp1252"
     return "utf-8"
+
+
+def report_encoding(path: Path, encoding: str, reading: Reading) -> None:
+    """Any bytes pass for Windows-1252, so nothing shows whether it is the right one."""
+    if encoding == "cp1252" and conventions_of(reading).encoding != encoding:
+        log.warning(
+            "%s is not UTF-8, and is read as Windows-1252. If its letters are others, name their encoding, "
+            "such as data.encoding=cp1251 for Cyrillic. data.encoding=cp1252 confirms it.",
+            path.name,
+        )
 
 
 def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
     """Every column comes as text, with numbers spelled with a decimal point."""
     encoding = encoding_of(path, reading)
+    tables = _read_aligned if reading.delimiter == "whitespace" else _read_delimited
+    batches = tables(path, encoding, reading)
+    yield next(batches)
+    report_encoding(path, encoding, reading)
+    yield from batches
+
+
+def _read_aligned(path: Path, encoding: str, reading: Reading) -> Iterator[pa.Table]:
+    """Text whose fields are apart by any number of spaces or tabs. Arrow splits at one character, so it gets a copy."""
+    with temporary_folder() as folder:
+        with path.open(encoding=encoding) as file, (folder / path.name).open("w", encoding="utf-8", newline="") as copy:
+            lines = (line.strip("\ufeff \t\n").replace("\t", " ") for line in file)
+            csv.writer(copy, delimiter="\t").writerows(csv.reader(lines, delimiter=" ", skipinitialspace=True))
+        yield from _read_delimited(folder / path.name, "utf-8", replace(reading, delimiter="\t"))
+
+
+def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.Table]:
     with path.open(encoding=encoding, newline="") as file:
         sample = file.read(2**20)
         sample += file.readline(LONGEST_LINE)
@@ -71,8 +103,11 @@ def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
         ragged.append(row)
         return "skip" if reading.ragged_rows == "skip" else "error"
 
-    places = [str(number) for number in range(len(layout.names))]
-    yield pa.table([pa.array([], pa.string())] * len(places), layout.names)
+    unescaped = formulas.unescaped if inherited_by(reading).reads_by_value else lambda texts: texts
+    names = unescaped(pa.array(layout.header.names, pa.string())).to_pylist()
+    places = [str(number) for number in range(len(names))]
+    yield pa.table([pa.array([], pa.string())] * len(places), names)
+    layout.header.report(path.name)
     if not "".join(re.split(r"\r\n?|\n", sample, maxsplit=layout.lines_before + 1)[layout.lines_before :]).strip():
         return
     try:
@@ -87,11 +122,12 @@ def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
             ),
             arrow_csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=judge),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(places, pa.string()), null_values=numbers.GAPS, strings_can_be_null=True
+                column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         ) as reader:
             for batch in reader:
-                yield pa.table([numbers.respelled(column, layout.decimal) for column in batch.columns], layout.names)
+                columns = [numbers.respelled(unescaped(column), layout.decimal) for column in batch.columns]
+                yield _without_blank_rows(pa.table(columns, names))
     except pa.ArrowInvalid as error:
         if "straddl" in str(error):
             raise ValueError(f"it has a line of over {LONGEST_LINE >> 20} MiB, or a quote that never closes") from error
@@ -115,9 +151,34 @@ def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
     if not given and not _regularity([cells for _, cells in parsed[delimiter]])[0]:
         delimiter = likely or ","
     rows = parsed[delimiter][bool(hint) :]
-    names, first = find_header(rows, reading)
-    decimal = reading.decimal or numbers.decimal_mark(cell for _, cells in rows[first:] for cell in cells)
-    return _Layout(delimiter, names, rows[first - 1][0] if first else 0, decimal or ("." if delimiter == "," else None))
+    header = find_header(rows, reading)
+    lines_before = rows[header.first_row - 1][0] if header.first_row else 0
+    cells = {cell for _, cells in rows[header.first_row :] for cell in cells}
+    return _Layout(delimiter, header, lines_before, reading.decimal or _decimal_mark(cells, delimiter, reading))
+
+
+def _decimal_mark(cells: set[str], delimiter: str, reading: Reading) -> str | None:
+    """The mark that the cells show, or else the one that the model was trained with. None if nothing settles it."""
+    shown, trained = numbers.decimal_mark(cells), inherited_by(reading).decimal
+    if not trained or trained == shown:
+        return shown or ("." if delimiter == "," else None)
+    doubtful = sorted(numbers.doubtful(cells))
+    # Between commas a point is nearly always a decimal point, whatever the training file had.
+    is_plain = delimiter == "," and trained == ","
+    if is_plain and shown:
+        return shown
+    if doubtful and (shown or (is_plain and any("." in cell for cell in doubtful))):
+        raise ValueError(
+            f"'{doubtful[0]}' may hold decimals or thousands, since the file differs from the model's training data. "
+            "Set data.decimal=. or data.decimal=,"
+        )
+    return shown or trained
+
+
+def _without_blank_rows(table: pa.Table) -> pa.Table:
+    if table.num_columns < 2 or not all(column.null_count for column in table.columns):
+        return table
+    return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
 
 
 def _rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -12,14 +12,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Source
-from framework.data import dates, labels, libsvm, split
-from framework.data.columns import as_numbers, as_text, as_times, kind_of, require
+from framework.data import categories, labels, libsvm, marks, split, suspects
+from framework.data.columns import as_numbers, as_text, kind_of, list_setting, require
+from framework.data.dates import DateStyle
 from framework.data.header import key_of, spelled_as
 from framework.data.reader import joined
 from framework.data.schema import Schema, stack
+from framework.data.times import Times
 from framework.errors import ConfigError
 
 log = logging.getLogger(__name__)
+
+_FEWEST_ROWS_WORTH_FREEING = 10_000
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,15 @@ class Examples:
     def __init__(self, source: Source, batches: Iterable[pa.Table]) -> None:
         self.source = source
         self.table = joined(batches, source.key)
-        self._times: dict[str, NDArray[np.float64]] = {}
+        self._times: dict[str, Times] = {}
         self._numbers: dict[str, NDArray[np.float32]] = {}
         self._texts: dict[str, tuple[list[str], NDArray[np.int32]]] = {}
         self._columns: Sequence[str] = ()
         self._sparse: Any = None
         self._groups: NDArray[np.int32] | None = None
         self.group_hashes: split.Hashes | None = None
+        self.notes: set[str] = set()
+        """Warnings about the columns, which `convert` gathers."""
 
     def keep_labelled(self, label: str) -> None:
         require(self.table, label, "data.label")
@@ -65,7 +71,12 @@ class Examples:
         if not self.labelled.any():
             raise ConfigError(f"{self.source.key}: {self.source.place.url} has no rows with a label in '{label}'.")
         if not self.labelled.all():
-            log.warning("%s: %d rows have no label and are left out.", self.source.key, (~self.labelled).sum())
+            fix = list_setting("data.literal_columns", [label])
+            has_words = (
+                marks.has(self.table.schema.field(label), marks.UNTYPED) and kind_of(self.table, label) == "text"
+            )
+            hint = f" 'NA', 'null' and their like count as none. If one is a class, set {fix}." if has_words else ""
+            log.warning("%s: %d rows have no label and are left out.%s", self.source.key, (~self.labelled).sum(), hint)
             self.table = self.table.filter(self.labelled)
 
     def convert(self, schema: Schema, *, infer_types: bool) -> None:
@@ -74,34 +85,48 @@ class Examples:
         self._labels = labels.encode(self.table, schema.label, schema.classes)
         self._weights = self._read_weights(schema.weight) if schema.weight else None
         if schema.group:
-            self._groups, self.group_hashes = self._read_groups(schema.group)
+            self._groups, self.group_hashes = self._read_groups(schema)
         if libsvm.is_sparse(self.table):
-            self._sparse = libsvm.matrix(self.table) if infer_types else schema.encode(self.table, Counter())
+            rows = self.table
+            self._sparse = libsvm.matrix(rows) if infer_types else schema.encode(rows, Counter(), self.notes)
             self.hashes = split.of_sparse(self._sparse)
-        else:
-            self.table = spelled_as(self.table, schema.columns)
-            self._columns = schema.columns_of(self.table)
-            self.table = self.table.select(self._columns)
-            for name in self._columns:
-                kind = kind_of(self.table, name) if infer_types else schema.kind_of(name)
-                if kind == "text":
-                    self._texts[name] = as_text(self.table, name)
-                elif kind == "date":
-                    self._times[name] = as_times(self.table, name)
-                else:
-                    self._numbers[name] = as_numbers(self.table, name)
-                self.table = self.table.drop_columns(name)
+            del self.table
+            return
+        for name, column in self._take_columns(schema):
+            kind = kind_of(column, name) if infer_types else schema.kind_of(name)
+            if kind == "text":
+                self._texts[name] = read_categories(column, name, schema)
+            elif kind == "date":
+                self._times[name] = schema.times(column, name, self.notes)
+            else:
+                self._numbers[name] = schema.numbers(column, name, self.notes)
+                self.notes.update(suspects.lost_in_numbers(column, name, self._numbers[name]))
+        self.hashes = split.combine(self._column_hashes(name) for name in sorted(self._columns, key=key_of))
+
+    def _take_columns(self, schema: Schema) -> Iterator[tuple[str, pa.Table]]:
+        """Each of the schema's columns as a table of its own. Its memory is freed once the caller has moved on."""
+        table = spelled_as(self.table, schema.columns)
+        self._columns = schema.columns_of(table, self.notes)
+        waiting = {name: table.select([name]) for name in self._columns}
+        del table, self.table
+        for name in self._columns:
+            yield name, waiting.pop(name)
+            if len(self._labels) > _FEWEST_ROWS_WORTH_FREEING:
                 pa.default_memory_pool().release_unused()
-            self.hashes = split.combine(self._column_hashes(name) for name in sorted(self._columns, key=key_of))
-        del self.table
 
     @property
     def width(self) -> int | None:
         return None if self._sparse is None else int(self._sparse.shape[1])
 
     @property
-    def dates(self) -> list[str]:
-        return list(self._times)
+    def dates(self) -> dict[str, DateStyle]:
+        """The date columns, each with the style in which it was read."""
+        return {name: times.style for name, times in self._times.items()}
+
+    def empty_columns(self, rows: NDArray[np.bool_]) -> list[str]:
+        """The columns of numbers or dates that have no value in these rows."""
+        values = self._numbers | {name: times.moments for name, times in self._times.items()}
+        return [name for name, column in values.items() if np.isnan(column).all(where=rows)]
 
     def among_all_rows(self, selection: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """A selection of the labelled rows, as one of the input's rows."""
@@ -121,19 +146,24 @@ class Examples:
         return f"{len(self.hashes)} rows, {sha256(self.full_hashes().astype('<u8').tobytes()).hexdigest()[:32]}"
 
     def full_hashes(self) -> split.Hashes:
-        """With the label, the weight and the group."""
+        """One hash for each row, over its features, label, weight and group."""
         columns = [self.hashes, split.of_numbers(self._labels)]
         columns += [] if self._weights is None else [split.of_numbers(self._weights)]
         columns += [] if self.group_hashes is None else [self.group_hashes]
+        offsets = (self._times[name].offsets for name in sorted(self._times, key=key_of))
+        columns += [split.of_numbers(each.astype(np.float32)) for each in offsets if each.any()]
         return split.combine(columns)
 
     def parts(self, schema: Schema, unseen: Counter[str], *selections: NDArray[np.bool_]) -> list[Part]:
+        """The selected rows, ready for a learner. The converted columns are used up."""
         columns = []
         for name in self._columns:
             if name in self._texts:
-                columns.append(schema.codes(name, *self._texts.pop(name), unseen))
+                columns.append(schema.codes(name, *self._texts.pop(name), unseen, schema.conventions.reads_by_value))
+            elif name in self._times:
+                columns += self._times[name].features()
             else:
-                columns += dates.features(self._times.pop(name)) if name in self._times else [self._numbers.pop(name)]
+                columns.append(self._numbers.pop(name))
         parts = []
         for selection in selections:
             rows = np.flatnonzero(selection)
@@ -147,7 +177,7 @@ class Examples:
 
     def _column_hashes(self, name: str) -> split.Hashes:
         if name in self._times:
-            return np.nan_to_num(self._times[name], nan=np.inf).view(np.uint64)
+            return np.nan_to_num(self._times[name].moments, nan=np.inf).view(np.uint64)
         return split.of_text(*self._texts[name]) if name in self._texts else split.of_numbers(self._numbers[name])
 
     def _read_weights(self, name: str) -> NDArray[np.float32]:
@@ -157,9 +187,18 @@ class Examples:
             raise ConfigError(f"data.weight: '{name}' has an empty or negative cell. Weights must be 0 or more.")
         return weights
 
-    def _read_groups(self, name: str) -> tuple[NDArray[np.int32], split.Hashes]:
+    def _read_groups(self, schema: Schema) -> tuple[NDArray[np.int32], split.Hashes]:
+        name = str(schema.group)
         require(self.table, name, "data.group")
-        texts, indices = as_text(self.table, name)
+        texts, indices = read_categories(self.table, name, schema)
         if (indices < 0).any():
             raise ConfigError(f"data.group: '{name}' has an empty cell. Give every row a group.")
         return indices, split.of_text(texts, indices)
+
+
+def read_categories(rows: pa.Table, name: str, schema: Schema) -> tuple[list[str], NDArray[np.int32]]:
+    """A text column's distinct values as training knows them, and each row's index among them."""
+    texts, indices = as_text(rows, name)
+    if schema.conventions.merges_whole_numbers:
+        return categories.with_whole_numbers_merged(texts, indices)
+    return texts, indices

@@ -1,10 +1,11 @@
 """Finds the files that an input names."""
 
+import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from framework.contracts import Source
@@ -13,7 +14,11 @@ from framework.scratch import temporary_folder
 from framework.storage import Store
 from framework.storage.local import MARKERS
 
-_NOT_DATA = (".md", ".crc", ".json", ".yaml", ".yml", ".pdf", *MARKERS)
+log = logging.getLogger(__name__)
+
+_OTHER_EXTENSIONS = (".md", ".crc", ".json", ".yaml", ".yml", ".pdf", *MARKERS)
+_PROSE_EXTENSIONS = ("", ".txt", ".rst", ".html", ".htm", ".rtf", ".doc", ".docx", ".markdown", ".adoc", ".org")
+_DOCUMENTS = ("readme", "license")
 
 
 def find_files(source: Source) -> list[Store]:
@@ -22,7 +27,7 @@ def find_files(source: Source) -> list[Store]:
     if place.size() is not None:
         return [place]
     if not place.protocol.startswith("http"):
-        names = in_order(entry.name for entry in place.files() if entry.size and is_data(entry.name))
+        names = data_among({entry.name: entry.size for entry in place.files()}, place.url)
         if found := [place / name for name in names] or _matches(place):
             return found
     hint = "Check the path."
@@ -52,8 +57,29 @@ def is_visible(name: str) -> bool:
 
 
 def is_data(name: str) -> bool:
-    is_readme = name.rpartition("/")[2].lower().startswith(("readme", "license"))
-    return is_visible(name) and not is_readme and not name.lower().endswith(("/", *_NOT_DATA))
+    """Whether a file in a folder or archive is read. Its extension decides, and for prose such as `LICENSE.txt`, the
+    first word of its name.
+    """
+    file = PurePosixPath(name.lower())
+    first_word = file.stem.replace("-", " ").replace("_", " ").replace(".", " ").partition(" ")[0]
+    is_prose = file.suffix in _PROSE_EXTENSIONS or file.suffix[1:].isdigit()  # as in LICENSE-2.0
+    is_document = is_prose and (first_word in _DOCUMENTS or file.stem == "licenses")
+    return is_visible(name) and not is_document and not name.lower().endswith(("/", *_OTHER_EXTENSIONS))
+
+
+def data_among(sizes: Mapping[str, int], place: str) -> list[str]:
+    """The names of the data files in a folder or archive, in order. The others are logged."""
+    names = in_order(name for name, size in sizes.items() if size and is_data(name))
+    _log_skipped(sizes.keys() - set(names), place)
+    return names
+
+
+def _log_skipped(names: Iterable[str], place: str) -> None:
+    # Those that a user may have meant come first, since the list is cut.
+    skipped = sorted((name for name in names if not name.endswith("/")), key=lambda name: (not is_visible(name), name))
+    if skipped:
+        more = f" and {len(skipped) - 20:,} more" if len(skipped) > 20 else ""
+        log.info("Skipped in %s, as hidden, empty or not data: %s%s.", place, ", ".join(skipped[:20]), more)
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -85,7 +111,9 @@ def _matches(pattern: Store) -> list[Store]:
         base, parts = base.parent, [base.name, *parts]
     if not any(sign in part for part in parts for sign in "*?["):
         return []
-    return [base / n for n in in_order(e.name for e in base.files()) if is_visible(n) and _fits(n.split("/"), parts)]
+    names = in_order(entry.name for entry in base.files() if _fits(entry.name.split("/"), parts))
+    _log_skipped((name for name in names if not is_visible(name)), base.url)
+    return [base / name for name in names if is_visible(name)]
 
 
 def _fits(name: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -1,32 +1,114 @@
 """Finds a table's header, and matches column names as people vary them."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
+from framework.data import numbers
+from framework.data.conventions import conventions_of
 from framework.settings import Reading
+
+log = logging.getLogger(__name__)
 
 MOST_COLUMNS = 100_000
 
+NumberedRows = Sequence[tuple[int, Sequence[str]]]
+"""A table's first rows, each with the number of its last line."""
 
-def find_header(rows: Sequence[tuple[int, Sequence[str]]], reading: Reading) -> tuple[list[str], int]:
-    """From a table's first rows and their line numbers: the names, and the index of the first row of data."""
+_NO_HEADER = "If the file has no header, set data.header=false."
+
+
+@dataclass(frozen=True)
+class Header:
+    """A table's column names, and where its data begins."""
+
+    names: list[str]
+    first_row: int
+    """The index of the first row of data."""
+    doubt: str | None = None
+    """Why the first rows may have been misread, and the setting that settles it."""
+    skipped_rows: int = 0
+    """The rows above the header that hold something, such as a title."""
+
+    def report(self, file: str) -> None:
+        if self.skipped_rows:
+            log.info("%s: skipped %d row(s) above the header. data.header names its line.", file, self.skipped_rows)
+        if self.doubt:
+            log.warning("%s: %s", file, self.doubt)
+
+
+def find_header(rows: NumberedRows, reading: Reading) -> Header:
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     if not any(filled):
         raise ValueError("it is empty")
     if reading.header is False:
-        index = next(number for number, count in enumerate(filled) if count)
-        return [str(number) for number in range(len(rows[index][1]))], 0
+        return _by_position([cells for (_, cells), count in zip(rows, filled, strict=True) if count], reading)
     if reading.header is not True:
         index = next((number for number, (line, _) in enumerate(rows) if line >= reading.header), len(rows) - 1)
-    else:
-        # A title fills a cell or two, where a header fills most of its row.
-        usual = sorted(filter(None, filled))[(sum(map(bool, filled)) * 3) // 4]
-        index = next(n for n, count in enumerate(filled) if 2 * count > usual and not rows[n][1][0].startswith("# "))
-    return list(rows[index][1]), index + 1
+        return Header(list(rows[index][1]), index + 1)
+
+    # A title fills a cell or two, where a header fills most of its row.
+    usual = sorted(filter(None, filled))[(sum(map(bool, filled)) * 3) // 4]
+    full = [number for number, count in enumerate(filled) if 2 * count > usual]
+    place = next((place for place, number in enumerate(full) if not rows[number][1][0].startswith("# ")), 0)
+    line, cells = rows[full[place]]
+    is_like_data = _is_like_data(cells, [rows[number][1] for number in full[place + 1 : place + 6]])
+    doubt = None
+    if place and len(rows[full[place - 1]][1]) == len(cells):
+        if is_like_data:
+            place -= 1  # no header follows, so this is one: `# of rooms`
+        elif not any(map(numbers.is_number, rows[full[min(place + 1, len(full) - 1)]][1])):
+            above = rows[full[place - 1]][0]
+            doubt = f"line {above} is taken for a comment. If it is the header, set data.header={above}."
+    elif is_like_data and not _counts_columns(cells):
+        doubt = f"line {line} is taken for the header, but looks like data. {_NO_HEADER} If not, data.header={line}."
+    index = full[place]
+    return Header(list(rows[index][1]), index + 1, doubt, sum(map(bool, filled[:index])))
+
+
+def layout_hint(names: Sequence[str]) -> str | None:
+    """What to set if these names show that a file was split into the wrong columns."""
+    if len(names) == 1:
+        return "The file is read as one column. Set data.delimiter, or data.delimiter=whitespace for aligned text."
+    if 2 * sum(map(numbers.is_number, names)) > len(names) and not _counts_columns(names):
+        return f"Its columns are named {', '.join(names[:8])}. {_NO_HEADER}"
+    return None
+
+
+def _by_position(rows: Sequence[Sequence[str]], reading: Reading) -> Header:
+    first, below = rows[0], rows[1:6]
+    missing = {*numbers.GAPS, *conventions_of(reading).missing}
+    numeric = _numeric_positions(below)
+    words = {place for place, cell in enumerate(first) if cell.strip() not in missing and not numbers.is_number(cell)}
+    has_names = words & numeric and not any(map(numbers.is_number, first))
+    if has_names or (not first[0] and _counts_columns(first[1:])):
+        raise ValueError(
+            f"its first row ({','.join(first[:8])}) is a header, and data.header is false. "
+            "Save the file without its header and without an index column, or set data.header=true"
+        )
+    doubt = "its first row counts the columns, and is taken for data. Remove it if it is a header."
+    return Header([str(number) for number in range(len(first))], 0, doubt if _counts_columns(first) else None)
+
+
+def _is_like_data(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row has a number or a missing value wherever the rows below it have numbers."""
+    above = [cells[place].strip() for place in _numeric_positions(below or [cells]) if place < len(cells)]
+    return any(map(numbers.is_number, above)) and all(numbers.is_number(c) or c in numbers.GAPS for c in above)
+
+
+def _numeric_positions(rows: Sequence[Sequence[str]]) -> set[int]:
+    columns = ([cell for cell in cells if cell.strip() not in numbers.GAPS] for cells in zip(*rows, strict=False))
+    return {place for place, cells in enumerate(columns) if cells and all(map(numbers.is_number, cells))}
+
+
+def _counts_columns(cells: Sequence[str]) -> bool:
+    """Whether a row is 0, 1, 2 and so on, which is the header that pandas gives a table without names."""
+    return len(cells) > 2 and all(cell == str(number) for number, cell in enumerate(cells))
 
 
 def checked_names(names: Sequence[str], reading: Reading) -> list[str]:
@@ -37,7 +119,8 @@ def checked_names(names: Sequence[str], reading: Reading) -> list[str]:
     for name in (unicodedata.normalize("NFC", name.strip().lstrip("\ufeff")) for name in names):
         seen[name] += 1
         if name and seen[name] > 1 and reading.repeated_names != "number":
-            raise ValueError(f"two columns are named '{name}'. Rename one, or set data.repeated_names=number")
+            hint = f". {_NO_HEADER}" if numbers.is_number(name) else ""
+            raise ValueError(f"two columns are named '{name}'. Rename one, or set data.repeated_names=number{hint}")
         checked.append(f"{name}_{seen[name]}" if name and seen[name] > 1 else name)
     return checked
 

@@ -1,6 +1,7 @@
 """What a label asks for, and its values as class numbers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from framework.errors import ConfigError
 
 # Whole numbers are taken for classes only if they count up from 0 or 1 and are no more than this many.
 _MOST_NUMBERED_CLASSES = 20
+# From here on, a float stands for several whole numbers.
+_FIRST_INEXACT = 2**53
 
 
 def is_present(rows: pa.Table, label: str) -> NDArray[np.bool_]:
@@ -29,6 +32,8 @@ def distinct(rows: pa.Table, label: str) -> list[Any]:
         return merged(as_text(rows, label)[0])
     values = np.unique(as_numbers(rows, label, np.float64))
     values = values[~np.isnan(values)]
+    if len(values) and np.abs(values).max() >= _FIRST_INEXACT and (whole := _whole_numbers(as_text(rows, label)[0])):
+        return whole
     return list((values.astype(np.int64) if (values == values.round()).all() else values).tolist())
 
 
@@ -71,6 +76,15 @@ def is_among(value: object, classes: Sequence[Any]) -> bool:
     return any(_key(value) == _key(known) for known in classes)
 
 
+def _whole_numbers(texts: Sequence[str]) -> list[Any]:
+    """The texts as exact numbers, sorted, or as text if no column could hold those. Empty if any is something else."""
+    try:
+        values = sorted(set(map(int, texts)))
+    except ValueError:
+        return []
+    return values if max(map(abs, values)) < 2**63 else list(map(str, values))
+
+
 def _is_spelled(texts: Sequence[str]) -> bool:
     """Whether text that reads as numbers would lose its spelling that way, like `True` or `007`."""
     return any(text.isalpha() or (text.isdigit() and text != str(int(text))) for text in texts)
@@ -79,6 +93,8 @@ def _is_spelled(texts: Sequence[str]) -> bool:
 def _key(value: object) -> Any:
     """The same for 1, 1.0, "1" and "true", since files disagree on how to spell a class."""
     text = str(value).strip()
+    with suppress(ValueError):
+        return int(text)  # exact where a float is not, and equal to the float where that is
     try:
         return float(TRUTHS.get(text.lower(), text))
     except ValueError:

@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from framework.data.columns import UNTYPED
+from framework.data.marks import UNTYPED
+from framework.errors import ConfigError
 
 LABEL, GROUP, WEIGHT = "label", "qid", "weight"
+HIGHEST_INDEX = 5_000_000
+"""Learners keep some hundred bytes for every index up to the highest, whether or not it occurs."""
 _INDICES, _VALUES = "libsvm:indices", "libsvm:values"
 _BLOCK_BYTES = 2**23
 _LINE = r"^(?P<label>[^\s:]*)(?:^|\s+|$)(?:qid:(?P<qid>\S+)\s*)?(?P<pairs>(?:\d+:[^\s:]+(?:\s+|$))*)$"
@@ -43,9 +46,19 @@ def matrix(rows: pa.Table, width: int | None = None) -> Any:
     starts = np.concatenate([[0], np.cumsum(pc.list_value_length(rows[_INDICES]).to_numpy())])
     indices, values = (pc.list_flatten(rows[name]).to_numpy().copy() for name in (_INDICES, _VALUES))
     found = int(indices.max(initial=0)) + 1
+    if width is None and found - 1 > HIGHEST_INDEX:
+        raise ConfigError(
+            f"The data has the feature index {found - 1:,}, and the limit is {HIGHEST_INDEX:,}. "
+            "Number the features without large gaps, or hash them into a smaller range."
+        )
     features = csr_matrix((values, indices, starts), shape=(len(rows), max(found, width or 0)))
     features.sort_indices()
     return features[:, :width] if width and found > width else features
+
+
+def count_beyond(rows: pa.Table, width: int) -> int:
+    """How many values belong to features that a model of this width lacks."""
+    return int(pc.sum(pc.greater_equal(pc.list_flatten(rows[_INDICES]), width), min_count=0).as_py())
 
 
 def _parse(lines: list[str], lines_before: int, has_weights: bool) -> pa.Table:

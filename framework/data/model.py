@@ -1,12 +1,14 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
+from framework.data.conventions import inheriting
 from framework.data.reader import read_batches
 from framework.data.schema import Schema, unseen_note
 
@@ -19,16 +21,18 @@ class TableModel(Model):
         self.problem, self.label, self.classes = schema.problem, schema.label, schema.classes
         self.weight, self.group = schema.weight, schema.group
         self._unseen: Counter[str] = Counter()
+        self._notes: set[str] = set()
 
     @abstractmethod
     def score_features(self, features: Any) -> NDArray[Any]:
         """As `Model.scores`, for what `Schema.encode` returns."""
 
     def read(self, source: Source) -> Iterator[pa.Table]:
-        return read_batches(source)
+        reading = inheriting(source.reading, self.schema.conventions, self.schema.columns)
+        return read_batches(replace(source, reading=reading))
 
     def scores(self, rows: pa.Table) -> NDArray[Any]:
-        return self.score_features(self.schema.encode(rows, self._unseen))
+        return self.score_features(self.schema.encode(rows, self._unseen, self._notes))
 
     def notes(self) -> list[str]:
-        return unseen_note(self._unseen)
+        return [*unseen_note(self._unseen), *sorted(self._notes)]

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,24 +24,49 @@ def _written_with(mark: str) -> str:
     return rf"^{_SIGNS}({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?{_UNITS}$"
 
 
+_PATTERNS = {mark: re.compile(_written_with(mark)) for mark in ".,"}
+
+
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most of the telling cells use. `1,234` tells nothing."""
-    patterns = {mark: re.compile(_written_with(mark)) for mark in ".,"}
     votes: Counter[str] = Counter()
     for cell in {cell for cell in cells if "." in cell or "," in cell}:
-        fits = [mark for mark, pattern in patterns.items() if pattern.match(cell)]
+        fits = [mark for mark, pattern in _PATTERNS.items() if pattern.match(cell)]
         votes.update(fits if len(fits) == 1 else ())
     return max(".,", key=votes.__getitem__) if votes else None
 
 
 def respelled(texts: pa.Array, mark: str | None) -> pa.Array:
     """Cells that are numbers with a decimal comma get a point. None stands for a file that shows no mark."""
-    if mark is None and len(doubtful := texts.filter(pc.match_substring_regex(texts, _EITHER))):
-        raise ValueError(f"'{doubtful[0]}' may hold decimals or thousands. Set data.decimal=. or data.decimal=,")
+    if mark is None and len(unclear := texts.filter(pc.match_substring_regex(texts, _EITHER))):
+        raise ValueError(f"'{unclear[0]}' may hold decimals or thousands. Set data.decimal=. or data.decimal=,")
     if mark != ",":
         return texts
     swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
     return pc.if_else(pc.match_substring_regex(texts, _written_with(",")), swapped, texts)
+
+
+def doubtful(cells: Iterable[str]) -> list[str]:
+    """The cells whose value depends on the decimal mark, and which do not tell it."""
+    return list(filter(re.compile(_EITHER).match, cells))
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under either decimal mark."""
+    return any(pattern.match(cell.strip()) for pattern in _PATTERNS.values())
+
+
+def is_written(texts: pa.Array) -> pa.Array:
+    """For each text, whether it is a number with a decimal point."""
+    return pc.match_substring_regex(texts, _written_with("."))
+
+
+def cast(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The quick way to read plainly written numbers. None if any text is something else."""
+    with suppress(pa.ArrowInvalid):
+        texts[:64].cast(pa.float64())  # Arrow goes through a whole chunk before it reports a failure
+        return texts.cast(pa.float64())
+    return None
 
 
 def parse(texts: pa.Array) -> pa.Array:
@@ -48,8 +74,23 @@ def parse(texts: pa.Array) -> pa.Array:
     texts = pc.utf8_lower(texts)
     if pc.all(pc.is_in(texts, pa.array(list(TRUTHS)))).as_py():
         return pa.array([TRUTHS[text] for text in texts.to_pylist()], pa.float64())
+    return parse_digits(texts)
+
+
+def parse_digits(texts: pa.Array) -> pa.Array:
+    """As `parse`, but yes and no are not numbers."""
+    texts = pc.utf8_lower(texts)
     bare = pc.replace_substring_regex(texts, f"[,$€£¥%){_SPACES}]", "")
     bare = pc.replace_substring_regex(bare, "[\u2212(]", "-")
-    bare = pc.if_else(pc.match_substring_regex(texts, _written_with(".")), bare, texts)
+    bare = pc.if_else(is_written(texts), bare, texts)
     values = pc.if_else(pc.match_substring_regex(bare, _PLAIN), bare, None).cast(pa.float64())
     return pc.if_else(pc.ends_with(texts, "%"), pc.divide(values, 100), values)
+
+
+def values_of(texts: Sequence[str]) -> list[float]:
+    """The distinct numbers that some of these texts stand for, sorted. One with a leading zero is a code."""
+    candidates = [text for text in texts if not re.match(r"0\d", text)]
+    # A file's decimal commas are points by the time its cells are compared with these.
+    pointed = [text if _PATTERNS["."].match(text) else text.replace(",", ".") for text in candidates]
+    values = parse_digits(pa.array(pointed, pa.string())).drop_null() if pointed else pa.array([])
+    return sorted({value + 0.0 for value in values.to_pylist()})

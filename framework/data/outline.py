@@ -1,17 +1,22 @@
 """The schema as far as the settings and the label decide it."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
 from framework.contracts import Problem
 from framework.data import labels, libsvm
 from framework.data.columns import require
+from framework.data.conventions import conventions_of
 from framework.data.examples import Examples
-from framework.data.header import spelled_as
+from framework.data.header import key_of, layout_hint, spelled_as
 from framework.data.schema import Schema
 from framework.errors import ConfigError, suggest
 from framework.settings import DataSettings
+
+log = logging.getLogger(__name__)
 
 MOST_CLASSES = 10_000
 
@@ -33,38 +38,67 @@ def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) ->
     label = data.label or (base and base.label) or (libsvm.LABEL if is_sparse else None)
     if not label:
         raise ConfigError(f"data.label is not set. Add data.label=<column>. {suggest('', examples.table.column_names)}")
-    examples.table = spelled_as(examples.table, [label, data.weight, data.group, *data.drop, *data.text_columns])
+    lists = {f"data.{key}": getattr(data, key) for key in ("drop", "text_columns", "literal_columns")}
+    examples.table = spelled_as(examples.table, [label, data.weight, data.group, *chain(*lists.values())])
     examples.keep_labelled(label)
     table = examples.table
-    for key, names in (("data.drop", data.drop), ("data.text_columns", data.text_columns)):
+    for key, names in lists.items():
         for name in names:
             require(table, name, key)
     group = data.group or (libsvm.GROUP if is_sparse and table[libsvm.GROUP].null_count == 0 else None)
+    if is_sparse and not group and table[libsvm.GROUP].null_count < len(table):
+        log.warning("Only some lines have a qid, so all of them are ignored. For ranking, give every line one.")
     for key, column in (("data.weight", data.weight), ("data.group", group)):
         if column == label:
             raise ConfigError(f"{key} names the label '{label}'. Choose another column.")
     others = (label, data.weight, group)
-    examples.table = table.drop_columns([name for name in set(data.drop) if name not in others])
+    dropped = set(data.drop).difference(others)
+    examples.table = table.select([name for name in table.column_names if name not in dropped])
     features = [] if is_sparse else [name for name in examples.table.column_names if name not in others]
     if not features and not is_sparse:
-        raise ConfigError("No column is left to learn from. Check data.drop and data.delimiter.")
+        hint = layout_hint(table.column_names) or "Check data.drop and data.delimiter."
+        raise ConfigError(f"No column is left to learn from. {hint}")
     return Roles(label, labels.distinct(table, label), data.weight, group, features, data.problem)
 
 
-def outline(roles: Roles, problem: Problem | None, base: Schema | None, class_count: int | None) -> Schema:
+def outline(
+    roles: Roles, data: DataSettings, problem: Problem | None, base: Schema | None, class_count: int | None
+) -> Schema:
+    """A new schema, whose columns have no kinds yet, or else the base model's with these roles."""
     values, columns = roles.label_values, {"label": roles.label, "weight": roles.weight, "group": roles.group}
     if base and problem not in (None, base.problem):
         raise ConfigError(f"The base model is for {base.problem}, and the objective is for {problem}. Remove it.")
     problem = base.problem if base else problem or _problem(roles)
     if problem == "ranking" and not roles.group:
-        raise ConfigError("Ranking needs to know which rows compete. Add data.group=<column>.")
+        fix = "Add data.group=<column>." if roles.features else "Put qid:<number> after the label on every line."
+        raise ConfigError(f"Ranking needs to know which rows compete. {fix}")
     schema = base or Schema(
         problem, classes=_classes(roles.label, values, problem, class_count), columns=roles.features
     )
     # A model from elsewhere knows how many classes it has, but not what they are called.
     if base and base.label is None and len(values) == len(base.classes):
         schema = replace(schema, classes=values)
-    return replace(schema, **columns)  # type: ignore[arg-type]
+    for note in _overruled(roles, data, schema, base):
+        log.warning("%s", note)
+    return replace(schema, conventions=conventions_of(data), **columns)  # type: ignore[arg-type]
+
+
+def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | None) -> Iterator[str]:
+    """Warnings for the settings and columns that something else leaves without effect."""
+    if data.problem and data.problem != ("classification" if schema.classes else schema.problem):
+        cause = "base model" if base else "objective"
+        yield f"data.problem={data.problem} has no effect, since the {cause} is for {schema.problem}."
+    if data.valid:
+        for key in ("valid_fraction", "split", "seed"):
+            if getattr(data, key) not in (getattr(DataSettings, key), 0):
+                yield f"data.{key} has no effect, since data.valid is set."
+    if not base or not base.columns:
+        return
+    kinds = {key_of(name): base.kind_of(name) for name in base.columns}
+    if extra := [name for name in roles.features if key_of(name) not in kinds]:
+        yield f"The base model lacks the columns {', '.join(extra[:10])}, so they are left out. data.drop confirms it."
+    if fixed := [name for name in data.text_columns if kinds.get(key_of(name), "text") != "text"]:
+        yield f"data.text_columns has no effect on {', '.join(fixed[:10])}, since the base model fixes their kind."
 
 
 def _problem(roles: Roles) -> Problem:

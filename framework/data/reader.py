@@ -4,22 +4,21 @@ Text files are read as text. The schema decides what is a number, so a cell neve
 """
 
 import csv
-import json
 import logging
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import parquet
 
 from framework.contracts import Source
-from framework.data import archives, delimited, libsvm, records
-from framework.data.columns import AS_TEXT, DAY_FIRST, UNTYPED
+from framework.data import archives, delimited, libsvm, marks, missing, records, workbooks
+from framework.data.conventions import Inheriting, conventions_of
 from framework.data.files import find_files, local_copy, partition_of
 from framework.data.header import checked_names, key_of, spelled_as
 from framework.errors import ConfigError
@@ -49,12 +48,14 @@ def read_batches(source: Source, files: Iterable[Store] | None = None) -> Iterat
     for file in find_files(source) if files is None else files:
         with local_copy(file) as packed, _explained(source, file):
             for path in archives.unpacked(packed):
-                for batch in _read_file(path, source.reading, partition_of(file, source)):
+                for batch in _read_as_trained(path, source.reading, partition_of(file, source)):
                     first = first or (file.url, batch.column_names)
-                    empty, has_rows = batch[:0], has_rows or len(batch) > 0
                     if len(batch):
+                        has_rows = True
                         yield _aligned(batch, *first)
-    if empty is None:
+                    else:
+                        empty = batch
+    if first is None:
         raise ConfigError(f"{source.key}: {source.place.url} holds no table. Check the file.")
     if not has_rows:
         yield empty
@@ -63,15 +64,23 @@ def read_batches(source: Source, files: Iterable[Store] | None = None) -> Iterat
 def joined(batches: Iterable[pa.Table], key: str) -> pa.Table:
     """One table. A column that is text in one file and typed in another becomes text."""
     tables = list(batches)
-    for index, field in enumerate(tables[0].schema):
-        fields = [table.schema.field(index) for table in tables]
-        texts = [each for each in fields if UNTYPED in (each.metadata or {})]
-        if texts and any(each.type != field.type for each in fields):
-            tables = [table.set_column(index, texts[0], table[index].cast(pa.string())) for table in tables]
+    if any(table.schema.types != tables[0].schema.types for table in tables):
+        tables = _with_mixed_columns_as_text(tables)
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise ConfigError(f"{key}: the files disagree on a column's type ({error}). Save them alike.") from error
+
+
+def _with_mixed_columns_as_text(tables: list[pa.Table]) -> list[pa.Table]:
+    mixed = {}
+    for index, fields in enumerate(zip(*(table.schema for table in tables), strict=True)):
+        texts = [field for field in fields if marks.has(field, marks.UNTYPED)]
+        if texts and any(field.type != texts[0].type for field in fields):
+            mixed[index] = texts[0]
+    return [
+        table.cast(pa.schema(mixed.get(index, field) for index, field in enumerate(table.schema))) for table in tables
+    ]
 
 
 @contextmanager
@@ -97,14 +106,32 @@ def _explained(source: Source, file: Store) -> Iterator[None]:
         raise ConfigError(f"{source.key}: cannot read {file.url}: {reason}.{fix}") from error
 
 
+def _read_as_trained(path: Path, reading: Reading, partition: Mapping[str, str | None]) -> Iterator[pa.Table]:
+    """A file as it presents itself. If it then lacks the model's columns, with the layout of the training files."""
+    if not (isinstance(reading, Inheriting) and reading.inherited.layout and reading.expected_columns):
+        return _read_file(path, reading, partition)
+    with suppress(*_UNREADABLE):
+        batches = _read_file(path, reading, partition)
+        start = next(batches)
+        if _has_expected_columns(start, reading):
+            return chain([start], batches)
+    return _read_file(path, replace(reading, **conventions_of(reading).layout), partition)
+
+
+def _has_expected_columns(rows: pa.Table, reading: Inheriting) -> bool:
+    names = rows.column_names
+    # The names of a table without a header are numbers, which a first row of data may well hold too.
+    if reading.inherited.layout.get("header") is False and not set(names) <= set(map(str, range(len(names) + 1))):
+        return False
+    return set(map(key_of, reading.expected_columns)) <= set(map(key_of, names))
+
+
 def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]) -> Iterator[pa.Table]:
     kind = reading.format or _format_of(path)
     if kind == "libsvm":
         yield from libsvm.read(path, getattr(reading, "weight", None) == libsvm.WEIGHT)
         return
-    read = {"parquet": _read_parquet, "jsonl": records.read_json, "xlsx": records.read_workbook}.get(
-        kind, delimited.read
-    )
+    read = {"parquet": _read_parquet, "jsonl": records.read_json, "xlsx": workbooks.read}.get(kind, delimited.read)
     has_warned = False
     for batch in read(path, reading):
         names = checked_names(batch.column_names, reading)
@@ -112,9 +139,13 @@ def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]
         if not has_warned and any(c.null_count < len(c) for n, c in zip(names, batch.columns, strict=True) if not n):
             log.warning("%s has a column without a name, which is left out.", path.name)
             has_warned = True
+        if kind != "parquet":
+            literal = set(map(key_of, conventions_of(reading).literal_columns))
+            columns = {
+                n: c if literal and key_of(n) in literal else missing.without_usual(c) for n, c in columns.items()
+            }
         added = {n: pa.repeat(pa.scalar(v, pa.string()), len(batch)) for n, v in partition.items() if n not in columns}
-        table = _marked(columns | added, set(added if kind == "parquet" else columns | added), reading)
-        yield table if kind == "parquet" else _without_blank_rows(table)
+        yield _marked(columns | added, set(added if kind == "parquet" else columns | added), reading)
 
 
 def _format_of(path: Path) -> str:
@@ -140,23 +171,21 @@ def _read_parquet(path: Path, reading: Reading) -> Iterator[pa.Table]:
 
 
 def _marked(columns: dict[str, pa.ChunkedArray], untyped: set[str], reading: Reading) -> pa.Table:
-    """Each column carries the settings that `columns` will need to read it."""
-    texts, fields = set(map(key_of, reading.text_columns)), []
+    """A table whose columns carry the settings that converting them will need, with `data.missing` applied."""
+    texts = set(map(key_of, reading.text_columns))
+    fields = []
     for name, column in columns.items():
-        marks = {UNTYPED: b""} if name in untyped else {}
-        marks |= {AS_TEXT: b""} if texts and key_of(name) in texts else {}
-        marks |= {} if reading.day_first is None else {DAY_FIRST: json.dumps(reading.day_first).encode()}
-        fields.append(pa.field(name, column.type, metadata=marks))
-        if reading.missing and not pa.types.is_nested(column.type):
-            is_gap = pc.is_in(pc.utf8_trim_whitespace(column.cast(pa.string())), pa.array(reading.missing))
-            columns[name] = pc.if_else(is_gap, pa.scalar(None, column.type), column)
-    return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
-
-
-def _without_blank_rows(table: pa.Table) -> pa.Table:
-    if table.num_columns < 2 or not all(column.null_count for column in table.columns):
-        return table
-    return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
+        values = {
+            marks.UNTYPED: name in untyped or None,
+            marks.AS_TEXT: (bool(texts) and key_of(name) in texts) or None,
+            marks.DAY_FIRST: reading.day_first,
+            marks.TIMEZONE: reading.timezone,
+        }
+        fields.append(marks.marked(pa.field(name, column.type), values))
+    table = pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
+    conventions = conventions_of(reading)
+    # An empty list is a setting too: it turns off the values that a model has stored.
+    return table if conventions.missing == () else missing.without_declared(table, conventions)
 
 
 def _aligned(batch: pa.Table, first_file: str, names: list[str]) -> pa.Table:

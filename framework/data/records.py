@@ -1,4 +1,4 @@
-"""JSON Lines and Excel workbooks, turned into the text that a CSV file of the same table would hold."""
+"""JSON Lines and other rows of Python values, turned into the text that a CSV file of the same table would hold."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from framework.data import numbers
-from framework.data.delimited import LONGEST_LINE, encoding_of
-from framework.data.header import find_header
+from framework.data.conventions import conventions_of
+from framework.data.delimited import LONGEST_LINE, encoding_of, report_encoding
 from framework.settings import Reading
 
 _BATCH_CELLS = 2**20
@@ -22,24 +22,31 @@ def read_json(path: Path, reading: Reading) -> Iterator[pa.Table]:
     names = list({name: None for record in _records(path, encoding) for name in record})
     if not names:
         raise ValueError("it is empty")
-    return _tables(names, ([record.get(name) for name in names] for record in _records(path, encoding)), reading)
+    tables = tables_of(names, ([record.get(name) for name in names] for record in _records(path, encoding)), reading)
+    yield next(tables)
+    report_encoding(path, encoding, reading)
+    yield from tables
 
 
-def read_workbook(path: Path, reading: Reading) -> Iterator[pa.Table]:
-    from python_calamine import CalamineError, CalamineWorkbook
+def tables_of(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Reading) -> Iterator[pa.Table]:
+    """An empty table with these names, and then the rows in batches."""
+    yield pa.table([pa.array([], pa.string())] * len(names), list(names))
+    remaining, mark = iter(rows), conventions_of(reading).decimal or "."
+    while batch := list(islice(remaining, max(1, _BATCH_CELLS // len(names)))):
+        columns = []
+        for cells in zip(*batch, strict=True):
+            column = pa.array([text_of(cell) for cell in cells], pa.string())
+            if not any(isinstance(cell, float) for cell in cells):  # numbers typed in as text
+                column = numbers.respelled(column, mark)
+            columns.append(column)
+        yield pa.table(columns, list(names))
 
-    try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            chosen = [reading.sheet] if reading.sheet else book.sheet_names
-            sheets = {name: sheet for name in chosen if (sheet := book.get_sheet_by_name(name)).width > 1}
-    except CalamineError as error:
-        raise ValueError(f"{type(error).__name__}: {error}") from error
-    if len(sheets) > 1:
-        raise ValueError(f"it has the sheets {', '.join(sheets)}. Choose one with data.sheet")
-    rows = [row for sheet in sheets.values() for row in sheet.to_python(skip_empty_area=False)]
-    start = [(line, [_text(cell) or "" for cell in row]) for line, row in enumerate(rows[:1000], 1)]
-    names, first = find_header(start, reading)
-    return _tables(names, rows[first:], reading)
+
+def text_of(cell: object) -> str | None:
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    text = json.dumps(cell) if isinstance(cell, bool | list | dict) else str(cell)
+    return None if cell is None or not text else text
 
 
 def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
@@ -55,23 +62,3 @@ def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
                 if not isinstance(record, dict):
                     raise ValueError(f"line {number} is not a JSON object")
                 yield record
-
-
-def _tables(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Reading) -> Iterator[pa.Table]:
-    yield pa.table([pa.array([], pa.string())] * len(names), list(names))
-    remaining = iter(rows)
-    while batch := list(islice(remaining, max(1, _BATCH_CELLS // len(names)))):
-        columns = []
-        for cells in zip(*batch, strict=True):
-            column = pa.array([_text(cell) for cell in cells], pa.string())
-            if not any(isinstance(cell, float) for cell in cells):  # numbers typed in as text
-                column = numbers.respelled(column, reading.decimal or ".")
-            columns.append(column)
-        yield pa.table(columns, list(names))
-
-
-def _text(cell: object) -> str | None:
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    text = json.dumps(cell) if isinstance(cell, bool | list | dict) else str(cell)
-    return None if cell is None or text in numbers.GAPS else text

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,19 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from framework.contracts import Problem
-from framework.data import dates, libsvm
-from framework.data.columns import Kind, as_numbers, as_text, as_times
-from framework.data.header import spelled_as
+from framework.data import categories, dates, libsvm, missing
+from framework.data.columns import Kind, as_numbers, as_text
+from framework.data.conventions import FORMAT_1, VERSION, Conventions
+from framework.data.header import layout_hint, spelled_as
+from framework.data.times import Times, read_times
 from framework.errors import ConfigError, DamageError, check_format, suggest
 
 FILE = "schema.json"
-FORMAT = 1
+FORMAT = VERSION
+_ADDED_IN_FORMAT_2 = ("conventions", "empty", "sparse", "constraints")
 _BLOCK_ROWS = 2**13
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,21 @@ class Schema:
     group: str | None = None
     dates: Sequence[str] = ()
     """The columns that each become several features."""
+    conventions: Conventions = field(default_factory=Conventions)
+    """How the training input was written. Later input is read in the same way."""
+    empty: Sequence[str] = ()
+    """The columns that had no value in training. The model ignores them, so later they may hold anything."""
+    sparse: bool = False
+    """Whether it was trained on libsvm data, in which a feature that is left out is missing."""
+    constraints: Mapping[str, Any] = field(default_factory=dict)
+    """The trainer's parameters that restrict features. Training that goes on from this model keeps them."""
 
     def to_json(self, trainer: str) -> bytes:
-        fields = {"format": FORMAT, "trainer": trainer, **asdict(self)}
+        fields = asdict(self)
+        version = fields["conventions"].pop("version")
+        if version == 1:
+            fields = {name: value for name, value in fields.items() if name not in _ADDED_IN_FORMAT_2}
+        fields = {"format": version, "trainer": trainer, **fields}
         return (json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode()
 
     @classmethod
@@ -49,6 +67,10 @@ class Schema:
         try:
             fields = json.loads((folder / FILE).read_bytes())
             check_format(FILE, fields["format"], FORMAT)
+            if fields["format"] == 1:
+                fields["conventions"] = asdict(FORMAT_1) | fields.get("conventions", {})
+                fields["conventions"]["dates"] = {name: {"zone": "UTC"} for name in fields.get("dates", ())}
+                fields["sparse"] = bool(fields.get("width") and fields.get("label"))
             return TypeAdapter(cls).validate_python(fields)
         except (ValueError, KeyError, TypeError) as error:
             raise DamageError(f"The model's {FILE} is damaged. Export or copy the model again.") from error
@@ -56,39 +78,84 @@ class Schema:
     @property
     def features(self) -> list[tuple[str, str]]:
         """Each feature's name and the column that it comes from, in the matrix's order."""
-        return [(name + part, name) for name in self.columns for part in (dates.PARTS if name in self.dates else [""])]
+        return [(name + part, name) for name in self.columns for part in (dates.PARTS if name in self._dates else [""])]
 
     @property
     def feature_names(self) -> list[str]:
         """Distinct, and without the characters that XGBoost refuses in a name."""
         names: dict[str, None] = {}
+        columns = set(self.columns)
         for feature, column in self.features:
             name = feature.replace("[", "(").replace("]", ")").replace("<", "lt")
-            while name in names or (name != column and name in self.columns):
+            while name in names or (name != column and name in columns):
                 name += "_"
             names[name] = None
         return list(names)
 
-    def kind_of(self, column: str) -> Kind:
-        return "text" if column in self.categories else "date" if column in self.dates else "number"
+    @cached_property
+    def _dates(self) -> frozenset[str]:
+        return frozenset(self.dates)
 
-    def encode(self, rows: pa.Table, unseen: Counter[str]) -> Any:
-        """The features as a float32 matrix. Unseen categories become missing, and are counted by column."""
+    @cached_property
+    def _empty(self) -> frozenset[str]:
+        return frozenset(self.empty)
+
+    def kind_of(self, column: str) -> Kind:
+        return "text" if column in self.categories else "date" if column in self._dates else "number"
+
+    def encode(self, rows: pa.Table, unseen: Counter[str], notes: set[str] | None = None) -> Any:
+        """The features as a float32 matrix. Unseen categories become missing, and are counted by column.
+
+        `notes` gets a sentence for each other way in which the rows differ from those of training.
+        """
+        notes = set() if notes is None else notes
         if libsvm.is_sparse(rows):
             if not self.width:
                 raise ConfigError("This model reads named columns, so it cannot read libsvm. Give it CSV or Parquet.")
+            if libsvm.count_beyond(rows, self.width):
+                notes.add(f"The model has no features from index {self.width:,} on, so those are left out.")
             return libsvm.matrix(rows, self.width)
-        rows, columns = spelled_as(rows, self.columns), []
-        for name in self.columns_of(rows):
+        rows, columns = self.with_missing(spelled_as(rows, self.columns)), []
+        for name in self.columns_of(rows, notes):
             if name in self.categories:
                 columns.append(self.codes(name, *as_text(rows, name), unseen))
-            elif name in self.dates:
-                columns += dates.features(as_times(rows, name))
+            elif name in self._dates:
+                columns += self.times(rows, name, notes).features()
             else:
-                columns.append(as_numbers(rows, name))
+                columns.append(self.numbers(rows, name, notes))
         return stack(columns)
 
-    def columns_of(self, rows: pa.Table) -> Sequence[str]:
+    def with_missing(self, rows: pa.Table) -> pa.Table:
+        """The rows with null for what `data.missing` named in training, unless the reader has seen to that."""
+        if not self.conventions.missing or libsvm.is_sparse(rows):
+            return rows
+        return missing.without_declared(rows, self.conventions)
+
+    def numbers(self, rows: pa.Table, name: str, notes: set[str]) -> NDArray[np.float32]:
+        """A numeric column's feature."""
+        return self._unless_ignored(as_numbers, rows, name, notes)
+
+    def times(self, rows: pa.Table, name: str, notes: set[str]) -> Times:
+        """A date column, on the clock of its zone in training."""
+        times = self._unless_ignored(partial(read_times, conventions=self.conventions), rows, name, notes)
+        if times.foreign_zone:
+            notes.add(
+                f"The column '{name}' has times in {times.foreign_zone}, unlike in training, and their hours are taken "
+                "as written. To have them converted, train with data.timezone=<zone>."
+            )
+        return times
+
+    def _unless_ignored(self, read: Callable[[pa.Table, str], T], rows: pa.Table, name: str, notes: set[str]) -> T:
+        try:
+            return read(rows, name)
+        except ConfigError:
+            if name not in self._empty:
+                raise
+            notes.add(f"The column '{name}' was empty when the model was first trained, so its text is ignored.")
+            return read(pa.table({name: pa.nulls(len(rows))}), name)
+
+    def columns_of(self, rows: pa.Table, notes: set[str] | None = None) -> Sequence[str]:
+        """The names of the columns in `rows` that the model takes, in its order."""
         if self.width:
             names = [name for name in rows.column_names if name not in (self.label, self.weight, self.group)]
             if len(names) != self.width:
@@ -96,21 +163,27 @@ class Schema:
                     f"This model takes {self.width} features by position, and the data has {len(names)} columns. "
                     "Give it libsvm data, or exactly those columns in their order."
                 )
+            if self.sparse and notes is not None:
+                notes.add(
+                    "The model was trained on libsvm, where a feature that is left out is missing. In this table a 0 "
+                    "is a value, which gives other predictions. Give it libsvm data, or leave those cells empty."
+                )
             return names
         present = set(rows.column_names)
-        if missing := [name for name in self.columns if name not in present]:
-            nearest = suggest(missing[0], present - set(self.columns))
+        if absent := [name for name in self.columns if name not in present]:
+            nearest = suggest(absent[0], present - set(self.columns))
+            usual = layout_hint(rows.column_names) or "Add what is missing; the cells may be empty."
             raise ConfigError(
-                f"The data lacks the model's column{'s' * (len(missing) > 1)} {', '.join(map(repr, missing[:10]))}. "
-                + (nearest if nearest.startswith("Did") else "Add what is missing; the cells may be empty.")
+                f"The data lacks the model's column{'s' * (len(absent) > 1)} {', '.join(map(repr, absent[:10]))}. "
+                + (nearest if nearest.startswith("Did") and len(present) > 1 else usual)
             )
         return self.columns
 
     def codes(
-        self, name: str, texts: Sequence[str], indices: NDArray[np.int32], unseen: Counter[str]
+        self, name: str, texts: Sequence[str], indices: NDArray[np.int32], unseen: Counter[str], by_value: bool = True
     ) -> NDArray[np.float32]:
-        known = {text: code for code, text in enumerate(self.categories[name])}
-        codes = np.array([*(known.get(text, np.nan) for text in texts), np.nan], np.float32)[indices]
+        """A text column's feature, from its distinct values and each row's index among them."""
+        codes = np.array([*categories.codes_of(texts, self.categories[name], by_value), np.nan], np.float32)[indices]
         if count := int((np.isnan(codes) & (indices >= 0)).sum()):
             unseen[name] += count
         return codes

@@ -3,21 +3,29 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from framework.data.examples import Part
+from framework.data import columns
+from framework.data.columns import list_setting
 from framework.data.schema import Schema
+
+if TYPE_CHECKING:
+    from framework.data.examples import Part
 
 _FEWEST_ROWS, _SAMPLE_CELLS = 50, 200_000
 _MOST_VALUES = 5000
+_FIRST_INEXACT = 2**24
+"""From here on, a float32 stands for several whole numbers."""
 _WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?([^\d\s.,]{1,6})")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr|number|row|uuid))|.*[a-z]I[Dd]|Unnamed: 0")
 
 
-def warnings_for(schema: Schema, rows: Part, total: int) -> Iterator[str]:
+def warnings_for(schema: Schema, rows: "Part", total: int) -> Iterator[str]:
     """`rows` may be a sample of `total` rows."""
     for name, values in {**schema.categories, str(schema.label): [str(value) for value in schema.classes]}.items():
         yield from _odd_values(name, values[:_MOST_VALUES])
@@ -25,15 +33,48 @@ def warnings_for(schema: Schema, rows: Part, total: int) -> Iterator[str]:
         return
     stride = max(1, len(rows) // max(1000, _SAMPLE_CELLS // len(schema.columns)))
     sample, labels = rows.features[::stride], rows.labels[::stride]
+    if not schema.classes and np.array_equal(np.sort(labels), labels) and _counts_rows("", labels, total):
+        yield f"The label '{schema.label}' counts the rows, as an index does. Check data.label, or remove the index."
     for (name, column), values in zip(schema.features, sample.T, strict=True):
         present, is_text = ~np.isnan(values), column in schema.categories
-        if column in schema.dates or present.sum() < _FEWEST_ROWS:
+        if schema.kind_of(column) == "date" or present.sum() < _FEWEST_ROWS:
             continue
         values, truth = values[present], labels[present]
-        if len(schema.categories[name]) > 0.95 * total if is_text else _counts_rows(name, values, total):
-            yield f"The column '{name}' looks like an identifier. If it is, add it to data.drop."
+        if len(schema.categories[name]) > 0.5 * total if is_text else _counts_rows(name, values, total):
+            yield f"The column '{name}' looks like an identifier. If it is, set {list_setting('data.drop', [name])}."
         elif _mirrors(values, truth, is_text or bool(schema.classes)):
             yield f"The column '{name}' is nearly a copy of the label. If it leaks it, add it to data.drop."
+
+
+def lost_in_numbers(rows: pa.Table, name: str, values: NDArray[np.float32]) -> Iterator[str]:
+    """Warnings if a column's cells tell more apart than `values`, the numbers that they were read as."""
+    column = columns.plain(rows, name)
+    fix = list_setting("data.text_columns", [name])
+    if columns.is_text(column) and len(padded := column.filter(pc.starts_with(column, "0"))):
+        codes = padded.filter(pc.match_substring_regex(padded, r"^0\d+$"))
+        if len(codes):
+            yield f"The column '{name}' is read as numbers, so '{codes[0]}' loses its zero. For codes, set {fix}."
+    if (np.abs(values) > _FIRST_INEXACT).any():
+        sample = np.arange(0, len(rows), 1 + len(rows) // _MOST_VALUES)
+        exact = columns.as_numbers(rows.take(sample), name, np.float64)
+        if len(np.unique(values[sample])) < 0.95 * len(np.unique(exact)):
+            yield (
+                f"The column '{name}' has values that are too large to stay apart in a float32, which keeps 7 digits. "
+                f"Save it as dates, subtract a constant, or take it as categories with {fix}."
+            )
+
+
+def unbalanced_classes(classes: Sequence[Any], train: NDArray[Any], valid: NDArray[Any]) -> Iterator[str]:
+    """Warnings for the classes that one side lacks, from each side's count of rows by class."""
+    fix = "Add rows of it, or change data.valid, data.valid_fraction or data.seed."
+    for counts, side, effect in (
+        (valid, "validation", "auc is NaN, and the other metrics say nothing about it"),
+        (train, "training", "the model never predicts it"),
+    ):
+        absent = [f"'{classes[number]}'" for number in np.flatnonzero(counts == 0).tolist()]
+        if absent and counts.any():
+            names = ", ".join(absent[:8]) + (", ..." if len(absent) > 8 else "")
+            yield f"There are no {side} rows of the class {names}, so {effect}. {fix}"
 
 
 def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:

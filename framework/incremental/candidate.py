@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from pyarrow import parquet
 from framework.contracts import Job, WarmStart
 from framework.data import labels, libsvm
 from framework.data.columns import as_text
+from framework.data.conventions import inheriting
 from framework.data.reader import joined, naming
 from framework.incremental.cycles import Cycle, Cycles
 from framework.incremental.intake import Intake
@@ -38,6 +40,7 @@ class Candidates:
         base = intake.reference if self._warm_start.continues else None
         with scratch_folder(self._job.run) as scratch:
             job = build_job(self._config(cycle, base, self._data(cycle, intake, base, scratch)), sweep=Counter())[1]
+            job = replace(job, data=inheriting(job.data, intake.conventions_for(cycle.train)))
             registry = job.publishers["registry"]
             assert isinstance(registry, RegistryPublisher)
             batches = [{name: batch[name] for name in ("name", "sha256", "rows")} for batch in cycle.batches]
@@ -97,11 +100,14 @@ class Candidates:
 
 
 def _like(new: pa.Table, earlier: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Since those rows were stored, a refit may have dropped a column or made it text."""
-    texts = {field.name for field in new.schema if field.type == pa.string()}
+    """Earlier rows with the columns and types of the new ones.
+
+    Since those rows were stored, a refit may have dropped a column or made it text.
+    """
+    types = {f.name: f.type for f in new.schema if f.type == pa.string() or pa.types.is_timestamp(f.type)}
     for table in earlier:
         if set(new.column_names) <= set(table.column_names):
-            yield pa.table({n: table[n].cast(pa.string()) if n in texts else table[n] for n in new.column_names})
+            yield pa.table({n: table[n].cast(types[n]) if n in types else table[n] for n in new.column_names})
 
 
 def _classes_in(rows: pa.Table, data: dict[str, Any]) -> Sequence[Any]:

@@ -1,27 +1,37 @@
 """Checks labelled files against the model, and gives their rows one form, so that any batches can be joined."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from framework.contracts import Job, Source
-from framework.data import images, labels, libsvm, split
-from framework.data.columns import as_numbers, as_text, as_times, kind_of, require
-from framework.data.examples import Examples
+from framework.data import images, labels, libsvm, marks, split, zones
+from framework.data.columns import as_numbers, as_text, kind_of, require
+from framework.data.conventions import Conventions, conventions_of
+from framework.data.dataset import reading_for
+from framework.data.dates import DateStyle
+from framework.data.examples import Examples, read_categories
 from framework.data.header import key_of, spelled_as
 from framework.data.model import TableModel
 from framework.data.outline import assign_roles
 from framework.data.reader import read_batches
 from framework.data.schema import Schema
+from framework.data.times import Times
 from framework.errors import ConfigError
 from framework.models.reference import load_files, resolve
 from framework.settings import DataSettings
+
+log = logging.getLogger(__name__)
+
+_STYLE = b"date style"
 
 
 @dataclass(frozen=True)
@@ -48,13 +58,18 @@ class Intake:
         self.reference, self.problem = reference, job.data.problem
         if champion and champion.problem != "ranking":
             self.problem = "classification" if champion.classes else "regression"
-        self._trainer, self._data = job.trainer, replace(job.data, valid=None)
         self.schema = champion.schema if isinstance(champion, TableModel) else None
         if self.schema and not continues:
             self.schema = _revised(self.schema, job.data)
+        self._trainer, self._data = job.trainer, reading_for(replace(job.data, valid=None), self.schema)
         self.label = job.data.label or (champion.label if champion else None)
         self.classes: Sequence[Any] = champion.classes if champion else ()
         self._has_champion, self._keeps_classes = champion is not None, continues and champion is not None
+
+    def conventions_for(self, rows: pa.Table) -> Conventions:
+        """How the files behind these rows are written. A candidate trains on a typed copy, so it must be told."""
+        known = self.schema.conventions.dates if self.schema else {}
+        return replace(conventions_of(self._data), dates={**known, **_styles_in(rows)})
 
     def read(self, source: Source) -> Rows:
         """Raises ConfigError for rows that the model cannot learn from."""
@@ -75,7 +90,8 @@ class Intake:
         return Rows(table, self._with_label(hashes, table), split.validation_rows(self._data, hashes, None), hashes)
 
     def _table(self, source: Source) -> Rows:
-        examples, data, schema = Examples(source, read_batches(source)), self._data, self.schema
+        data, schema = self._data, self.schema
+        examples = Examples(source, read_batches(replace(source, reading=data)))
         if schema:
             data = replace(
                 data, drop=(), text_columns=(), weight=data.weight or schema.weight, group=data.group or schema.group
@@ -87,8 +103,12 @@ class Intake:
             texts, dates = ([name for name in kinds if kinds[name] == kind] for kind in ("text", "date"))
             schema = Schema("regression", columns=roles.features, categories=dict.fromkeys(texts, ()), dates=dates)
         schema = replace(schema, label=roles.label, weight=roles.weight, group=roles.group, classes=classes)
-        examples.table = table = _uniform(spelled_as(table, schema.columns), schema)
-        examples.convert(schema, infer_types=not self.schema)
+        schema = replace(schema, conventions=self.conventions_for(table))
+        examples.table = table = _uniform(spelled_as(table, schema.columns), schema, examples.notes)
+        schema = replace(schema, conventions=self.conventions_for(table))
+        examples.convert(schema, infer_types=not self.schema and not schema.columns)
+        for note in sorted(examples.notes):
+            log.warning("%s: %s", source.key, note)
         self.schema, self.label = self.schema or replace(schema, width=examples.width), roles.label
         held = split.validation_rows(data, examples.hashes, examples.group_hashes)
         return Rows(table, self._with_label(examples.hashes, table), held, examples.hashes)
@@ -114,8 +134,8 @@ def _revised(schema: Schema, data: DataSettings) -> Schema:
     return replace(schema, columns=columns, categories=dict.fromkeys(categories, ()), dates=dates)
 
 
-def _uniform(table: pa.Table, schema: Schema) -> pa.Table:
-    """The schema's columns, each with the one type of its kind."""
+def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
+    """The schema's columns, each with the one type of its kind, and each date column marked with its style."""
     label, classes = str(schema.label), schema.classes
     if classes:
         numbers = labels.encode(table, label, classes).astype(np.intp)
@@ -125,16 +145,37 @@ def _uniform(table: pa.Table, schema: Schema) -> pa.Table:
         truth = pa.array(as_numbers(table, label, np.float64))
     if libsvm.is_sparse(table):
         return table.set_column(table.column_names.index(label), label, truth)
-    columns = {}
-    for name in filter(None, [*schema.columns_of(table), schema.weight, schema.group]):
+    columns, styles = {}, {}
+    for name in filter(None, [*schema.columns_of(table, notes), schema.weight, schema.group]):
         require(table, name, "data")
         kind = "text" if name == schema.group else schema.kind_of(name)
         if kind == "text":
-            texts, indices = as_text(table, name)
+            texts, indices = read_categories(table, name, schema)
             columns[name] = pa.array(texts, pa.string()).take(pa.array(indices, mask=indices < 0))
         elif kind == "date":
-            micros = pa.array(np.round(as_times(table, name) * 1e6), from_pandas=True)
-            columns[name] = micros.cast(pa.int64(), safe=False).cast(pa.timestamp("us"))
+            times = schema.times(table, name, notes)
+            columns[name], styles[name] = _typed(times), times.style
         else:
-            columns[name] = pa.array(as_numbers(table, name))
-    return pa.table(columns | {label: truth})
+            columns[name] = pa.array(schema.numbers(table, name, notes))
+    table = pa.table(columns | {label: truth})
+    fields = (marks.marked(f, {_STYLE: asdict(styles[f.name])}) if f.name in styles else f for f in table.schema)
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+
+
+def _styles_in(rows: pa.Table) -> dict[str, DateStyle]:
+    """The styles in which the date columns of uniform rows were written in their files."""
+    return {field.name: DateStyle(**marks.value_of(field, _STYLE)) for field in rows.schema if marks.has(field, _STYLE)}
+
+
+def _typed(times: Times) -> pa.Array:
+    """A column that reads as these times again under their style. Its type depends on the style alone."""
+    style = times.style
+    seconds = times.moments if style.zone else times.moments + times.offsets
+    micros = pa.array(np.round(seconds * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
+    column = micros.cast(pa.timestamp("us", "UTC" if style.zone else None))
+    if not style.offsets:
+        return column
+    # No type holds an offset for each row. Unlike plain text, large text is not taken for categories.
+    distinct, indices = np.unique(times.offsets, return_inverse=True)
+    endings = pa.array([zones.name_of(offset).replace("UTC", "Z") for offset in distinct]).take(indices)
+    return pc.binary_join_element_wise(column.cast(pa.string()), endings, "").cast(pa.large_string())

@@ -1,20 +1,27 @@
 """Gathers what is known about a stored model, for publishing it without its run at hand."""
 
-import logging
-from dataclasses import replace
-from functools import partial
-from hashlib import sha256
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from framework.contracts import Job, Model, Release, Setup
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from framework.contracts import Job, Model, Release, Setup, Source
 from framework.errors import ConfigError
 from framework.models.reference import load_files, resolve
 from framework.runs import identity, status
 from framework.runs.ledger import Ledger
+from framework.scratch import temporary_folder
 from framework.settings import DataSettings
 from framework.storage import Store
+from framework.validation import construct
 from framework.versions.catalog import SCHEME, Files, is_model_file, locate
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +47,24 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
         release = _with_run(release, run, model, job, is_judged and not job.data.valid)
         release = release if reference.startswith(SCHEME) else replace(release, name=run.name)
     if job.data.valid:
-        release = replace(release, held_out=partial(model.read, job.source(job.data.valid, "data.valid")))
+        release = replace(release, held_out=_read_once(model, job.source(job.data.valid, "data.valid")))
         release = replace(release, facts={**release.facts, "split": None})
     return release
+
+
+def _read_once(model: Model, source: Source) -> Callable[[], Iterator[pa.Table]]:
+    """The candidate and the champion get the same rows, even if the files change between their turns."""
+    from framework.data.spool import Spool
+
+    @cache
+    def copy() -> Spool:
+        with temporary_folder() as folder:
+            spool = Spool(folder)
+            for batch in model.read(source):
+                spool.add(batch)
+        return spool
+
+    return lambda: iter(copy())
 
 
 def _usual_name(plain_xgboost: bytes) -> str:
@@ -69,6 +91,7 @@ def _with_run(release: Release, run: Store, model: Model, job: Job, needs_rows: 
 
 
 def _held_out(run: Store, settings: dict[str, Any], model: Model, job: Job) -> Any:
+    from framework.data.conventions import inheriting
     from framework.data.dataset import load_dataset
     from framework.data.model import TableModel
 
@@ -76,8 +99,10 @@ def _held_out(run: Store, settings: dict[str, Any], model: Model, job: Job) -> A
         return None
     log.info("Reading the data of %s again, for its held-out rows.", run.name)
     try:
-        data = DataSettings(**{**settings["data"], "options": job.data.options})
-        dataset = load_dataset(Setup(data, job.storage, Path()), base=model.schema)
+        data = construct(DataSettings, {**settings["data"], "options": job.data.options}, "data")
+        with temporary_folder() as scratch:
+            setup = Setup(inheriting(data, model.schema.conventions), job.storage, scratch)
+            dataset = load_dataset(setup, base=model.schema)
     except ConfigError as error:
         log.warning("%s", error)
         return None

@@ -29,7 +29,8 @@ def unseen_by(champion: Model, its_facts: Mapping[str, Any], release: Release) -
 
         def rows() -> Iterator[pa.Table]:
             for batch in filter(len, held_out()):
-                examples = Examples(Source(Storage().root, "data"), [spelled_as(batch, [champion.label])])
+                as_read = champion.schema.with_missing(spelled_as(batch, [champion.label]))
+                examples = Examples(Source(Storage().root, "data"), [as_read])
                 examples.convert(champion.schema, infer_types=False)
                 yield batch.filter(split.validation_rows(settings, examples.hashes, examples.group_hashes))
 

@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 
 from framework import ConfigError, FrameworkError, Source, records
 from framework.checkpoints import manifest
-from framework.data.columns import as_numbers, as_text, as_times, kind_of
+from framework.data.columns import as_numbers, as_text, kind_of
+from framework.data.conventions import Conventions
 from framework.data.reader import joined, read_batches
 from framework.data.schema import Schema
+from framework.data.times import read_times
 from framework.errors import DamageError
 from framework.publishing import card_edits
 from framework.storage import Storage
@@ -54,6 +56,10 @@ def test_a_table_survives_any_dialect(read, rows, delimiter, decimal, ending, en
     assert np.array_equal(
         as_numbers(table, "number", np.float64), np.array([row[1] for row in rows], float), equal_nan=True
     )
+
+
+def as_times(table, name):
+    return read_times(table, name, Conventions()).moments
 
 
 def mutations(content):

@@ -1,18 +1,21 @@
 """Deals the files out to the workers, and brings them to agree on one schema. The driver sees only summaries."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-import pyarrow as pa
+import numpy as np
 
 from framework.contracts import Problem, Setup
 from framework.data import labels, split
 from framework.data.columns import Kind
-from framework.data.dataset import Dataset, describe, identity_of, selected, with_sample
+from framework.data.dataset import Dataset, completed, describe, identity_of, reading_for, with_sample
+from framework.data.dates import DateStyle
 from framework.data.files import find_files, name_of
 from framework.data.outline import Roles, outline
 from framework.data.schema import Schema
+from framework.data.spool import Spool
 from framework.errors import ConfigError
 from framework.trainers.xgboost_dask.cluster import Cluster
 from framework.trainers.xgboost_dask.share import Partition, Summary
@@ -32,37 +35,54 @@ class Loading:
 
     def load(
         self, cluster: Cluster, problem: Problem | None, base: Schema | None, class_count: int | None
-    ) -> tuple[Dataset, str]:
+    ) -> tuple[Dataset, dict[str, str]]:
         """The data set, with samples for rows, and a description of how the rows fell to the workers."""
-        setup, data = self._setup, self._setup.data
+        data = reading_for(self._setup.data, base)
+        setup = replace(self._setup, data=data)
         dealt = {key: _deal(whole, len(cluster), bool(data.group)) for key, whole in self._inputs.items()}
         found = cluster.on_each("read", [(setup, part, base, rank) for rank, part in enumerate(dealt["data.train"])])
-        schema = outline(_agreed([roles for roles, _ in found]), problem, base, class_count)
+        schema = outline(_agreed([roles for roles, _ in found]), data, problem, base, class_count)
         if not base:
             schema = _with_kinds(schema, [kinds for _, kinds in found])
         seen = cluster.on_all("convert", schema)
         if not base:
-            categories = {name: sorted({v for each in seen for v in each[name]}) for name in schema.categories}
+            categories = {
+                name: sorted({v for each in seen for v in each.categories[name]}) for name in schema.categories
+            }
             schema = replace(schema, categories=categories)
+        styles = {name: _agreed_style(name, [each.dates[name] for each in seen]) for name in schema.dates}
+        empty = set(seen[0].empty).intersection(*(each.empty for each in seen))
+        schema = completed(schema, styles, list(empty), base, is_sparse=False)
         held_in = dealt.get("data.valid", dealt["data.train"])
         encoded = cluster.on_each("encode", [(schema, part if data.valid else None) for part in held_in])
-        train, valid, unseen = zip(*encoded, strict=True)
+        train, valid, unseen, notes = zip(*encoded, strict=True)
         sizes = sum(side.rows for side in train), sum(side.rows for side in valid)
         split.check_sides(data, *sizes)
-
-        def held_out() -> Iterator[pa.Table]:
-            for part, side in zip(held_in, valid, strict=True):
-                yield from selected(part.batches(setup), side.selection)
+        held_out = Spool(setup.scratch)  # the gate needs these rows even if the workers or the files are gone by then
+        while batches := [batch for batch in cluster.on_all("next_held_out") if batch is not None]:
+            for batch in batches:
+                held_out.add(batch)
 
         identity = {"data.train": _digest(train)} | identity_of(schema, data)
         identity |= {"data.valid": _digest(valid)} if data.valid else {}
         samples = (max(sides, key=lambda side: side.rows).sample for sides in (train, valid))
         name = name_of(self._inputs["data.train"].source(setup))
         dataset = Dataset(
-            name, schema, next(samples), next(samples) or None, identity, held_out if sizes[1] else None, sizes
+            name,
+            schema,
+            next(samples),
+            next(samples) or None,
+            identity,
+            partial(iter, held_out) if sizes[1] else None,
+            sizes,
         )
-        describe(dataset, sum(unseen, Counter()))
-        return dataset, ", ".join(f"{side.rows} rows {side.hash_sum:x}"[:-10] for side in train)
+        counts = [np.sum([side.class_counts for side in sides], axis=0) for sides in (train, valid)]
+        describe(dataset, sum(unseen, Counter()), set().union(*notes), counts)
+        dealing = {
+            "partitions": ", ".join(f"{side.rows} rows {side.hash_sum:x}"[:-10] for side in train),
+            "the row order": ", ".join(f"{side.order:x}" for side in train),
+        }
+        return dataset, dealing
 
 
 def _deal(whole: Partition, workers: int, has_groups: bool) -> list[Partition]:
@@ -83,6 +103,16 @@ def _with_kinds(schema: Schema, kinds: Sequence[dict[str, Kind]]) -> Schema:
     texts = [name for name in schema.columns if any(each[name] == "text" for each in kinds)]
     dates = [name for name in schema.columns if name not in texts and any(each[name] == "date" for each in kinds)]
     return replace(schema, categories=dict.fromkeys(texts, ()), dates=dates)
+
+
+def _agreed_style(name: str, styles: Sequence[DateStyle]) -> DateStyle:
+    """One style for a date column. Each share has read it in its own."""
+    orders = {style.day_first for style in styles} - {None}
+    if len(orders) > 1:
+        raise ConfigError(f"The files disagree on whether '{name}' has the day or the month first. Set data.day_first.")
+    zones = {zone for style in styles for zone in (style.zone, *style.offsets) if zone}
+    day_first = next(iter(orders), None)
+    return DateStyle(day_first, zones.pop()) if len(zones) == 1 else DateStyle(day_first, offsets=sorted(zones))
 
 
 def _digest(sides: Sequence[Summary]) -> str:

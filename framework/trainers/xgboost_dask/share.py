@@ -1,11 +1,13 @@
 """One worker's share of the rows, and its copy of the model. All of this runs on the worker."""
 
 import asyncio
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,14 @@ from numpy.typing import NDArray
 from framework.contracts import Setup, Source
 from framework.data import libsvm, split
 from framework.data.columns import Kind, as_text, kind_of, require
-from framework.data.dataset import read_valid
+from framework.data.dataset import class_counts, held_rows, read_valid
+from framework.data.dates import DateStyle
 from framework.data.examples import Examples, Part
 from framework.data.header import spelled_as
 from framework.data.outline import MOST_CLASSES, Roles, assign_roles
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema
+from framework.data.spool import Spool
 from framework.errors import ConfigError
 from framework.trainers.xgboost import boosting
 from framework.trainers.xgboost.library import xgboost
@@ -59,40 +63,58 @@ class Summary:
     sample: Part
     rows: int
     hash_sum: int
-    selection: NDArray[np.bool_]
+    order: int
+    """A hash that also covers the order of the rows."""
+    class_counts: NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a share's training rows show about the columns."""
+
+    categories: dict[str, list[str]]
+    dates: dict[str, DateStyle]
+    empty: list[str]
 
 
 class Share:
-    def __init__(self, threads: int) -> None:
-        self._threads, self._ring = threads, ExitStack()
+    def __init__(self, threads: int, folder: Path) -> None:
+        self._threads, self._folder, self._ring = threads, folder, ExitStack()
 
     def read(self, setup: Setup, partition: Partition, base: Schema | None, rank: int) -> tuple[Roles, dict[str, Kind]]:
         self._setup, self._rank = setup, rank
+        self._spool = Spool(self._folder)
         with naming(source := partition.source(setup)):
-            self._main = Examples(source, partition.batches(setup))
+            batches = partition.batches(setup)
+            self._main = Examples(source, self._spool.keeping(batches) if split.identity(setup.data) else batches)
             roles = assign_roles(self._main, setup.data, base)
             kinds = {name: kind_of(self._main.table, name) for name in ([] if base else roles.features)}
         return replace(roles, label_values=roles.label_values[: MOST_CLASSES + 1]), kinds
 
-    def convert(self, schema: Schema) -> dict[str, list[str]]:
-        """Returns the categories of this share's training rows."""
+    def convert(self, schema: Schema) -> Seen:
         main = self._main
         with naming(main.source):
             main.convert(schema, infer_types=False)
         self._held = split.validation_rows(self._setup.data, main.hashes, main.group_hashes)
-        return main.categories(~self._held)
+        return Seen(main.categories(~self._held), main.dates, main.empty_columns(~self._held))
 
-    def encode(self, schema: Schema, valid: Partition | None) -> tuple[Summary, Summary, Counter[str]]:
+    def encode(self, schema: Schema, valid: Partition | None) -> tuple[Summary, Summary, Counter[str], set[str]]:
         main, held, unseen = self._main, self._held, Counter[str]()
         self._schema = schema
         self._train, self._valid = main.parts(schema, unseen, ~held, held)
         other = main
         if valid:
-            other = read_valid(valid.source(self._setup), valid.batches(self._setup), schema)
+            other = read_valid(valid.source(self._setup), self._spool.keeping(valid.batches(self._setup)), schema)
             held = np.ones(len(other.hashes), bool)
             [self._valid] = other.parts(schema, unseen, held)
-        del self._main
-        return _summary(main, self._train, ~self._held), _summary(other, self._valid, held), unseen
+        self._held_out = held_rows(self._spool, other.among_all_rows(held), schema)
+        del self._main, self._spool
+        sides = _summary(main, self._train, schema), _summary(other, self._valid, schema)
+        return *sides, unseen, main.notes | other.notes
+
+    def next_held_out(self) -> pa.Table | None:
+        """The next batch of the validation rows as they were read, or None after the last."""
+        return next(self._held_out, None)
 
     def start(self, ring: Mapping[str, Any], params: Mapping[str, Any], model: bytes | None, on_train: bool) -> None:
         data = self._setup.data
@@ -112,15 +134,17 @@ class Share:
         self._ring.close()
 
 
-def _summary(examples: Examples, part: Part, rows: NDArray[np.bool_]) -> Summary:
-    return Summary(part.sample(), len(part), int(examples.full_hashes().sum()), examples.among_all_rows(rows))
+def _summary(examples: Examples, part: Part, schema: Schema) -> Summary:
+    hashes = examples.full_hashes()
+    return Summary(part.sample(), len(part), int(hashes.sum()), zlib.crc32(hashes.data), class_counts(schema, part))
 
 
 class ShareActor:
     """XGBoost's ring belongs to a thread. Each share has its own, so two runs can use one cluster."""
 
     def __init__(self) -> None:
-        self._share, self._thread = Share(get_worker().state.nthreads), ThreadPoolExecutor(1)
+        worker = get_worker()
+        self._share, self._thread = Share(worker.state.nthreads, Path(worker.local_directory)), ThreadPoolExecutor(1)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await asyncio.wrap_future(self._thread.submit(getattr(self._share, method), *arguments))

@@ -42,7 +42,7 @@ class DaskTrainer(XGBoostTrainer):
     def prepare(self, setup: Setup) -> Plan:
         plan = super().prepare(setup)
         assert self._cluster
-        return replace(plan, environment={**plan.environment, "partitions": self._partitions})
+        return replace(plan, environment={**plan.environment, **self._dealing})
 
     def close(self) -> None:
         if self._cluster:
@@ -55,7 +55,7 @@ class DaskTrainer(XGBoostTrainer):
         loading = Loading(setup)  # finds the files before any process is started
         workers = self._workers or (None if self._address else min(2, os.cpu_count() or 1))
         self._cluster = Cluster(self._address, workers, self._wait, setup.scratch)
-        dataset, self._partitions = loading.load(self._cluster, problem, base, classes)
+        dataset, self._dealing = loading.load(self._cluster, problem, base, classes)
         return dataset
 
     def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:

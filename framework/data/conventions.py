@@ -1,0 +1,85 @@
+"""How a model's input is written: the settings that give a cell its meaning, as the model's schema stores them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from framework.data import numbers
+from framework.data.dates import DateStyle
+from framework.settings import DataSettings, Reading
+
+VERSION = 2
+
+_LAYOUT = ("format", "delimiter", "header", "sheet", "repeated_names")
+_OTHER_SETTINGS = ("missing", "literal_columns", "day_first", "timezone", "decimal", "encoding")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What training was told about its input, and what it found out about the dates in it.
+
+    The fields that `Reading` also has hold the values of those settings.
+    """
+
+    missing: Sequence[str] = ()
+    literal_columns: Sequence[str] = ()
+    day_first: bool | None = None
+    timezone: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    layout: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that find the columns in a file. They are used for a file that lacks the model's without them."""
+    dates: Mapping[str, DateStyle] = field(default_factory=dict)
+    merges_whole_numbers: bool = True
+    """Whether `3.0` and `3` are one category in training."""
+    version: int = VERSION
+    """The format of the schema that stores them."""
+
+    def overridden_by(self, reading: Reading) -> "Conventions":
+        """These conventions, with each setting that `reading` gives in place of the stored one."""
+        unset = Reading()
+        given = {name: value for name, value in vars(reading).items() if value != getattr(unset, name, value)}
+        layout = {**self.layout, **{name: given[name] for name in _LAYOUT if name in given}}
+        return replace(self, layout=layout, **{name: given[name] for name in _OTHER_SETTINGS if name in given})
+
+    @property
+    def reads_by_value(self) -> bool:
+        """Whether a cell means its value, and not its spelling: `-999.0` is `-999`, and `'=1` is the text `=1`."""
+        return self.version > 1
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that change what the model predicts for some input, even if they change no training row."""
+        if not self.reads_by_value:
+            return {}
+        values = {
+            "reading.missing": numbers.values_of(self.missing),
+            "reading.day_first": self.day_first if self.dates else None,
+            "reading.timezone": self.timezone if self.dates else None,
+        }
+        return {key: value for key, value in values.items() if value not in (None, [])}
+
+
+FORMAT_1 = Conventions(timezone="UTC", merges_whole_numbers=False, version=1)
+"""The rules of schema format 1, which stored none of this: hours are UTC's, and cells match by their spelling."""
+
+
+@dataclass(frozen=True)
+class Inheriting(DataSettings):
+    """The `data` settings of a job that reads input for an existing model or run."""
+
+    inherited: Conventions = field(default_factory=Conventions)
+    expected_columns: Sequence[str] = ()
+
+
+def inheriting(reading: Reading, conventions: Conventions, columns: Sequence[str] = ()) -> Inheriting:
+    """`reading`, with `conventions` to fall back on wherever it sets nothing."""
+    return Inheriting(**{**vars(reading), "inherited": conventions, "expected_columns": columns})
+
+
+def inherited_by(reading: Reading) -> Conventions:
+    return reading.inherited if isinstance(reading, Inheriting) else Conventions()
+
+
+def conventions_of(reading: Reading) -> Conventions:
+    """All that applies to an input: its own settings, over those that it inherits."""
+    return inherited_by(reading).overridden_by(reading)

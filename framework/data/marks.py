@@ -1,0 +1,34 @@
+"""Notes that the reader leaves on a column, in its field's metadata, for whatever converts the column later."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+UNTYPED = b"untyped"
+"""The column comes from a text file, so its text may stand for numbers."""
+AS_TEXT = b"as text"
+"""The column holds categories, whatever they look like."""
+DAY_FIRST = b"day first"
+"""The order of day and month, where it is known."""
+TIMEZONE = b"timezone"
+"""The zone of the times that name none."""
+MISSING = b"missing"
+"""The values of `data.missing` that were already made null."""
+
+
+def has(field: pa.Field, mark: bytes) -> bool:
+    return mark in (field.metadata or {})
+
+
+def value_of(field: pa.Field, mark: bytes) -> Any:
+    """None if the column has no such mark."""
+    return json.loads((field.metadata or {}).get(mark) or b"null")
+
+
+def marked(field: pa.Field, values: Mapping[bytes, Any]) -> pa.Field:
+    """The field with these marks set. None removes a mark."""
+    kept = {mark: value for mark, value in (field.metadata or {}).items() if mark not in values}
+    added = {mark: json.dumps(value).encode() for mark, value in values.items() if value is not None}
+    return field.with_metadata(kept | added)

@@ -1,0 +1,59 @@
+"""Turns the cells that stand for a missing value into nulls."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from framework.data import marks, numbers
+from framework.data.conventions import Conventions
+
+_USUAL = pa.array(numbers.GAPS)
+
+
+def without_usual(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A text file's column, with null for `NA`, `null` and their like."""
+    return _nulled(texts, pc.is_in(texts, _USUAL))
+
+
+def without_declared(rows: pa.Table, conventions: Conventions) -> pa.Table:
+    """The rows, with null for each value of `data.missing`. A column that was treated before is left alone."""
+    spellings = list(conventions.missing)
+    values = numbers.values_of(spellings) if conventions.reads_by_value else []
+    fields, columns = [], []
+    for field, column in zip(rows.schema, rows.columns, strict=True):
+        if not marks.has(field, marks.MISSING):
+            column = _without(column, spellings, values) if spellings else column
+            field = marks.marked(field.with_type(column.type), {marks.MISSING: spellings})
+        fields.append(field)
+        columns.append(column)
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def _without(column: pa.ChunkedArray, spellings: Sequence[str], values: Sequence[float]) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    if pa.types.is_nested(column.type) or "binary" in str(column.type):
+        return column
+    texts = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    is_missing = pc.is_in(texts, pa.array(spellings))
+    if values:
+        # Through text, so that a float32 cell equals the number that it prints as.
+        is_missing = pc.or_(is_missing, pc.is_in(_numbers_in(_nulled(texts, is_missing)), pa.array(values)))
+    return _nulled(column, is_missing)
+
+
+def _numbers_in(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Null where a text is no number."""
+    if (quick := numbers.cast(texts)) is None:
+        encoded = pc.dictionary_encode(texts).combine_chunks()
+        quick = numbers.parse_digits(encoded.dictionary).take(encoded.indices)
+    return pc.add(quick, 0.0)  # -0.0 is 0.0
+
+
+def _nulled(column: pa.ChunkedArray, is_missing: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pc.any(is_missing).as_py():
+        return column
+    return pc.if_else(is_missing, pa.scalar(None, column.type), column)

@@ -1,0 +1,95 @@
+"""Reads one column as dates and times, each with the clock of its zone."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from framework.data import columns, dates, marks, zones
+from framework.data.conventions import Conventions
+from framework.data.dates import DateStyle, Written
+from framework.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Times:
+    """A date column, read."""
+
+    moments: zones.Seconds
+    """Seconds since 1970, with NaN for a missing value."""
+    offsets: zones.Seconds
+    """What to add to each moment to get the time on the column's own clock."""
+    style: DateStyle
+    """The style that was used: the stored one, or else the one that the column shows."""
+    foreign_zone: str | None = None
+    """A zone in the column that training did not have, where the model has no one zone to convert it to."""
+
+    def features(self) -> list[NDArray[np.float32]]:
+        return dates.features(self.moments, self.moments + self.offsets)
+
+
+def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
+    """A setting that the column is marked with wins over the conventions, and those win over the column's look."""
+    field, stored = rows.schema.field(name), conventions.dates.get(name)
+    orders = (marks.value_of(field, marks.DAY_FIRST), conventions.day_first, stored.day_first if stored else None)
+    written = _as_written(rows, name, next((order for order in orders if order is not None), None))
+    seen = [zones.name_of(offset) for offset in np.unique(written.offsets[~np.isnan(written.offsets)])]
+    style = stored or _style_shown(conventions.timezone or written.zone, seen)
+    style = replace(style, day_first=written.day_first)
+
+    moments, offsets = written.moments, np.nan_to_num(written.offsets)
+    is_naive = np.isnan(written.offsets) & ~np.isnan(moments)
+    if is_naive.any() and (zone := marks.value_of(field, marks.TIMEZONE) or conventions.timezone or style.zone):
+        offsets = np.where(is_naive, zones.offsets_of_clocks(moments, zone), offsets)
+        moments = np.where(is_naive, moments - offsets, moments)
+    if style.zone:
+        return Times(moments, np.where(np.isnan(moments), 0, zones.offsets_at(moments, style.zone)), style)
+    foreign = next((zone for zone in seen if zone not in (style.offsets or ["UTC"])), None)
+    return Times(moments, offsets, style, foreign)
+
+
+def _style_shown(zone: str | None, offsets: list[str]) -> DateStyle:
+    if zone or len(offsets) == 1:
+        return DateStyle(zone=zone or offsets[0])
+    return DateStyle(offsets=offsets)
+
+
+def _as_written(rows: pa.Table, name: str, day_first: bool | None) -> Written:
+    column = columns.plain(rows, name)
+    unzoned = np.full(len(column), np.nan)
+    if not columns.is_text(column):
+        moments = columns.as_numbers(rows, name, np.float64)
+        if not pa.types.is_temporal(column.type) and not np.isnan(moments).all():
+            raise ConfigError(f"The column '{name}' should hold dates, but has numbers. Save it as dates.")
+        if zone := getattr(column.type, "tz", None):
+            return Written(moments, _offsets_of_zone(moments, zone), day_first, zone)
+        return Written(moments, unzoned, day_first)
+
+    with suppress(pa.ArrowInvalid):
+        return Written(columns.seconds(column.cast(pa.timestamp("us"))).to_numpy(), unzoned, day_first)
+    with suppress(pa.ArrowInvalid):
+        moments = columns.seconds(column.cast(pa.timestamp("us", "UTC"))).to_numpy()
+        endings = pc.dictionary_encode(pc.utf8_slice_codeunits(column, -len("+00:00"))).combine_chunks()
+        offsets = np.array([*map(zones.offset_in, endings.dictionary.to_pylist()), np.nan])
+        return Written(moments, offsets[endings.indices.fill_null(-1).to_numpy()], day_first)
+
+    texts, indices = columns.distinct(column)
+    parsed = dates.parse(texts.to_pylist(), name, day_first)
+    if day_first is not None and (stray := dates.in_other_order(texts.to_pylist(), parsed)):
+        raise ConfigError(
+            f"In the column '{name}', '{stray}' is no date with the {'day' if day_first else 'month'} first. "
+            f"If the file has the other order, set data.day_first={str(not day_first).lower()}."
+        )
+    moments = columns.all_read(rows, name, "dates", texts, parsed.moments)
+    return Written(moments[indices], np.append(parsed.offsets, np.nan)[indices], parsed.day_first)
+
+
+def _offsets_of_zone(moments: zones.Seconds, zone: str) -> zones.Seconds:
+    """A zone that this machine does not know is refused later, unless `data.timezone` takes its place."""
+    offsets = np.zeros(len(moments))
+    with suppress(ConfigError):
+        offsets = zones.offsets_at(moments, zone)
+    return np.where(np.isnan(moments), np.nan, offsets)

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from framework.data import formulas
 from framework.errors import ConfigError
 from framework.scratch import temporary_folder
 from framework.storage import Store
@@ -25,6 +26,8 @@ class TableFile:
 
     def write(self, batch: pa.Table) -> None:
         try:
+            if self.path.suffix.lower() in _DELIMITERS:
+                batch = _without_formulas(batch)
             if not self._writer:
                 self._schema, self._writer = batch.schema, self._open(batch.schema)
             self._writer.write_table(batch.cast(self._schema))
@@ -39,6 +42,16 @@ class TableFile:
         if delimiter := _DELIMITERS.get(self.path.suffix.lower()):
             return csv.CSVWriter(self.path, schema, write_options=csv.WriteOptions(delimiter=delimiter))
         return parquet.ParquetWriter(self.path, schema)
+
+
+def _without_formulas(batch: pa.Table) -> pa.Table:
+    """The table with every name and cell as text that a spreadsheet will not run."""
+    columns = []
+    for column in batch.columns:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        is_text = "string" in str(kind) or "binary" in str(kind)
+        columns.append(formulas.escaped(column.cast(pa.string())) if is_text else column)
+    return pa.table(columns, formulas.escaped(pa.array(batch.column_names, pa.string())).to_pylist())
 
 
 def write_table(batches: Iterable[pa.Table], target: Store, key: str) -> int:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from framework.contracts import Problem
+from framework.errors import ConfigError
 from framework.validation import Faults
 
 # Lets a typo be refused before XGBoost is imported. A name that resembles none of these is left for XGBoost to judge.
@@ -38,6 +39,12 @@ _SET_ELSEWHERE = {
     "early_stopping_rounds": "hooks.early_stopping.patience",
 }
 _NOT_SHAPING = ("device", "n_jobs", "nthread", "seed_per_iteration", "validate_parameters", "verbosity")
+_SCALES = {
+    **dict.fromkeys(("binary:logistic", "binary:logitraw", "reg:logistic"), "log-odds"),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "the logarithm of the mean"),
+    "survival:cox": "the logarithm of the hazard",
+    "survival:aft": "the logarithm of the survival time",
+}
 _PROBLEMS: Mapping[str, Problem] = {"binary": "binary", "multi": "multiclass", "rank": "ranking"}
 
 
@@ -55,6 +62,16 @@ def check_names(params: Mapping[str, Any]) -> None:
 
 def problem_of(objective: object) -> Problem:
     return _PROBLEMS.get(str(objective).partition(":")[0], "regression")
+
+
+def check_base_objective(objective: str, base: str) -> None:
+    """Refuse to add trees on one scale to a base model's trees on another."""
+    ours, theirs = _SCALES.get(objective, "plain values"), _SCALES.get(base, "plain values")
+    if ours != theirs and problem_of(objective) == problem_of(base):
+        raise ConfigError(
+            f"trainer.params.objective is {objective}, whose trees add up to {ours}, but the base model's ({base}) add "
+            f"up to {theirs}. Remove the objective, or train without trainer.base_model."
+        )
 
 
 def shaping(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt
 
 from framework.contracts import Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
+from framework.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
 
@@ -40,6 +41,11 @@ class XGBoostTrainer(Trainer):
         self._rounds, self._training_metrics, self.base_model = rounds, training_metrics, base_model
         self._params = {name: value for name, value in (params or {}).items() if value is not None}
         parameters.check_names(self._params)
+        if self._params.get("objective") == "survival:aft":
+            raise ConfigError(
+                "trainer.params.objective: survival:aft is not supported, since it needs two labels, the bounds. "
+                "Use survival:cox, or script mode with a DMatrix that has the bounds."
+            )
         self._start: bytes | None = None
         self._model: Callable[[slice | None], bytes] | None = None
         self._base_rounds = 0
@@ -49,10 +55,12 @@ class XGBoostTrainer(Trainer):
         base = self._adopt(setup.base_model) if setup.base_model else None
         objective, classes = self._params.get("objective"), self._params.get("num_class")
         problem = parameters.problem_of(objective) if objective else None
+        if base and objective:
+            parameters.check_base_objective(objective, base.objective)
         schema = base.schema if base else None
         dataset = self._load_dataset(setup, problem, schema, classes if isinstance(classes, int) else None)
         self._data: Dataset | None = dataset
-        self._schema = dataset.schema
+        self._schema = self._constrained(dataset.schema)
         self._params.setdefault("objective", base.objective if base else parameters.OBJECTIVES[self._schema.problem])
         if self._schema.problem == "multiclass":
             self._params["num_class"] = len(self._schema.classes)
@@ -139,6 +147,17 @@ class XGBoostTrainer(Trainer):
         from framework.data.dataset import load_dataset
 
         return load_dataset(setup, problem, base, classes)
+
+    def _constrained(self, schema: Schema) -> Schema:
+        """Settle the constraints among the parameters, and return the schema that passes them on to later runs."""
+        from framework.trainers.xgboost import constraints
+
+        settled = constraints.for_features(self._params, schema)
+        self._params |= settled
+        for name in schema.constraints:
+            if not settled[name]:  # it was set only to drop the base model's
+                del self._params[name]
+        return replace(schema, constraints={name: value for name, value in settled.items() if value})
 
     def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
         """Sets `_model`, and returns the function that runs a round."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +37,18 @@ class LightGBMTrainer(Trainer):
         import lightgbm
 
         from framework.tables import load_dataset
+        from framework_lightgbm import parameters
         from framework_lightgbm.boosting import Boosting
 
         base = self._take_up(setup.base_model) if setup.base_model else None
         self._base_rounds = self._booster.current_iteration() if base else 0
+        if base:
+            parameters.follow_base_objective(self._params, self._booster.dump_model(num_iteration=1)["objective"])
         objective = self._params.get("objective")
         problem = _PROBLEMS.get(objective, "regression") if objective else None
         dataset = load_dataset(setup, problem, base, self._params.get("num_class"))
-        self._schema = schema = dataset.schema
+        self._params = {**dataset.schema.constraints, **parameters.for_features(self._params, dataset.schema)}
+        self._schema = schema = replace(dataset.schema, constraints=parameters.constraints_among(self._params))
         self._params.setdefault("objective", _OBJECTIVES[schema.problem])
         if self._params["objective"] == "regression":
             self._params.setdefault("metric", "rmse")

@@ -26,7 +26,7 @@ from framework.data.reader import read_batches
 from framework.data.schema import Schema
 from framework.data.times import Times
 from framework.errors import ConfigError
-from framework.models.reference import load_files, resolve
+from framework.models.reference import load_model
 from framework.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Rows:
 class Intake:
     def __init__(self, job: Job, reference: str | None, continues: bool) -> None:
         """Without a champion, the first sound batch sets the columns."""
-        champion = load_files(resolve(reference, job.storage, "trainer.base_model")) if reference else None
+        champion = load_model(reference, job.storage, "trainer.base_model") if reference else None
         self.reference, self.problem = reference, job.data.problem
         if champion and champion.problem != "ranking":
             self.problem = "classification" if champion.classes else "regression"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from framework.contracts import Model, Source
-from framework.models.reference import load_files, resolve
+from framework.models.reference import load_model
 from framework.storage import Storage
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def load(
 ) -> Predictor:
     """Load any model reference. `models:/<name>@champion` is looked up under `storage_url`."""
     storage = Storage(storage_url, dict(storage_options or {}))
-    return Predictor(load_files(resolve(os.fspath(reference), storage, "reference")), storage)
+    return Predictor(load_model(os.fspath(reference), storage, "reference"), storage)
 
 
 class Predictor:
@@ -43,22 +43,32 @@ class Predictor:
 
         noted = self.model.notes()
         tables = [pa.table(prediction_columns(self.model, self.model.scores(rows))) for rows in self._batches(data)]
-        for note in self.model.notes():
-            if note not in noted:
-                log.warning("%s", note)
+        self._warn(noted)
         return pa.concat_tables(tables)
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """What `task=evaluate` reports for one model."""
         from framework.models.scoring import evaluate
 
-        return evaluate(self.model, self._batches(data))
+        noted = self.model.notes()
+        figures = evaluate(self.model, self._batches(data))
+        self._warn(noted)
+        return figures
+
+    def _warn(self, noted: Sequence[str]) -> None:
+        """Log the model's notes about the rows, except those that it had before them."""
+        for note in self.model.notes():
+            if note not in noted:
+                log.warning("%s", note)
 
     def _batches(self, data: Any) -> Iterable[pa.Table]:
         import pyarrow as pa
+
+        from framework.data.model import TableModel
 
         if isinstance(data, str | os.PathLike):
             return self.model.read(Source(self._storage.open(data), "data"))
         if isinstance(data, list):  # each row may leave out other columns
             data = {name: [row.get(name) for row in data] for name in {name: None for row in data for name in row}}
-        return [pa.table(data)]
+        rows = pa.table(data)
+        return [self.model.schema.with_missing(rows) if isinstance(self.model, TableModel) else rows]

@@ -4,8 +4,10 @@ import json
 import logging
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+from framework import compat
 from framework.checkpoints import contents
 from framework.checkpoints.journal import inside
 from framework.checkpoints.manifest import Name
@@ -49,8 +51,14 @@ def resolve(reference: str, storage: Storage, key: str) -> Files:
 def fetch(reference: str, storage: Storage, folder: Path, key: str) -> str:
     """Copy a model's files to `folder`, and return their digest."""
     files = resolve(reference, storage, key)
-    _write(files, folder)
+    _write(compat.with_settings_of_run(files, _runs_behind(reference, storage, key)), folder)
     return digest(files)
+
+
+def load_model(reference: str, storage: Storage, key: str) -> Model:
+    """The model that a reference names, ready to predict."""
+    files = resolve(reference, storage, key)
+    return load_files(compat.with_settings_of_run(files, _runs_behind(reference, storage, key)))
 
 
 def load_files(files: Files) -> Model:
@@ -62,6 +70,19 @@ def load_files(files: Files) -> Model:
         _write(files, folder)
         model: Model = TRAINERS.get(trainer).load(folder)
         return model
+
+
+def _runs_behind(reference: str, storage: Storage, key: str) -> Iterator[Store]:
+    """The folders in which the run that trained a model may lie."""
+    if reference.startswith(SCHEME):
+        catalog, number = locate(reference, storage.root, key)
+        if run := catalog.version(number)["run"]:
+            yield storage.root / run
+    elif not reference.startswith(("hf://", "http")):
+        run = re.sub(r"@\d+$|/(model|checkpoints)(/[^/]*)?$", "", reference)
+        yield storage.open(run)
+        if "/" not in run:
+            yield storage.root / run
 
 
 def _write(files: Files, folder: Path) -> None:

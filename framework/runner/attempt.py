@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import yaml
 
@@ -16,7 +15,7 @@ from framework.errors import ConfigError, StorageError
 from framework.runner.closing import Closing, dispatch
 from framework.runner.keeper import Keeper
 from framework.runner.logfile import LogFile
-from framework.runner.planning import plan_run
+from framework.runner.planning import Planned
 from framework.runner.run import LiveRun
 from framework.runner.workspace import Workspace
 from framework.runner.writer import Writer
@@ -30,9 +29,8 @@ log = logging.getLogger(__name__)
 class Attempt:
     """Until `running` is entered nothing is written, so a refused command never disturbs a healthy run."""
 
-    def __init__(self, job: Job, scratch: Path, base: str | None = None) -> None:
+    def __init__(self, job: Job, planned: Planned) -> None:
         self._job, self._hooks = job, dict(sorted(job.hooks.items(), key=lambda item: item[1].stage))
-        planned = plan_run(job, scratch, base)
         self._identity, self._workspace = planned.identity, Workspace(job.run, planned.folder)
         self._identity.check(planned.folder)
         self.run = LiveRun(job, planned, self._workspace, Ledger.latest(planned.folder))

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from framework import compat
 from framework.contracts import Job, Monitor, Plan, Setup
 from framework.contracts.monitor import known_mode
 from framework.errors import ConfigError, suggest
 from framework.models.reference import fetch
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
-from framework.secrets import mask
+from framework.secrets import without_credentials
 from framework.storage import Store
 from framework.versions.catalog import SCHEME, locate
 
@@ -26,40 +27,82 @@ class Planned:
     folder: Store
 
 
-class EarlierBaseError(Exception):
-    """The run was begun from an earlier champion, and must be planned again from that one."""
+@dataclass(frozen=True)
+class Findings:
+    """What an earlier pass has found out about the run that a command means."""
 
-    def __init__(self, reference: str) -> None:
-        self.reference = reference
+    base: str | None = None
+    """The version that was the champion when the run began."""
+    is_format_1: bool | None = None
+    """Whether the run is one of format 1. None while that is not known."""
 
 
-def plan_run(job: Job, scratch: Path, base: str | None = None) -> Planned:
+class PlanAgainError(Exception):
+    """The run must be planned again, with a new trainer, since what was found changes its input."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+
+
+def plan_run(job: Job, scratch: Path, findings: Findings) -> Planned:
     """Reads the input and writes nothing to storage. `scratch` must last until training ends."""
+    old = compat.OldRun.at(job.storage.root / job.run.name) if job.run.name and job.sweep is None else None
+    if old or findings.is_format_1:
+        job = compat.under_format_1(job)
+    plan, values = _prepare(job, scratch, findings.base or _base(job))
+    monitor = _monitor(job, plan)
+    for name, hook in job.hooks.items():
+        added = without_credentials(hook.identity())
+        values |= {f"hooks.{name}.{key}": value for key, value in added.items()}
+        if added and hook.needs_monitor and monitor:
+            values |= {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}
+    identity = Identity(values)
+
+    name = _name(job, plan, identity)
+    if name != job.run.name and findings.is_format_1 is not False:
+        old = _old_run(job, plan, identity, findings)
+        name = old.folder.name if old else name
+    if _follows_champion(job) and (pinned := _pinned(job, name)) and pinned != values[_VERSION]:
+        raise PlanAgainError(replace(findings, base=pinned))
+    if old:
+        if differences := old.differences(identity, job):
+            raise identity.refusal(old.folder, old.identity.values, differences)
+        old.announce(identity)
+    return Planned(plan, monitor, old.identity if old else identity, job.storage.root / _distinct(job, name))
+
+
+def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Plan, dict[str, Any]]:
+    """The trainer's plan, and the part of the identity that it and the base model decide."""
     values: dict[str, Any] = {"trainer": job.config["trainer"]["type"]}
-    base, base_folder = base or _base(job), None
+    base_folder = None
     if base:
         base_folder = scratch / "base-model"
         values[_BASE] = fetch(base, job.storage, base_folder, _BASE)
     plan = job.trainer.prepare(Setup(job.data, job.storage, scratch, base_folder))
     if base and base.startswith(SCHEME):
-        values[_VERSION], plan = base, replace(plan, facts={**plan.facts, "base_version": base})
-    monitor = _monitor(job, plan)
+        values[_VERSION] = base
+        plan = replace(plan, facts={**plan.facts, "base_version": base})
+    return plan, values | dict(plan.identity)
 
-    values |= plan.identity
-    for name, hook in job.hooks.items():
-        added = mask(hook.identity())
-        values |= {f"hooks.{name}.{key}": value for key, value in added.items()}
-        if added and hook.needs_monitor and monitor:
-            values |= {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}
-    identity = Identity(values)
-    # The champion moves, and the same command must still find its run.
-    named_by = (
-        Identity(values | {_BASE: job.trainer.base_model, _VERSION: None}) if _follows_champion(job) else identity
-    )
-    name = _name(job, plan, named_by)
-    if _follows_champion(job) and (pinned := _pinned(job, name)) and pinned != base:
-        raise EarlierBaseError(pinned)
-    return Planned(plan, monitor, identity, job.storage.root / _distinct(job, name))
+
+def _old_run(job: Job, plan: Plan, identity: Identity, findings: Findings) -> compat.OldRun | None:
+    """The run that this command, which makes up its run's name, has begun in format 1."""
+    own = job.storage.root / _name(job, plan, identity)
+    if not findings.is_format_1 and own.size(identities.FILE) is not None and not compat.OldRun.at(own):
+        return None
+    follows = {_BASE, _VERSION} if _follows_champion(job) else set()
+    for old in compat.runs_named(job.storage.root, _stem(job, plan)):
+        if old.folder.name != _name(job, plan, old.identity):
+            continue  # it has another length, or another kind of base
+        differences = set(old.differences(identity, job)) - follows
+        if compat.reads_tables(identity) and not findings.is_format_1:
+            if compat.may_be_due_to_rules(differences, old, identity):
+                raise PlanAgainError(replace(findings, is_format_1=True))
+        elif not differences:
+            return old
+    if findings.is_format_1:
+        raise PlanAgainError(replace(findings, is_format_1=False))
+    return None
 
 
 def _follows_champion(job: Job) -> bool:
@@ -107,8 +150,13 @@ def _monitor(job: Job, plan: Plan) -> Monitor | None:
 def _name(job: Job, plan: Plan, identity: Identity) -> str:
     if job.run.name and job.sweep is None:
         return job.run.name
-    stem = job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
-    return f"{stem}-{identity.digest(plan.total_steps)[:8]}"
+    if _follows_champion(job):  # the champion moves, and the same command must still find its run
+        identity = Identity(identity.values | {_BASE: job.trainer.base_model, _VERSION: None})
+    return f"{_stem(job, plan)}-{identity.digest(plan.total_steps)[:8]}"
+
+
+def _stem(job: Job, plan: Plan) -> str:
+    return job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
 
 
 def _distinct(job: Job, name: str) -> str:

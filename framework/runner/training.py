@@ -13,7 +13,7 @@ from framework.errors import DamageError
 from framework.registry import TRAINERS
 from framework.runner.attempt import Attempt
 from framework.runner.logfile import captured
-from framework.runner.planning import EarlierBaseError
+from framework.runner.planning import Findings, PlanAgainError, plan_run
 from framework.runner.workspace import disk_full, scratch_folder
 
 
@@ -25,25 +25,26 @@ def train(
     `before_claim` is called once nothing is left to refuse. With `always_restores`, the trainer gets the last
     checkpoint even if the run is finished.
     """
-    try:
+    findings = Findings()
+    while True:
         try:
-            return _train(job, None, before_claim, always_restores)
-        except EarlierBaseError as earlier:
+            return _train(job, findings, before_claim, always_restores)
+        except PlanAgainError as again:
+            findings = again.findings
             job = replace(job, trainer=TRAINERS.build(job.config["trainer"], "trainer"))
-            return _train(job, earlier.reference, before_claim, always_restores)
-    except OSError as error:
-        raise disk_full(error) or error from None
+        except OSError as error:
+            raise disk_full(error) or error from None
 
 
 def _train(
-    job: Job, base: str | None, before_claim: Callable[[], None], always_restores: bool
+    job: Job, findings: Findings, before_claim: Callable[[], None], always_restores: bool
 ) -> dict[str, Any] | None:
     with scratch_folder(job.run) as scratch, closing(job.trainer), captured() as log_file:
         if not job.trainer.leads:
             job.trainer.output_dir = scratch
             job.trainer.follow(Setup(job.data, job.storage, scratch))
             return None
-        attempt = Attempt(job, scratch, base)
+        attempt = Attempt(job, plan_run(job, scratch, findings))
         job.trainer.output_dir = attempt.run.output_dir
         before_claim()
         if attempt.is_needed():

@@ -3,12 +3,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from framework.contracts import Job, Miner, Model, Source, Task
 from framework.errors import ConfigError
-from framework.models.reference import load_files, resolve
+from framework.models.reference import load_model
 from framework.settings import Names
+from framework.storage import Store
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,11 +37,11 @@ class Predict(Task):
         from framework.data.writer import write_table
 
         source, output = job.source(self._input, "task.input"), job.storage.open(self._output)
-        if output.url == source.place.url:
-            raise ConfigError("task.output is the same file as task.input, which would be lost. Choose another.")
+        if _is_input(output, source):
+            raise ConfigError("task.output is a file of task.input, which would be lost. Choose another.")
         if self._hard_folder and not job.miner:
             raise ConfigError("task.hard_folder needs a miner to pick the rows. Add miner=cross_entropy.")
-        model = load_files(resolve(self._model, job.storage, "task.model"))
+        model = load_model(self._model, job.storage, "task.model")
         if job.miner and not model.classes:
             raise ConfigError(
                 f"A miner needs class probabilities, and this model is for {model.problem}. Use miner=none."
@@ -83,3 +85,14 @@ class Predict(Task):
             if name in predicted:
                 raise ConfigError(f"task.keep: the output has a column '{name}' of its own. Leave that one out.")
         return pa.table({name: rows[name] for name in keep} | predicted)
+
+
+def _is_input(output: Store, source: Source) -> bool:
+    """Whether the output exists and is read, under whatever name, as a file of the input."""
+    from framework.data.files import find_files
+
+    if output.size() is None:
+        return False
+    if output.is_local and source.place.is_local:
+        return any(Path(output.path).samefile(file.path) for file in find_files(source))
+    return output.url in (file.url for file in find_files(source))

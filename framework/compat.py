@@ -1,0 +1,171 @@
+"""Finds the runs and models that were stored in format 1, so that they keep the rules that they were made under.
+
+Format 1 differs from today's in three ways:
+
+- It read tables by the rules of `FORMAT_1`, and its schema stored no reading settings and no constraints.
+- Its identity left some settings out, and held others only as `***`.
+- So a default run name, which is a hash of the identity, may be another one.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from framework import records
+from framework.contracts import Job
+from framework.errors import ConfigError, DamageError
+from framework.runs import identity as identities
+from framework.runs import status
+from framework.runs.identity import Identity
+from framework.secrets import MASK, mask
+from framework.storage import Store
+
+log = logging.getLogger(__name__)
+
+_ADDED_PREFIXES = ("reading.", "files.", "runner.", "code.")
+# The keys of an MMEngine config that format 1 took for paths, and left out.
+_LEFT_OUT = re.compile(r"(.*[._])?(root|dir|folder|path|file|prefix|checkpoint|pretrained|from)")
+_READS_AT_ONCE = 32
+_SCHEMA = "schema.json"
+
+_known: dict[str, "OldRun | None"] = {}
+"""By URL. An identity is never rewritten, so the jobs of a sweep read each one once."""
+
+
+@dataclass(frozen=True)
+class OldRun:
+    """A run whose identity has format 1."""
+
+    folder: Store
+    identity: Identity
+
+    @classmethod
+    def at(cls, folder: Store) -> "OldRun | None":
+        stored = folder.get(identities.FILE)
+        values = None if stored is None else identities.decode(folder, stored)
+        return cls(folder, Identity(values)) if values and json.loads(stored or b"")["format"] == 1 else None
+
+    def differences(self, identity: Identity, job: Job) -> list[str]:
+        """The keys in which a command differs from this run, as far as format 1 lets that be known."""
+        then, now = self.identity.values, records.without_nan(identity.values)
+        changed = [key for key in then if not _fits(then[key], key, now)]
+        changed += [key for key in self._unrecorded(now) if not _was_left_out(key)]
+        if not changed and (unknown := self._unrecorded(now)) and (before := status.settings(self.folder)):
+            # What the identity lacks may still show in the settings that the run stored.
+            then, now = (_flat(each.get("trainer") or {}) for each in (before, mask(job.config)))
+            changed = [key for key in unknown if _setting_for(key, then) != _setting_for(key, now)]
+        return changed
+
+    def announce(self, identity: Identity) -> None:
+        """Say what is different about going on with this run."""
+        unknown = [key for key in self._unrecorded(identity.values) if not key.startswith("reading.")]
+        if unknown:
+            log.warning(
+                "The run %s was stored in format 1, which did not record %s. If that has changed since, "
+                "choose another run.name.",
+                *(self.folder.name, ", ".join(unknown[:8]) + (", ..." if len(unknown) > 8 else "")),
+            )
+        if reads_tables(identity):
+            log.info("The run keeps the rules of format 1: hours are UTC's, and cells match by their spelling.")
+
+    def _unrecorded(self, values: Mapping[str, Any]) -> list[str]:
+        then = self.identity.values
+        hidden = tuple(f"{key}." for key, value in then.items() if value == MASK)
+        return [key for key in values if key not in then and values[key] is not None and not key.startswith(hidden)]
+
+
+def under_format_1(job: Job) -> Job:
+    """The job, reading tables as format 1 did."""
+    from framework.data.conventions import FORMAT_1, inheriting
+
+    return replace(job, data=inheriting(job.data, FORMAT_1))
+
+
+def reads_tables(identity: Identity) -> bool:
+    return "data.columns" in identity.values
+
+
+def runs_named(root: Store, stem: str) -> list[OldRun]:
+    """The old runs whose name is `stem` and a hash."""
+
+    def read(name: str) -> OldRun | None:
+        folder = root / name
+        try:
+            if folder.url not in _known or _known[folder.url]:
+                _known[folder.url] = OldRun.at(folder)
+        except (ConfigError, DamageError):
+            return None  # a newer format, or damage, in a run that is not ours
+        return _known[folder.url]
+
+    names = [name for name in root.folders() if re.fullmatch(rf"{re.escape(stem)}-[0-9a-f]{{8}}", name)]
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        return list(filter(None, pool.map(read, names)))
+
+
+def may_be_due_to_rules(differences: Iterable[str], run: OldRun, identity: Identity) -> bool:
+    """Whether reading the tables as format 1 did could remove these differences."""
+    sizes = {str(each.values.get("data.train")).rpartition(", ")[0] for each in (run.identity, identity)}
+    return len(sizes) == 1 and set(differences) <= {"data.train", "data.valid", "data.columns", "data.classes"}
+
+
+def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> Mapping[str, bytes]:
+    """A model's files, with what a schema of format 1 lacks taken from the first of `runs` that trained it."""
+    try:
+        schema = json.loads(files.get(_SCHEMA, b"{}"))
+        if schema.get("format") != 1 or "columns" not in schema:
+            return files
+    except (ValueError, AttributeError):
+        return files  # loading it reports the damage
+    for run in runs:
+        try:
+            old = OldRun.at(run)
+        except (ConfigError, DamageError):
+            continue
+        if old and old.identity.values.get("data.columns") == schema["columns"]:
+            data, values = status.settings(run).get("data") or {}, old.identity.values
+            missing = data.get("missing") or []
+            schema["conventions"] = {
+                "missing": [str(value) for value in (missing if isinstance(missing, list) else [missing])],
+                "day_first": data.get("day_first"),
+            }
+            constraints = (key for key in values if re.fullmatch(r"trainer\.params\.\w+_constraints", key))
+            schema["constraints"] = {key.rpartition(".")[2]: values[key] for key in constraints}
+            return {**files, _SCHEMA: json.dumps(schema).encode()}
+    return files
+
+
+def _was_left_out(key: str) -> bool:
+    return key.startswith(_ADDED_PREFIXES) or bool(_LEFT_OUT.fullmatch(key))
+
+
+def _fits(then: Any, key: str, now: Mapping[str, Any]) -> bool:
+    """Whether a recorded value may be today's. A file's name has given way to its content."""
+    return f"files.{key}" in now or _matches(then, now.get(key))
+
+
+def _matches(then: Any, now: Any) -> bool:
+    if isinstance(then, str) and MASK in then:
+        pattern = ".*".join(map(re.escape, then.split(MASK)))
+        return then == MASK or "://" in then or bool(re.fullmatch(pattern, str(now), re.DOTALL))
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return all(map(_matches, then, now))
+    if isinstance(then, dict) and isinstance(now, dict):
+        return all(_matches(then.get(name), now.get(name)) for name in {*then, *now})
+    return bool(then == now)
+
+
+def _setting_for(key: str, trainer: Mapping[str, Any]) -> str:
+    """The trainer's setting that an identity's key comes from, as text, since format 1 kept some numbers as text."""
+    name = key.removeprefix("files.")
+    return str(trainer.get(f"cfg_options.{name}", trainer.get(name)))
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return flat

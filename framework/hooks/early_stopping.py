@@ -1,4 +1,5 @@
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,9 +31,19 @@ class EarlyStopping(Hook):
             run.mark_best()
             return
         self._waited += 1
-        if self._waited >= self._patience:
+        if self._waited < self._patience:
+            return
+        if math.isnan(run.metrics[monitor.metric]):
+            log.warning(
+                "Stopping early at step %d: %s is NaN, so %s. "
+                "Check that training is stable and that the validation rows suit the metric, or choose another.",
+                run.step,
+                monitor.metric,
+                f"the model of step {run.best_step} is kept" if run.best_step else "no step is known to be best",
+            )
+        else:
             log.info("Stopping early at step %d: %s has stopped improving.", run.step, monitor.metric)
-            run.request_stop()
+        run.request_stop()
 
     def state_dict(self) -> dict[str, Any]:
         return {"waited": self._waited} if self._patience else {}

@@ -3,8 +3,11 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-_HIGHER = re.compile(r"auc|aucpr|map|ndcg|pre|ams|accuracy|acc|precision|recall|f1|r2|top\d+|m?iou|.*-accuracy")
-_LOWER = re.compile(r"m?logloss|m?error|rmse|rmsle|mse|mae|mape|mphe|l1|l2|quantile|.*loss|.*-(nloglik|deviance)")
+_HIGHER = re.compile(r"auc|aucpr|auc_mu|map|ndcg|pre|ams|accuracy|acc|precision|recall|f1|r2|top\d+|m?iou|.*-accuracy")
+_LOWER = re.compile(
+    r"m?logloss|m?error|multi_error|rmse|rmsle|mse|mae|mape|mphe|l1|l2|quantile|expectile|huber|fair"
+    r"|poisson|gamma|tweedie|cross_entropy(_lambda)?|kullback_leibler|.*loss|.*[-_](nloglik|deviance)"
+)
 
 
 @dataclass(frozen=True)

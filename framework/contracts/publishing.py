@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Release:
-    """A model on its way out, and what is known about it. Before training it has no files yet."""
+    """A model on its way out, and what is known about it. Before training it has no files or values yet."""
 
     name: str
     """The name of its run, or else of what it was loaded from."""

@@ -32,6 +32,7 @@ class Publish(Hook):
         if not self._publishers:
             return
         draft = _release(run)
+        draft = replace(draft, metrics={**dict.fromkeys(run.plan.metrics), **draft.metrics})
         self._places = {name: publisher.destination(draft) for name, publisher in self._publishers.items()}
         done = self._recorded(run)
         self._pending = {name: each for name, each in self._publishers.items() if name not in done}

@@ -1,6 +1,6 @@
-"""The usual metrics, named and defined as XGBoost does where it has them.
+"""The usual metrics, under XGBoost's names, with one meaning for the models of every trainer.
 
-They are written out here because XGBoost takes a second longer to import wherever scikit-learn is installed.
+Unlike XGBoost's, `ndcg` and `map` cover whole groups, and `aucpr` is the average precision.
 """
 
 from typing import Any

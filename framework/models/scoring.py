@@ -1,7 +1,9 @@
 """Applies a model to rows: its predictions as columns, and its metrics where the rows have labels."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -71,7 +73,11 @@ def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array
 
 def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
     """`rows` and `metrics`, and for a classifier `classes` and `confusion` too. Rows without a label are left out."""
-    return summarise(model, score(model, batches))
+    scored = score(model, batches)
+    figures = summarise(model, scored)
+    if scored.groups is not None and isinstance(model, HasEvaluator):
+        _point_out_namesakes(model, scored, figures["metrics"])
+    return figures
 
 
 def score(model: Model, batches: Iterable[pa.Table]) -> Scored:
@@ -110,6 +116,21 @@ def summarise(model: Model, scored: Scored) -> dict[str, Any]:
     if scored.groups is not None:
         return {"rows": len(truth), "metrics": metrics.ranking(truth, scores, scored.groups, weights)}
     return {"rows": len(truth), "metrics": metrics.regression(truth, scores, weights)}
+
+
+def _point_out_namesakes(model: HasEvaluator, scored: Scored, ours: Mapping[str, float]) -> None:
+    """Libraries cut a ranking short or weigh relevance otherwise, and use the same names."""
+    for name, value in ours.items():
+        with suppress(ConfigError):  # such as `map`, where relevance has grades
+            theirs = model.training_metrics({"eval_metric": name}, scored).get(name, value)
+            if not math.isclose(value, theirs, rel_tol=1e-4):
+                log.warning(
+                    "%s is %.4g here, where a name without @ covers whole groups and a gain is 2^label - 1. "
+                    "As training and the gate compute it, it is %.4g.",
+                    name,
+                    value,
+                    theirs,
+                )
 
 
 def _classification(model: Model, truth: NDArray[Any], scores: NDArray[Any], weights: NDArray[Any]) -> dict[str, Any]:

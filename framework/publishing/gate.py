@@ -1,14 +1,16 @@
 """The built-in gate: conditions on metrics, with the candidate and the champion scored on the same rows."""
 
 import logging
+import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from framework.contracts import Gate, Model, Release
-from framework.contracts.monitor import known_mode
+from framework.contracts import Gate, Model, Monitor, Release
 from framework.errors import ConfigError, suggest
+from framework.publishing import yardstick
+from framework.publishing.yardstick import Yardstick
 from framework.validation import Faults, construct
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,6 @@ _NAMED = {
 _OPERATORS = _NAMED | dict(zip((">=", ">", "<=", "<", "==", "!="), _NAMED.values(), strict=True))
 _WORDS = dict(zip(_NAMED.values(), ("at least", "above", "at most", "below", "exactly", "other than"), strict=True))
 _PER_CLASS = ("precision", "recall", "f1")
-_USUAL = {"binary": "logloss", "multiclass": "mlogloss", "regression": "rmse", "ranking": "ndcg"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Condition:
 
     def figure(self, scored: dict[str, Any]) -> float:
         figures = scored["metrics"] if self.of_class is None else scored["classes"][self.class_among(scored["classes"])]
+        if self.name not in figures:
+            raise yardstick.cannot_compute(self.name)
         return float(figures[self.name])
 
 
@@ -74,9 +77,13 @@ class Conditions(Gate):
             raise ConfigError(
                 "The gate needs held-out rows to score. Set data.valid, or skip it with gate.conditions=[]."
             )
+        if self._given is None and has_champion and release.monitor:
+            name = yardstick.monitored_name(release.monitor, yardstick.problem_of(release))
+            if name not in yardstick.metric_names(release):
+                raise yardstick.cannot_compute(release.monitor.metric)
         classes = [str(value) for value in release.facts.get("classes", ())]
         for condition in self._given or ():
-            known = _metric_names(release) if condition.of_class is None else _PER_CLASS
+            known = yardstick.metric_names(release) if condition.of_class is None else _PER_CLASS
             if condition.name not in known:
                 raise ConfigError(f"gate.conditions: '{condition.metric}' is unknown. {suggest(condition.name, known)}")
             if condition.of_class is not None and condition.class_among(classes) is None:
@@ -84,58 +91,80 @@ class Conditions(Gate):
                 raise ConfigError(f"gate.conditions: there is no class '{name}'. {suggest(name, classes)}")
 
     def decide(self, release: Release, champion: Model | None) -> dict[str, Any]:
-        conditions = [_no_worse(release)] if self._given is None else self._given
-        if not (conditions := [each for each in conditions if champion or not each.is_delta]):
+        if not (release.monitor and yardstick.is_undefined(release)):
+            return self._decide(release, champion)
+        doubt = f"The monitored metric, {release.monitor.metric}, is NaN, so it says nothing of this model."
+        log.warning("%s Check the validation rows, or choose another metric.", doubt)
+        if self._given is None:
+            return {"promoted": False, "reason": doubt}
+        decision = self._decide(release, champion)
+        return decision | {"reason": f"{decision['reason']} {doubt}"}
+
+    def _decide(self, release: Release, champion: Model | None) -> dict[str, Any]:
+        conditions = [each for each in self._given or () if champion or not each.is_delta]
+        if not conditions and not (champion and self._given is None):
             return {"promoted": True, "reason": "There are no conditions." if champion else "There is no champion yet."}
         if not release.held_out:
             return {"promoted": False, "reason": "There are no held-out rows on which to compare it."}
 
         from framework.models.reference import load_files
-        from framework.models.scoring import Rival, evaluate
+        from framework.models.scoring import Rival, score
         from framework.publishing.labels import check_labels
 
         candidate = load_files(release.files)
-        ours, theirs = evaluate(candidate, release.held_out()), None
+        stick, scored = Yardstick(release, candidate), score(candidate, release.held_out())
+        conditions = conditions or [_no_worse(stick.default(scored))]
+        wanted = {each.name for each in conditions}
+        ours, theirs = stick.measure(scored, wanted), None
+        _compare_with_training(release, ours, conditions)
         try:
             if champion and any(each.is_delta for each in conditions):
-                theirs = evaluate(Rival(champion, candidate), release.held_out())
+                theirs = stick.measure(score(Rival(champion, candidate), release.held_out()), wanted)
         except ConfigError as error:
             return {"promoted": False, "reason": f"The champion cannot be scored on these rows. {error}"}
-        checks = [_checked(condition, ours, theirs) for condition in conditions]
-        failed = [check for check in checks if not check["holds"]]
-        decision = {
-            "promoted": not failed,
-            "reason": f"On {ours['rows']:,} held-out rows, {' and '.join(map(_sentence, failed or checks))}.",
-            "rows": ours["rows"],
-            "conditions": checks,
-            "candidate_metrics": ours["metrics"],
-            "champion_metrics": theirs and theirs["metrics"],
-        }
+        decision = _decision(conditions, ours, theirs)
         if champion and release.new_rows and self._given is None and candidate.problem != "ranking":
             decision["labels"] = found = check_labels(
                 candidate, Rival(champion, candidate), release.held_out(), release.new_rows
             )
-            if not failed and not found["holds"]:
+            if decision["promoted"] and not found["holds"]:
                 figures = f"{found['correlation']:.2f}, where {found['expected']:.2f} was expected"
                 reason = f"The new labels look unrelated to their rows: they correlate with the scores at {figures}."
                 decision |= {"promoted": False, "reason": reason}
         return decision
 
 
-def _metric_names(release: Release) -> list[str]:
-    from framework.models.metrics import names
-
-    return names(release.facts.get("problem", "multiclass"))
+def _no_worse(monitor: Monitor) -> Condition:
+    return Condition(f"{monitor.metric}_delta", "ge" if monitor.mode == "max" else "le", 0)
 
 
-def _no_worse(release: Release) -> Condition:
-    name = release.monitor.metric.rpartition("/")[2] if release.monitor else None
-    if name not in _metric_names(release):
-        usual = _USUAL[release.facts.get("problem", "multiclass")]
-        if name and name != "loss":
-            log.warning("The gate cannot compute %s, so it compares %s. gate.conditions chooses another.", name, usual)
-        return Condition(f"{usual}_delta", "ge" if known_mode(usual) == "max" else "le", 0)
-    return Condition(f"{name}_delta", "ge" if release.monitor and release.monitor.mode == "max" else "le", 0)
+def _compare_with_training(release: Release, ours: dict[str, Any], conditions: Sequence[Condition]) -> None:
+    """A trainer may mean something else by a name. On its own validation rows, that shows."""
+    if ours["rows"] != release.facts.get("validation_rows"):
+        return
+    for name in dict.fromkeys(each.name for each in conditions):
+        reported, computed = release.metrics.get(f"valid/{name}"), ours["metrics"].get(name)
+        if reported is not None and computed is not None and not math.isclose(reported, computed, rel_tol=0.01):
+            log.warning(
+                "Training reported %s as %.4g, and the gate computes %.4g, which it judges by. "
+                "gate.conditions chooses another metric.",
+                name,
+                reported,
+                computed,
+            )
+
+
+def _decision(conditions: Sequence[Condition], ours: dict[str, Any], theirs: dict[str, Any] | None) -> dict[str, Any]:
+    checks = [_checked(condition, ours, theirs) for condition in conditions]
+    failed = [check for check in checks if not check["holds"]]
+    return {
+        "promoted": not failed,
+        "reason": f"On {ours['rows']:,} held-out rows, {' and '.join(map(_sentence, failed or checks))}.",
+        "rows": ours["rows"],
+        "conditions": checks,
+        "candidate_metrics": ours["metrics"],
+        "champion_metrics": theirs and theirs["metrics"],
+    }
 
 
 def _checked(condition: Condition, ours: dict[str, Any], theirs: dict[str, Any] | None) -> dict[str, Any]:

@@ -1,0 +1,86 @@
+"""The metrics that the gate can judge a release by. One that training reported is computed as training did."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from framework.contracts import Model, Monitor, Release
+from framework.contracts.monitor import known_mode
+from framework.errors import ConfigError
+
+if TYPE_CHECKING:
+    from framework.models.scoring import Scored
+
+_USUAL = {"binary": "logloss", "multiclass": "mlogloss", "regression": "rmse", "ranking": "ndcg"}
+
+
+def metric_names(release: Release) -> list[str]:
+    """Before training, only a fact tells whether the model's library will compute the metrics that it reports."""
+    from framework.models.metrics import names
+
+    has_evaluator = bool(release.files) or "metric_params" in release.facts
+    return list(dict.fromkeys([*names(problem_of(release)), *(reported_names(release) if has_evaluator else ())]))
+
+
+def reported_names(release: Release) -> list[str]:
+    return [name.partition("/")[2] for name in release.metrics if name.startswith(("valid/", "train/"))]
+
+
+def problem_of(release: Release) -> str:
+    return str(
+        release.facts.get("problem") or ("binary" if len(release.facts.get("classes", ())) == 2 else "multiclass")
+    )
+
+
+def monitored_name(monitor: Monitor, problem: str) -> str:
+    """The gate's name for the monitored metric. A classifier's `loss` is its cross entropy."""
+    name = monitor.metric.rpartition("/")[2]
+    return _USUAL[problem] if name == "loss" and problem in ("binary", "multiclass") else name
+
+
+def is_undefined(release: Release) -> bool:
+    """Whether the monitored metric was reported, and is not a number. Records hold NaN as None."""
+    value = release.metrics.get(release.monitor.metric, 0) if release.monitor else 0
+    return value is None or math.isnan(value)
+
+
+def cannot_compute(name: str) -> ConfigError:
+    return ConfigError(
+        f"The gate cannot compute {name} for this model, so it cannot compare it with the champion. "
+        "Name a metric that it can in gate.conditions, such as [{metric:<name>_delta,operator:ge,threshold:0}], "
+        "or promote every version with gate.conditions=[]."
+    )
+
+
+class Yardstick:
+    """Measures the candidate and its rival alike."""
+
+    def __init__(self, release: Release, candidate: Model) -> None:
+        self._release, self._candidate = release, candidate
+        # Runs that were stored without the fact still have the parameters among their settings.
+        self._params = release.facts.get("metric_params", release.settings.get("trainer", {}).get("params") or {})
+
+    def default(self, scored: Scored) -> Monitor:
+        """The monitored metric. A model that comes without its run has its objective's, or else the usual one."""
+        problem, monitor = self._candidate.problem, self._release.monitor
+        if monitor:
+            return Monitor(monitored_name(monitor, problem), monitor.mode)
+        name = next(filter(known_mode, reversed(self._as_in_training(scored))), _USUAL[problem])
+        return Monitor(name, known_mode(name) or "min")
+
+    def measure(self, scored: Scored, wanted: set[str]) -> dict[str, Any]:
+        """As `task=evaluate`, but where training's metrics are `wanted`, they join the built-in ones and win."""
+        from framework.models.scoring import summarise
+
+        figures = summarise(self._candidate, scored)
+        reported = set(reported_names(self._release))
+        if not reported or wanted & reported:
+            figures["metrics"] |= self._as_in_training(scored)
+        return figures
+
+    def _as_in_training(self, scored: Scored) -> dict[str, float]:
+        from framework.models.scoring import HasEvaluator
+
+        model = self._candidate
+        return model.training_metrics(self._params, scored) if isinstance(model, HasEvaluator) else {}

@@ -10,7 +10,7 @@ from framework.contracts import Job, Publisher, Release
 from framework.errors import ConfigError
 from framework.models.reference import load_files
 from framework.publishing.card import CardError, make_card
-from framework.versions.catalog import SCHEME, Catalog, folder_of
+from framework.versions.catalog import SCHEME, Catalog
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,11 @@ class RegistryPublisher(Publisher):
 
     def check(self, release: Release) -> None:
         catalog = self._catalog(release)
-        folders = [version["folder"] for version in catalog.versions().values()] if release.files else []
-        if folder_of(release.files) not in folders:
+        if not (release.files and catalog.has(release.files)):
             self._gate.check(release, has_champion=catalog.history().champion is not None)
 
     def publish(self, release: Release) -> dict[str, Any]:
-        catalog, card, result = self._catalog(release), None, {}
+        catalog, result = self._catalog(release), {}
 
         def judge(champion: int | None) -> dict[str, Any]:
             from framework.publishing.unseen import unseen_by
@@ -51,10 +50,15 @@ class RegistryPublisher(Publisher):
             judged = unseen_by(model, catalog.version(champion)["facts"], replace(release, new_rows=self.new_rows))
             return self._gate.decide(judged, model)
 
-        try:
-            card = make_card(release, catalog.name, f"{SCHEME}{catalog.name}@champion", self._template, self._license)
-        except CardError as error:
-            result["incomplete"] = str(error)
+        def card(number: int) -> bytes | None:
+            try:
+                return make_card(
+                    release, catalog.name, catalog.reference(number), self._template, self._license
+                ).encode()
+            except CardError as error:
+                result["incomplete"] = str(error)
+                return None
+
         fields: dict[str, Any] = {
             "metrics": release.metrics,
             "run": self._relative(release.run),
@@ -62,13 +66,12 @@ class RegistryPublisher(Publisher):
         }
         base, _, parent = str(release.facts.get("base_version")).rpartition("/")
         fields |= {"parent": int(parent)} if base == SCHEME + catalog.name else {}
-        number = catalog.add(release.files, card.encode() if card else None, fields | dict(self.lineage), judge)
+        number = catalog.add(release.files, card, fields | dict(self.lineage), judge)
         catalog.settle(number, judge)
-        described = catalog.describe()
-        [version] = [version for version in described["versions"] if version["version"] == number]
+        version = catalog.describe_version(number)
         verdict = "promoted" if version["promoted"] else "rejected"
         log.info("Version %d of %s: %s. %s", number, catalog.name, verdict, version["gate"]["reason"])
-        is_champion = described["champion"] == number and catalog.files(number) == release.files
+        is_champion = catalog.history().champion == number and catalog.files(number) == release.files
         shown = {name: version[name] for name in ("version", "parent", "promoted", "gate")}
         return {"reference": catalog.reference(number), **shown, "is_champion": is_champion, **result}
 

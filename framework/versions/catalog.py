@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -10,12 +11,14 @@ from framework.errors import ConfigError, DamageError, suggest
 from framework.settings import check_folder_name
 from framework.storage import Store
 from framework.versions.champion import History
-from framework.versions.series import Series
+from framework.versions.series import Record, Series
 
 FOLDER, CARD, SCHEME = "models", "README.md", "models:/"
 Files = Mapping[str, bytes]
 Judge = Callable[[int | None], dict[str, Any]]
 """Gives the gate's decision against a champion, or against none."""
+Card = bytes | Callable[[int], bytes | None] | None
+"""A card, or what makes one for a version's number."""
 
 
 def is_model_file(name: str) -> bool:
@@ -49,7 +52,9 @@ class Catalog:
     def __init__(self, root: Store, name: str) -> None:
         check_folder_name("model.name", name)
         self.name, self.folder = name, root / f"{FOLDER}/{name}"
-        self._versions = Series(self.folder / "versions")
+        self._versions, self._moves = Series(self.folder / "versions"), Series(self.folder / "champion")
+        self._added_after: dict[int, int] = {}
+        """For the versions that were added here, the history's last entry before that. None up to it is about them."""
 
     @classmethod
     def existing(cls, root: Store, name: str | None, key: str = "model.name") -> "Catalog":
@@ -63,15 +68,19 @@ class Catalog:
         return f"{SCHEME}{self.name}/{number}"
 
     def history(self) -> History:
-        return History(self.folder)
+        return History(self._moves)
 
     def versions(self) -> dict[int, dict[str, Any]]:
         return self._versions.read()
 
+    def newest_first(self) -> Iterator[tuple[int, Record]]:
+        return self._versions.newest_first(self._versions.numbers())
+
     def version(self, number: int) -> dict[str, Any]:
         if found := self._versions.get(number):
             return found
-        raise ConfigError(f"The model '{self.name}' has no version {number}. Choose from 1 to {len(self.versions())}.")
+        last = self._versions.last_number()
+        raise ConfigError(f"The model '{self.name}' has no version {number}. Choose from 1 to {last}.")
 
     def files(self, number: int) -> Files:
         """Checked against their hashes."""
@@ -84,31 +93,22 @@ class Catalog:
                 )
         return files
 
-    def add(self, files: Files, card: bytes | None, fields: Mapping[str, Any], judge: Judge) -> int:
+    def has(self, files: Files) -> bool:
+        return self._same(self._versions.numbers(), folder_of(files), None) is not None
+
+    def add(self, files: Files, card: Card, fields: Mapping[str, Any], judge: Judge) -> int:
         """Store a version, unless there is one of the same model or cycle. It exists once its record does."""
-        folder, record = folder_of(files), None
-        sameness = {"cycle": fields["cycle"]} if fields.get("cycle") else {"folder": folder}
-        while True:
-            versions = self.versions()
-            same = next((n for n, version in versions.items() if version.items() >= sameness.items()), None)
-            if card and not record:
-                self.folder.create(f"{folder}/{CARD}", card)
-            if same:
-                return same
-            if not record:
-                champion = self.history().champion
-                hashes = {name: sha256(content).hexdigest() for name, content in files.items()}
-                gate = judge(champion) | {"champion": champion}
-                record = {"parent": champion, **fields, "folder": folder, "files": hashes, "gate": gate}
-                for name, content in files.items():
-                    self.folder.put(f"{folder}/{name}", content)
-            if self._versions.add(number := max(versions, default=0) + 1, {**record, "time": time.time()}):
-                return number
+        number = self._record(files, fields, judge)
+        # A card names its version, so it follows the record. After a crash between the two, a rerun makes up for it.
+        folder = folder_of(files)
+        if self.version(number)["folder"] == folder and (content := card(number) if callable(card) else card):
+            self.folder.create(f"{folder}/{CARD}", content)
+        return number
 
     def settle(self, number: int, judge: Judge) -> None:
         """Act on a version's decision, once. If the champion has changed since, the new one is the one to beat."""
-        gate = self.version(number)["gate"]
-        while gate["promoted"] and not (history := self.history()).about(number):
+        gate, after = self.version(number)["gate"], self._added_after.get(number, 0)
+        while gate["promoted"] and not (history := self.history()).about(number, after):
             again = gate if gate["champion"] == history.champion else judge(history.champion)
             history.append(
                 "promoted" if again["promoted"] else "rejected", number, again | {"champion": history.champion}
@@ -127,13 +127,14 @@ class Catalog:
             if history.append("rolled back", history.line[-2]):
                 return
 
+    def describe_version(self, number: int) -> dict[str, Any]:
+        return _described(number, self.version(number), self.history().about(number, self._added_after.get(number, 0)))
+
     def describe(self) -> dict[str, Any]:
-        history, versions = self.history(), []
-        for number, version in self.versions().items():
-            entries = history.about(number)
-            gate = next((entry["gate"] for entry in entries if entry["gate"]), version["gate"])
-            is_promoted = any(entry["action"] != "rejected" for entry in entries)
-            versions.append({"version": number, **version, "promoted": is_promoted, "gate": gate})
+        history, entries = self.history(), defaultdict(list)
+        for entry in history.entries:
+            entries[entry["version"]].append(entry)
+        versions = [_described(number, version, entries[number]) for number, version in self.versions().items()]
         moves = [{name: value for name, value in entry.items() if name != "gate"} for entry in history.entries]
         return {
             "name": self.name,
@@ -151,3 +152,38 @@ class Catalog:
             except DamageError as error:
                 faults.append(f"version {number}: {error}")
         return faults
+
+    def _record(self, files: Files, fields: Mapping[str, Any], judge: Judge) -> int:
+        folder, record = folder_of(files), None
+        while True:
+            numbers = self._versions.numbers()
+            if same := self._same(numbers, folder, fields.get("cycle")):
+                return same
+            if not record:
+                history = self.history()
+                hashes = {name: sha256(content).hexdigest() for name, content in files.items()}
+                gate = judge(history.champion) | {"champion": history.champion}
+                record = {"parent": history.champion, **fields, "folder": folder, "files": hashes, "gate": gate}
+                for name, content in files.items():
+                    self.folder.put(f"{folder}/{name}", content)
+            if self._versions.add(number := max(numbers, default=0) + 1, {**record, "time": time.time()}):
+                self._added_after[number] = history.last_number
+                return number
+
+    def _same(self, numbers: list[int], folder: str, cycle: int | None) -> int | None:
+        """The version of this cycle, or else the first of these files. It reads only records that could be it."""
+        if cycle:  # a cycle begins only once the one before it has its version
+            versions = self._versions.newest_first(numbers)
+            of_cycles = ((number, version["cycle"]) for number, version in versions if version.get("cycle"))
+            number, latest = next((found for found in of_cycles if found[1] <= cycle), (None, None))
+            return number if latest == cycle else None
+        if not self.folder.files(folder):  # files are stored before their record
+            return None
+        return next((n for n, version in self._versions.read(numbers).items() if version["folder"] == folder), None)
+
+
+def _described(number: int, version: Record, entries: Sequence[Record]) -> dict[str, Any]:
+    """A version's record, with the verdict that its `entries` in the history give."""
+    gate = next((entry["gate"] for entry in entries if entry["gate"]), version["gate"])
+    is_promoted = any(entry["action"] != "rejected" for entry in entries)
+    return {"version": number, **version, "promoted": is_promoted, "gate": gate}

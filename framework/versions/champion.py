@@ -2,37 +2,50 @@
 
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Literal
 
-from framework.storage import Store
-from framework.versions.series import Series
+from framework.versions.series import Record, Series
 
 Action = Literal["promoted", "rejected", "promoted by hand", "rolled back"]
 
 
 class History:
-    """As it stood when it was read."""
+    """As it stood when it was listed. An entry is read only once it is needed."""
 
-    def __init__(self, model: Store) -> None:
-        self._series = Series(model / "champion")
-        self._numbered = self._series.read()
-        self.entries = list(self._numbered.values())
-        self.line: list[int] = []
-        """The champion, last, behind those that rollbacks would return to."""
-        for entry in self.entries:
-            if entry["action"] == "rolled back":
-                del self.line[-1:]
-            elif entry["action"] != "rejected":
-                self.line.append(entry["version"])
+    def __init__(self, series: Series) -> None:
+        self._series, self._numbers = series, series.numbers()
+        self.last_number = max(self._numbers, default=0)
 
     @property
     def champion(self) -> int | None:
-        return self.line[-1] if self.line else None
+        """The last entry tells, since each names the champion before it."""
+        for _, entry in self._series.newest_first(self._numbers):
+            champion: int | None = entry["previous" if entry["action"] == "rejected" else "version"]
+            return champion
+        return None
 
-    def about(self, version: int) -> list[dict[str, Any]]:
-        return [entry for entry in self.entries if entry["version"] == version]
+    @cached_property
+    def entries(self) -> list[Record]:
+        return list(self._series.read(self._numbers).values())
+
+    @cached_property
+    def line(self) -> list[int]:
+        """The champion, last, behind those that rollbacks would return to."""
+        line: list[int] = []
+        for entry in self.entries:
+            if entry["action"] == "rolled back":
+                del line[-1:]
+            elif entry["action"] != "rejected":
+                line.append(entry["version"])
+        return line
+
+    def about(self, version: int, after: int = 0) -> list[Record]:
+        """The entries about a version, among those whose number is above `after`."""
+        entries = self._series.read([number for number in self._numbers if number > after])
+        return [entry for entry in entries.values() if entry["version"] == version]
 
     def append(self, action: Action, version: int, gate: Mapping[str, Any] | None = None) -> bool:
         """False if the history has moved on since it was read. For a rollback, `version` is the one returned to."""
         entry = {"action": action, "version": version, "previous": self.champion, "time": time.time(), "gate": gate}
-        return self._series.add(max(self._numbered, default=0) + 1, entry)
+        return self._series.add(self.last_number + 1, entry)

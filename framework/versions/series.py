@@ -1,7 +1,7 @@
 """Numbered records that are written once. Whoever creates the next number first wins, so writers need no lock."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,21 +10,33 @@ from framework.errors import DamageError
 from framework.storage import Store
 
 _READS_AT_ONCE = 16
+Record = dict[str, Any]
 
 
 class Series:
     def __init__(self, folder: Store, ending: str = ".json") -> None:
         self.folder, self._ending = folder, ending
-        self._known: dict[int, dict[str, Any]] = {}
+        self._known: dict[int, Record] = {}
 
-    def read(self) -> dict[int, dict[str, Any]]:
-        """All records, in order."""
+    def numbers(self) -> list[int]:
+        """In order, from one listing."""
         matches = (re.fullmatch(rf"([1-9]\d*){re.escape(self._ending)}", entry.name) for entry in self.folder.files())
-        numbers = sorted(int(match[1]) for match in matches if match)
+        return sorted(int(match[1]) for match in matches if match)
+
+    def last_number(self) -> int:
+        return max(self.numbers(), default=0)
+
+    def read(self, numbers: list[int] | None = None) -> dict[int, Record]:
+        """These records, or else all, in order."""
+        numbers = self.numbers() if numbers is None else numbers
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             return {number: found for number, found in zip(numbers, pool.map(self.get, numbers), strict=True) if found}
 
-    def get(self, number: int) -> dict[str, Any] | None:
+    def newest_first(self, numbers: list[int]) -> Iterator[tuple[int, Record]]:
+        """Reads each record only once it is asked for."""
+        return ((number, found) for number in reversed(numbers) if (found := self.get(number)))
+
+    def get(self, number: int) -> Record | None:
         place = self.folder / f"{number}{self._ending}"
         if number not in self._known and (stored := place.get()) is not None:
             try:
@@ -33,7 +45,13 @@ class Series:
                 raise DamageError(f"{error}. Restore it from a copy.") from error
         return self._known.get(number)
 
+    def remember(self, copies: Mapping[int, Record]) -> None:
+        """Take these copies for the records, so that those need no reading."""
+        self._known = {**copies, **self._known}
+
     def add(self, number: int, fields: Mapping[str, Any]) -> bool:
         """False if the number holds another record."""
         ours = records.encode_sealed(fields)
-        return self.folder.create(f"{number}{self._ending}", ours) == ours
+        if is_added := self.folder.create(f"{number}{self._ending}", ours) == ours:
+            self._known[number] = records.decode_sealed(ours, self.folder.url)
+        return is_added

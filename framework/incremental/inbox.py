@@ -4,8 +4,10 @@ import logging
 import signal
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import file_digest, sha256
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,8 +16,9 @@ from framework.contracts import Source
 from framework.data import images
 from framework.data.files import in_order, is_data
 from framework.errors import ConfigError
-from framework.incremental.intake import Intake, Rows
-from framework.incremental.used import Used
+from framework.incremental.intake import Intake
+from framework.incremental.skips import Skips
+from framework.incremental.used import Batch, Tags, Used
 from framework.scratch import temporary_folder
 from framework.storage import Entry, Storage
 
@@ -24,24 +27,24 @@ log = logging.getLogger(__name__)
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~")
 
 
-@dataclass(frozen=True)
-class Batch:
-    record: dict[str, Any]
-    """What a cycle stores about it."""
-    rows: Rows
-
-
 class Inbox:
     """For one state of the model. It remembers what it has read, so that looking again is cheap."""
 
-    def __init__(self, source: Source, intake: Intake, used: Used, settle_seconds: float) -> None:
-        self._source, self._intake, self._used, self._settle = source, intake, used, settle_seconds
+    def __init__(self, source: Source, intake: Intake, used: Used, settle_seconds: float, skips: Skips) -> None:
+        self._source, self._intake, self._used, self._settle, self._skips = source, intake, used, settle_seconds, skips
         self._seen: dict[str, tuple[Entry, Batch | None]] = {}
-        self._refused: set[str] = set()
+        self._refused: dict[str, str] = {}
+        """What the trainer has against a content."""
+        self._offered: list[dict[str, Any]] = []
+        self._sifted: list[Batch] = []
         self.problems: dict[str, str] = {}
+        self.passed_over: Tags = set()
+        """The files that earlier cycles, and the batches that `unused` last gave, leave nothing new in."""
 
     def unused(self) -> list[Batch]:
-        entries = self._listing()
+        listed = self._listing()
+        entries = {name: entry for name, entry in listed.items() if (name, entry.tag) not in self._used.tags}
+        self._skips.count_done(len(listed) - len(entries))
         fresh = [
             e for e in entries.values() if not e.tag or e.name not in self._seen or self._seen[e.name][0].tag != e.tag
         ]
@@ -49,22 +52,47 @@ class Inbox:
             self._seen[entry.name] = entry, self._read(entry)
         self._seen = {name: seen for name, seen in self._seen.items() if name in entries}
         self.problems = {name: problem for name, problem in self.problems.items() if name in entries}
-        distinct: dict[str, Batch] = {}
-        for name in in_order(self._seen):
-            entry, batch = self._seen[name]
-            if batch and entry.tag == entries[name].tag and batch.record["sha256"] not in self._refused:
-                distinct.setdefault(batch.record["values"], batch)
-        return list(distinct.values())
+        current = [name for name in in_order(self._seen) if self._seen[name][0].tag == entries[name].tag]
+        batches = self._sift(filter(None, (self._seen[name][1] for name in current)))
+        taken = {batch.record["name"] for batch in batches}
+        repeats = [entries[name] for name in current if name not in taken and name not in self.problems]
+        self._skips.report(repeats, "as an earlier batch has the same features and labels", by_tag=True)
+        self.passed_over = {(entry.name, entry.tag) for entry in repeats if entry.tag}
+        self.passed_over |= {(name, entry.tag) for name, entry in listed.items() if name not in entries}
+        return batches
 
     def leave_out(self, name: str, problem: str) -> None:
         """Until the file changes."""
-        self._refused.add(self._seen[name][1].record["sha256"])  # type: ignore[union-attr]
+        self._refused[self._seen[name][1].record["sha256"]] = problem  # type: ignore[union-attr]
         self._report(name, problem)
 
     def _listing(self) -> dict[str, Entry]:
-        entries = (entry for entry in self._source.place.files() if entry.size and is_data(entry.name))
-        wanted = (entry for entry in entries if not entry.name.lower().endswith(_UNFINISHED))
-        return {entry.name: entry for entry in wanted if (entry.name, entry.tag) not in self._used.tags}
+        """The files that may be batches."""
+        by_reason = defaultdict(list)
+        for entry in self._source.place.files():
+            if not entry.name.endswith("/"):  # an object store's marker for a folder
+                by_reason[_reason_to_skip(entry)].append(entry)
+        wanted = by_reason.pop(None, [])
+        for reason, entries in by_reason.items():
+            self._skips.report(entries, f"as {reason}")
+        return {entry.name: entry for entry in wanted}
+
+    def _sift(self, read: Iterable[Batch]) -> list[Batch]:
+        """The batches that have new rows, with only those."""
+        distinct: dict[str, Batch] = {}
+        for batch in read:
+            if fault := self._refused.get(batch.record["sha256"]):
+                self._report(batch.record["name"], fault)
+            else:
+                distinct.setdefault(batch.record["values"], batch)
+        if (offered := [batch.record for batch in distinct.values()]) != self._offered:
+            known = {batch.record["sha256"] for batch in self._sifted}
+            self._offered = offered
+            self._sifted = [batch for batch in self._used.sift(list(distinct.values())) if batch.record["rows"]]
+            for batch in self._sifted:
+                if batch.record["sha256"] not in known:
+                    _log_overlap(batch)
+        return self._sifted
 
     def _at_rest(self, entries: list[Entry]) -> list[Entry]:
         """An object store shows only whole files. A local one must be closed, and stay the same for a while."""
@@ -73,9 +101,8 @@ class Inbox:
             time.sleep(min(max(self._settle - min(map(_age, paths.values())), 0), self._settle))
             now = self._listing()
             moving = [e for e in entries if e.name not in now or now[e.name].tag != e.tag or _is_open(paths[e.name])]
-            for entry in moving:
-                log.info("%s is still being written, so it is left for later.", entry.name)
-            entries = [entry for entry in entries if entry not in moving]
+            self._skips.report(moving, "for now, as still being written")
+            entries = list(set(entries) - set(moving))
         order = {name: number for number, name in enumerate(in_order(entry.name for entry in entries))}
         return sorted(entries, key=lambda entry: order[entry.name])
 
@@ -83,12 +110,14 @@ class Inbox:
         with temporary_folder() as scratch:
             copy, place = Path(scratch, entry.name), self._source.place
             if not place.download(entry.name, copy):
+                self._report(entry.name, "It vanished while it was being read.")
                 return None
             with copy.open("rb") as file:
                 digest = file_digest(file, "sha256").hexdigest()
             if entry.name.lower().endswith(images.ENDINGS):  # its folder is its label
                 digest = sha256(f"{PurePosixPath(entry.name).parent.name}/{digest}".encode()).hexdigest()
             if digest in self._used.digests:
+                self.problems.pop(entry.name, None)
                 return None
             # An index file's images lie beside the original.
             is_index = entry.name.lower().endswith(".txt")
@@ -102,19 +131,38 @@ class Inbox:
                 return None
         if digest not in self._refused:
             self.problems.pop(entry.name, None)
-        if rows.digest() in self._used.digests or not (fresh := ~self._used.among(entry.name, rows)).any():
+        if (values := rows.digest()) in self._used.digests:
             return None
-        if not fresh.all():
-            log.info("%s: %d of its rows came with an earlier batch.", entry.name, (~fresh).sum())
-        record: dict[str, Any] = {"name": entry.name, "tag": entry.tag, "sha256": digest, "values": rows.digest()}
-        record |= {"rows": int(fresh.sum()), "rows_in_file": len(fresh)}
-        return Batch(record, rows.filter(fresh))
+        record = {"name": entry.name, "tag": entry.tag, "sha256": digest, "values": values}
+        return Batch({**record, "rows": len(rows.table), "rows_in_file": len(rows.table)}, rows)
 
     def _report(self, name: str, problem: str) -> None:
         problem = problem.removeprefix(f"{name}: ")
         if self.problems.get(name) != problem:
             log.warning("The batch %s is left out: %s", name, problem)
         self.problems[name] = problem
+
+
+def _reason_to_skip(entry: Entry) -> str | None:
+    if entry.name.lower().endswith(_UNFINISHED):
+        return "unfinished"
+    if not is_data(entry.name):
+        return "hidden or not data"
+    return None if entry.size else "empty"
+
+
+def _log_overlap(batch: Batch) -> None:
+    name, record = batch.record["name"], batch.record
+    if known := record["rows_in_file"] - record["rows"]:
+        log.info("%s: %d of its rows came with an earlier batch, and are not counted again.", name, known)
+    if batch.contradicts:
+        log.warning(
+            "%s: %d rows are known from %s, and return with other labels. They count as new rows, and what was learnt "
+            "from the earlier labels stays. To undo that, remove a batch that still waits, or use task=rollback first.",
+            name,
+            record["relabelled"],
+            ", ".join(batch.contradicts[:5]),
+        )
 
 
 def _age(path: Path) -> float:

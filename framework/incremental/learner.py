@@ -1,17 +1,27 @@
 """Decides which cycle is next, and runs it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
 
 from framework.contracts import Job, Source, Trigger, WarmStart
 from framework.errors import ConfigError
+from framework.incremental.blame import Search
 from framework.incremental.candidate import Candidates, NotYetError
 from framework.incremental.cycles import Cycle, Cycles
-from framework.incremental.inbox import Batch, Inbox
-from framework.incremental.intake import Intake
+from framework.incremental.inbox import Inbox
+from framework.incremental.intake import Intake, Rows
+from framework.incremental.skips import Skips
+from framework.incremental.used import Batch
 from framework.runner import train
+from framework.scratch import temporary_folder
+from framework.storage import Storage
 from framework.versions.catalog import Catalog
 
 log = logging.getLogger(__name__)
@@ -30,6 +40,7 @@ class Learner:
         self._cycles = Cycles(self._catalog)
         self._candidates = Candidates(job, self._cycles, warm_start, held_cycles)
         self._state: tuple[int, int | None] | None = None
+        self._skips = Skips()
 
     def step(self) -> dict[str, Any]:
         """Finish the cycle that was begun, or run a new one, or say why not."""
@@ -42,12 +53,14 @@ class Learner:
         state = last, champion = self._cycles.last_number(), self._catalog.history().champion
         if state != self._state:
             self._state, self._intake = state, self._new_intake(champion)
-            self._inbox = Inbox(self._source, self._intake, self._cycles.used(), self._settle)
+            used = self._cycles.used(champion, not self._continues, self._reread)
+            self._inbox = Inbox(self._source, self._intake, used, self._settle, self._skips)
         batches = self._inbox.unused()
         try:
             result = self._start(last + 1, champion, batches)
         except NotYetError as reason:
             result = {"status": "waiting", "reason": str(reason), "champion": champion}
+            result |= _relabelled(batch.record for batch in batches)
         except ConfigError:
             if self._cycles.last_number() != last or not self._blame(last + 1, champion, batches):
                 raise
@@ -61,13 +74,18 @@ class Learner:
             raise ConfigError("data.label is not set, and no champion knows it. Add it; for libsvm it is 'label'.")
         return intake
 
+    def _reread(self, rows: pa.Table) -> Rows:
+        with temporary_folder() as scratch:
+            parquet.write_table(rows, path := Path(scratch, "rows.parquet"))
+            return self._intake.read(Source(Storage().open(path), self._source.key))
+
     def _start(self, number: int, parent: int | None, batches: Sequence[Batch]) -> dict[str, Any]:
         rows = sum(len(batch.rows.table) for batch in batches)
         reason = self._trigger.reason_to_wait(rows, datetime.now().astimezone()) if rows else "there are no unused rows"
         if reason:
             raise NotYetError(reason)
         cycle = Cycle.of(number, parent, batches)
-        return self._run(cycle, self._intake, lambda: self._cycles.begin(cycle, batches))
+        return self._run(cycle, self._intake, lambda: self._cycles.begin(cycle, batches, self._inbox.passed_over))
 
     def _run(self, cycle: Cycle, intake: Intake, begin: Callable[[], None]) -> dict[str, Any]:
         with self._candidates.job(cycle, intake) as job:
@@ -77,7 +95,7 @@ class Learner:
         version = summary["published"]["registry"]
         result = summary | {name: version[name] for name in ("version", "parent", "promoted")}
         result |= {"cycle": cycle.number, "batches": [batch["name"] for batch in cycle.batches]}
-        result |= {"champion": self._catalog.history().champion}
+        result |= {"champion": self._catalog.history().champion} | _relabelled(cycle.batches)
         for hook in self._job.hooks.values():  # before the cycle ends, so that a rerun makes up for a failed report
             hook.after_task("incremental", result, None)
         self._cycles.end(cycle, version["version"])
@@ -85,35 +103,38 @@ class Learner:
 
     def _blame(self, number: int, parent: int | None, batches: Sequence[Batch]) -> bool:
         """The trainer has refused a cycle. Leave out the batches at fault, unless it is the settings that are."""
-        sound: list[Batch] = []
-        faults = {}
-        for batch in batches:
-            if fault := self._refusal(lambda batch=batch: Cycle.of(number, parent, [*sound, batch])):  # type: ignore[misc]
-                faults[batch.record["name"]] = fault
-            else:
-                sound.append(batch)
-
-        def last_cycle() -> Cycle:
-            return Cycle(number, parent, [], *(self._cycles.rows(number - 1, part) for part in ("train", "held")))
-
-        if not faults or not (sound or (number > 1 and not self._refusal(last_cycle))):
+        search = Search(lambda part: self._try(Cycle.of(number, parent, part)))
+        search.run(batches)
+        if not search.faults or not (search.has_found_sound or self._last_cycle_passes(number, parent)):
             return False
-        for name, fault in faults.items():
+        for name, fault in search.faults.items():
             self._inbox.leave_out(name, fault)
         return True
 
-    def _refusal(self, cycle: Callable[[], Cycle]) -> str | None:
+    def _last_cycle_passes(self, number: int, parent: int | None) -> bool:
+        if number == 1:
+            return False
+        try:
+            with suppress(NotYetError):
+                self._try(Cycle(number, parent, [], *(self._cycles.rows(number - 1, p) for p in ("train", "held"))))
+        except ConfigError:
+            return False
+        return True
+
+    def _try(self, cycle: Cycle) -> None:
+        """Raises what the cycle would before its first step, and stores nothing."""
+
         def accept() -> None:
             raise _AcceptedError
 
         logging.disable(logging.WARNING)
         try:
-            with self._candidates.job(cycle(), self._intake) as job:
+            with suppress(_AcceptedError), self._candidates.job(cycle, self._intake) as job:
                 train(job, before_claim=accept)
-        except ConfigError as error:
-            return str(error)
-        except (_AcceptedError, NotYetError):
-            pass
         finally:
             logging.disable(logging.NOTSET)
-        return None
+
+
+def _relabelled(batches: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """For a result: how many known rows each batch brings under other labels."""
+    return {"relabelled": {batch["name"]: batch["relabelled"] for batch in batches if "relabelled" in batch}}

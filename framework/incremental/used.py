@@ -1,44 +1,105 @@
 """What earlier cycles have used, by file and by row."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from framework.data import images
 from framework.data.split import Hashes
 from framework.incremental.intake import Rows
+from framework.incremental.overlap import Overlaps
 
-_RECENT_CYCLES, _FEWEST_ROWS, _MOST = 50, 10, 0.9
+Tags = set[tuple[str, str | None]]
+"""Files, each as its name and the store's tag for its content."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    record: dict[str, Any]
+    """What a cycle stores about it."""
+    rows: Rows
+    contradicts: Sequence[str] = ()
+    """The earlier batches that have some of its rows under other labels."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A batch's rows, as hashes with and without the label."""
+
+    name: str
+    hashes: Hashes
+    features: Hashes
+    cycle: int | None = None
 
 
 class Used:
-    def __init__(self, batches: Mapping[int, Sequence[Mapping[str, Any]]], hashes_of: Callable[[int], Hashes]) -> None:
-        """Both are by cycle. A cycle's hashes are those of its batches' rows, in order."""
-        self._by_cycle, self._hashes_of = batches, hashes_of
-        self._batches = [batch for cycle in batches.values() for batch in cycle]
-        self._telling: list[Hashes] | None = None
-        self.tags = {(batch["name"], batch["tag"]) for batch in self._batches if batch["tag"]}
-        self.digests = {batch[key] for batch in self._batches for key in ("sha256", "values")}
+    def __init__(
+        self,
+        batches: Iterable[Mapping[str, Any]],
+        passed_over: Tags,
+        traces: Callable[[], list[Trace]],
+        is_learnt: Callable[[int], bool],
+    ) -> None:
+        """`traces` reads those of the recent batches. `is_learnt` tells whether a cycle's rows reach the next model."""
+        self._traces, self._is_learnt = traces, is_learnt
+        self._by_name: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+        self.tags, self.digests = set(passed_over), set[str]()
+        for batch in batches:
+            self._by_name[batch["name"]].append(batch)
+            self.tags |= {(batch["name"], batch["tag"])} if batch["tag"] else set()
+            self.digests |= {batch["sha256"], batch["values"]}
 
-    def among(self, name: str, rows: Rows) -> NDArray[np.bool_]:
-        """The rows that came with an earlier batch, where this file is that batch grown, mended or labelled further."""
-        used = np.zeros(len(rows.hashes), bool)
-        for batch in self._batches:
-            if batch["name"] == name and rows.digest(batch["rows_in_file"]) == batch["values"]:
-                used[: batch["rows_in_file"]] = True
-        for earlier in self._telling_batches() if len(used) >= _FEWEST_ROWS else ():
-            if np.isin(earlier, rows.hashes).mean() >= _MOST:
-                used |= np.isin(rows.hashes, earlier)
-        return used
+    def sift(self, batches: Sequence[Batch]) -> list[Batch]:
+        """Each batch without the rows that came with a cycle, or with a batch before it."""
+        if not batches:
+            return []
+        traces = self._traces()
+        overlaps = Overlaps([*(trace.features for trace in traces), *(batch.rows.feature_hashes for batch in batches)])
+        sifted = []
+        for batch in batches:
+            numbers = (overlaps.sharing if _is_images(batch.rows) else overlaps.repeated_by)(len(traces))
+            sifted.append(rest := self._without(batch, [traces[number] for number in numbers]))
+            traces.append(Trace(batch.record["name"], rest.rows.hashes, rest.rows.feature_hashes))
+        return sifted
 
-    def _telling_batches(self) -> list[Hashes]:
-        """In a table with few distinct rows, any batch holds those of any other."""
-        if self._telling is None:
-            self._telling = []
-            for cycle in list(self._by_cycle)[-_RECENT_CYCLES:]:
-                ends = np.cumsum([batch["rows"] for batch in self._by_cycle[cycle]])
-                for hashes in np.split(self._hashes_of(cycle), ends[:-1]):
-                    if len(distinct := np.unique(hashes)) >= max(_MOST * len(hashes), _FEWEST_ROWS):
-                        self._telling.append(distinct)
-        return self._telling
+    def _without(self, batch: Batch, sources: Sequence[Trace]) -> Batch:
+        rows, start = batch.rows, np.arange(len(batch.rows.hashes)) < self._used_start(batch)
+        used = start | _among(rows.hashes, [source.hashes for source in sources])
+        relabelled, contradicts = np.zeros(len(used), bool), []
+        for source in sources:
+            unconfirmed = source.features[~_among(source.hashes, [rows.hashes])]
+            if (changed := ~used & np.isin(rows.feature_hashes, unconfirmed)).any():
+                relabelled |= changed
+                contradicts.append(source.name)
+        if contradicts:  # where the wrong labels got a batch rejected or rolled back, its other rows are still to learn
+            learnt = [source.hashes for source in sources if source.cycle is None or self._is_learnt(source.cycle)]
+            used = start | _among(rows.hashes, learnt)
+        counts = {"rows": int((~used).sum())} | ({"relabelled": int(relabelled.sum())} if contradicts else {})
+        rest = rows.filter(~used) if used.any() else rows
+        return replace(batch, record=batch.record | counts, rows=rest, contradicts=list(dict.fromkeys(contradicts)))
+
+    def _used_start(self, batch: Batch) -> int:
+        """The rows that the file had when a cycle took it, if it has only grown since."""
+        earlier = sorted(self._by_name.get(batch.record["name"], ()), key=lambda each: -each["rows_in_file"])
+        return next((e["rows_in_file"] for e in earlier if batch.rows.digest(e["rows_in_file"]) == e["values"]), 0)
+
+
+def _is_images(rows: Rows) -> bool:
+    """Two images are never the same by chance."""
+    return any(field.name == images.IMAGE and field.type == pa.large_binary() for field in rows.table.schema)
+
+
+def _among(hashes: Hashes, others: Sequence[Hashes]) -> NDArray[np.bool_]:
+    """Each of the others' rows accounts for one copy, so that further copies stay new."""
+    found = np.zeros(len(hashes), bool)
+    if others:
+        known, order = np.sort(np.concatenate(others)), np.argsort(hashes, kind="stable")
+        ordered = hashes[order]
+        copy_numbers = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+        found[order] = copy_numbers < np.searchsorted(known, ordered, "right") - np.searchsorted(known, ordered)
+    return found

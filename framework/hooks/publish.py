@@ -94,9 +94,8 @@ class Publish(Hook):
 
 def _release(run: Run, files: Mapping[str, bytes] | None = None) -> Release:
     plan, metrics, history = run.plan, run.result.metrics, list(run.history)
-    return Release(
-        run.name, files or {}, run.url, metrics, history, run.monitor, plan.facts, run.settings, plan.held_out
-    )
+    facts = {**plan.facts, "best_step": run.best_step} if run.best_step else plan.facts
+    return Release(run.name, files or {}, run.url, metrics, history, run.monitor, facts, run.settings, plan.held_out)
 
 
 def _push(publishers: list[Publisher], release: Release, run: Run) -> None:

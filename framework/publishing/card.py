@@ -3,17 +3,21 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import Release
+from framework.contracts import Model, Release
 from framework.errors import ConfigError
 from framework.models.reference import load_files
 from framework.publishing import card_edits
+from framework.records import without_nan
+from framework.secrets import mask
 
 _TEMPLATE = Path(__file__).with_name("card.md.j2")
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
-_PRIVATE = re.compile(r"type|address|base_model|config|cfg_options|.*(path|dir|file|root|url|folder)")
+_PLACE = re.compile(r"[/\\]|\.[a-z][a-z0-9]{1,10}$|:\d+$|^(\d+\.){3}\d+$")  # a path, a file's name or an address
+_TABLE_FACTS = ("numeric_columns", "category_columns", "date_columns")
 _CURVE_WIDTH, _CURVE_HEIGHT = 60, 8
 
 
@@ -33,29 +37,50 @@ def make_card(
     from jinja2.sandbox import SandboxedEnvironment
 
     try:
-        values = _values(release) | {"title": title, "reference": Verbatim(repr(reference))}
+        model = _loaded(release)
+        release = replace(release, facts=_with_input(release.facts, model))
+        values = _values(release, model) | {"title": title, "reference": Verbatim(repr(reference))}
         environment = SandboxedEnvironment(undefined=StrictUndefined, finalize=_shown, trim_blocks=True)
         text = environment.from_string((template or _TEMPLATE).read_text(encoding="utf-8-sig")).render(values)
+        text = f"{text.rstrip()}\n\n{card_edits.record_of(release.files)}"
         return card_edits.merge(existing, _metadata(release, title, license), text)
     except Exception as error:
         raise CardError(f"its card cannot be made: {type(error).__name__}: {error}. Check the template.") from error
 
 
-def _values(release: Release) -> dict[str, Any]:
+def _loaded(release: Release) -> Model | None:
     try:
-        importance = load_files(release.files).importance()
+        return load_files(release.files)
     except ConfigError:  # a network that only its owner's code can build
-        importance = {}
+        return None
+
+
+def _with_input(facts: Mapping[str, Any], model: Model | None) -> Mapping[str, Any]:
+    """The facts, with what the model takes as `input`, wherever they or the model show it."""
+    from framework.data import images
+    from framework.data.model import TableModel
+
+    if facts.get("input"):
+        return facts
+    if isinstance(model, TableModel):
+        return {"problem": model.problem, **facts, "input": "table"}
+    if any(facts.get(name) for name in _TABLE_FACTS):
+        return {**facts, "input": "table"}
+    return {**facts, "input": "images"} if model and model.row_name == images.PATH else facts
+
+
+def _values(release: Release, model: Model | None) -> dict[str, Any]:
     monitored = release.monitor.metric if release.monitor else next(iter(release.metrics), "")
     return {
         "task": _task(release.facts).replace("-", " "),
         "facts": release.facts,
         "metrics": release.metrics,
-        "settings": dict(_public(release.settings.get("trainer", {}))),
-        "steps": len(release.history),
+        "settings": dict(_public(_applied_settings(release))),
+        "steps": _steps(release),
+        "trained_steps": len(release.history),
         "monitored": monitored,
         "curve": Verbatim(_curve([row.get(monitored) for row in release.history])),
-        "importance": importance,
+        "importance": model.importance() if model else {},
         "files": sorted(release.files),
     }
 
@@ -83,27 +108,48 @@ def _metadata(release: Release, title: str, license: str | None) -> dict[str, An
 
 
 def _task(facts: Mapping[str, Any]) -> str:
-    if facts.get("input") == "images":
-        return "image-classification"
-    kinds = {
-        "binary": "tabular-classification",
-        "multiclass": "tabular-classification",
-        "regression": "tabular-regression",
+    """The Hub's name for it."""
+    kind = "classification" if facts.get("problem") in ("binary", "multiclass") else facts.get("problem")
+    tasks: dict[tuple[Any, Any], str] = {
+        ("images", "classification"): "image-classification",
+        ("table", "classification"): "tabular-classification",
+        ("table", "regression"): "tabular-regression",
     }
-    return kinds.get(facts.get("problem", ""), "other")
+    return tasks.get((facts.get("input"), kind), "other")
+
+
+def _steps(release: Release) -> int:
+    """Those behind the model. After early stopping it is the best step's, as its metrics are."""
+    if best := release.facts.get("best_step"):
+        return int(best)
+    matches = [step for step, row in enumerate(release.history, 1) if without_nan(row) == release.metrics]
+    return matches[0] if matches and matches[-1] != len(release.history) else len(release.history)
+
+
+def _applied_settings(release: Release) -> Mapping[str, Any]:
+    if "settings" in release.facts:
+        return dict(mask(release.facts["settings"]))
+    trainer = release.settings.get("trainer", {})
+    if trainer.get("config"):  # the file sets what the trainer's other keys otherwise would
+        return {}
+    return {name: value for name, value in trainer.items() if name not in ("type", "base_model", "address")}
 
 
 def _public(settings: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    """Leaves out whatever may name a place."""
+    """Leaves out the values that name a place."""
     found = []
     for name, value in settings.items():
-        if value is None or (_PRIVATE.fullmatch(name) and not (prefix and name == "type")):
-            continue
         if isinstance(value, Mapping):
             found += _public(value, f"{prefix}{name}.")
-        elif not re.search(r"[/\\]", str(value)):
-            found.append((prefix + name, value))
+        elif value is not None and not _names_a_place(value):
+            found.append((f"{prefix}{name}", value))
     return found
+
+
+def _names_a_place(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_names_a_place, value.values() if isinstance(value, Mapping) else value))
+    return bool(_PLACE.search(str(value)))
 
 
 def _curve(values: Sequence[float | None]) -> str:

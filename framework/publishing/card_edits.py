@@ -11,12 +11,15 @@ import yaml
 _START = "<!-- Generated text begins. What you add to this card survives the next publish. -->"
 _END = "<!-- Generated text ends. Its lines: {} -->"
 _BLOCK = re.compile(rf"{re.escape(_START)}(.*?){_END.format('([0-9a-f ]*)')}", re.DOTALL)
+_FILES = "<!-- Published with: {} -->"
+_OF_THE_MODEL = ("library_name", "pipeline_tag")
 _FRONT = re.compile(r"\s*---\n(.*?)^---$\n?", re.DOTALL | re.MULTILINE)
 
 
 def merge(existing: str, metadata: Mapping[str, Any], generated: str) -> str:
     """Merging the same text again changes nothing."""
     theirs, body = _split(existing)
+    theirs = _without_stale(theirs) if _BLOCK.search(body) else theirs
     templated, generated = _split(generated)
     merged = {name: value for name, value in theirs.items() if name != "model-index"} | {**metadata, **templated}
     tags = [tag for each in (metadata, templated, theirs) for tag in _listed(each.get("tags"))]
@@ -29,6 +32,30 @@ def merge(existing: str, metadata: Mapping[str, Any], generated: str) -> str:
     front = yaml.safe_dump(merged, allow_unicode=True, width=float("inf"))
     parts = [f"---\n{front}---", before, _START, generated, _END.format(marks), re.sub(r"\n{3,}", "\n\n", added), after]
     return "\n\n".join(part.strip() for part in parts if part.strip()) + "\n"
+
+
+def generated_part(card: str) -> str:
+    found = _BLOCK.search(card.replace("\r\n", "\n"))
+    return found[1] if found else ""
+
+
+def record_of(files: Mapping[str, bytes]) -> str:
+    """A line that readers do not see, by which a later publish knows these files for ours."""
+    return _FILES.format(" ".join(f"{name}={sha256(files[name]).hexdigest()[:16]}" for name in sorted(files)))
+
+
+def recorded_files(card: str) -> dict[str, str]:
+    """The names in that line, each with the start of its file's hash."""
+    found = re.search(f"^{_FILES.format('(.*)')}$", generated_part(card), re.MULTILINE)
+    return dict(re.findall(r"(\S+)=(\w+)", found[1])) if found else {}
+
+
+def _without_stale(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """What we said of the earlier model may be false of this one. We said it twice: as a field, and as a tag."""
+    tags = _listed(metadata.get("tags"))
+    stale = {name: metadata[name] for name in _OF_THE_MODEL if name in metadata and metadata[name] in tags}
+    kept = {name: value for name, value in metadata.items() if name not in stale}
+    return kept | {"tags": [tag for tag in tags if tag not in stale.values()]}
 
 
 def _additions(lines: list[str], marks: list[str]) -> str:

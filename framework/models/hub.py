@@ -13,6 +13,7 @@ from framework.scratch import temporary_folder
 from framework.secrets import remember
 from framework.storage.retry import Retry, TransientError, within
 from framework.versions.catalog import is_model_file
+from framework.versions.model_files import SCHEMA, strays
 
 T = TypeVar("T")
 _PASSING = (408, 412, 429)  # 412: someone else has just committed
@@ -62,7 +63,13 @@ class Hub:
         names = [file.rfilename for file in info.siblings or () if is_model_file(file.rfilename)]
         if not names:
             raise ConfigError(f"{key}: hf://{reference} holds no model yet. Publish one first.")
-        return self.call(f"read hf://{repo}", lambda: {name: self.read(repo, info.sha, name) for name in names}, 2**27)
+
+        def read_model() -> dict[str, bytes]:
+            files = {SCHEMA: self.read(repo, info.sha, SCHEMA)} if SCHEMA in names else {}
+            others = {*files, *strays(names, files.get(SCHEMA))}
+            return files | {name: self.read(repo, info.sha, name) for name in names if name not in others}
+
+        return self.call(f"read hf://{repo}", read_model, 2**27)
 
 
 def _explained(what: str, error: Exception) -> Exception:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import logging
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,16 +10,15 @@ from pydantic import Field, FilePath, PositiveFloat
 
 from framework.contracts import Job, Publisher, Release
 from framework.errors import ConfigError, require_extra
+from framework.publishing import card_edits
 from framework.publishing.card import CardError, make_card
+from framework.publishing.hub_files import Changes, plan_changes
 from framework.versions.catalog import CARD
 
 if TYPE_CHECKING:
     from framework.models.hub import Hub
 
 log = logging.getLogger(__name__)
-
-# An earlier model's file under one of these names would be loaded in place of the new one.
-_EXPORTS = {"schema.json", *(f"model.{ending}" for ending in ("ubj", "json", "txt", "safetensors", "pth"))}
 
 
 class HuggingFace(Publisher):
@@ -103,22 +102,23 @@ class HuggingFace(Publisher):
         self._refuse_if_public()
         head = hub.info(repo, self._branch)
         parent, present = (head.sha, {file.rfilename for file in head.siblings or ()}) if head else (None, set())
-        superseded = sorted(present & _EXPORTS - release.files.keys())
+        existing = hub.read(repo, parent, CARD).decode(errors="replace") if CARD in present else ""
+        changes = plan_changes(release.files, present, existing, partial(hub.read, repo, parent))
 
         def commit(files: dict[str, bytes]) -> dict[str, Any]:
             additions = [CommitOperationAdd(name, content) for name, content in files.items()]
             message = self._message or f"Publish {release.name}"
             done = hub.api.create_commit(
                 repo,
-                [*additions, *map(CommitOperationDelete, superseded)],
+                [*additions, *map(CommitOperationDelete, changes.removed)],
                 commit_message=message,
                 revision=self._branch,
                 parent_commit=parent,
             )
+            _log_changes(changes, repo, parent)
             return {"reference": f"hf://{repo}", "url": done.commit_url, "commit": done.oid}
 
-        existing = hub.read(repo, parent, CARD).decode(errors="replace") if CARD in present else ""
-        reference = f"hf://{repo}" + (f"@{self._branch}" if self._branch else "")
+        reference = self._reference(release)
         try:
             card = make_card(release, repo.partition("/")[2], reference, self._template, self._license, existing)
             return commit({**release.files, CARD: card.encode()})
@@ -130,8 +130,29 @@ class HuggingFace(Publisher):
             fault = f"the Hub rejected its card: {' '.join(str(error).split())[:300]}"
         return commit(dict(release.files)) | {"incomplete": fault}
 
+    def _reference(self, release: Release) -> str:
+        """For the card, which cannot know its own commit. The tag stands in, unless it marks another model."""
+        hub, repo, revision = self._hub, self._repo, self._branch
+        if self._tag and not release.facts.get("is_interim"):
+            tagged = hub.info(repo, self._tag)
+            has_card = tagged and any(file.rfilename == CARD for file in tagged.siblings or ())
+            its_card = hub.read(repo, tagged.sha, CARD) if tagged and has_card else b""
+            if not tagged or card_edits.record_of(release.files).encode() in its_card:
+                revision = self._tag
+        return f"hf://{repo}@{revision}" if revision else f"hf://{repo}"
+
     def _set_tag(self, commit: str) -> None:
         assert self._tag
         self._hub.api.create_tag(self._repo, tag=self._tag, revision=commit, exist_ok=True)
         if (tagged := self._hub.info(self._repo, self._tag)) and tagged.sha != commit:
             log.warning("The tag %s marks an earlier commit, and stays there. Choose a new publishing.tag.", self._tag)
+
+
+def _log_changes(changes: Changes, repo: str, parent: str | None) -> None:
+    if changes.removed:
+        log.info("Removed an earlier export's %s from hf://%s.", ", ".join(changes.removed), repo)
+    if changes.overwritten:
+        names = ", ".join(changes.overwritten)
+        log.warning("The model replaces %s, which no known export wrote. Commit %s still has that.", names, parent)
+    if changes.kept:
+        log.info("hf://%s also holds %s, which is no part of this model and stays.", repo, ", ".join(changes.kept))

@@ -1,10 +1,15 @@
+import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
-from framework.contracts import Job, Publisher, Task
+from framework.contracts import Job, Publisher, Release, Task
 from framework.errors import ConfigError, StorageError
 from framework.publishing.pipeline import publish
 from framework.publishing.releases import stored_release
+from framework.versions.model_files import SCHEMA, strays
+
+log = logging.getLogger(__name__)
 
 
 class Publish(Task):
@@ -21,6 +26,7 @@ class Publish(Task):
 
 def publish_stored(reference: str, job: Job, publishers: Mapping[str, Publisher]) -> dict[str, Any]:
     release = stored_release(reference, job, is_judged=any(each.decides for each in publishers.values()))
+    release = _without_strays(release)
     results: dict[str, Any] = {}
     for publisher in publishers.values():
         publisher.check(release)
@@ -32,3 +38,13 @@ def publish_stored(reference: str, job: Job, publishers: Mapping[str, Publisher]
         error.output = {"published": results}
         raise
     return results
+
+
+def _without_strays(release: Release) -> Release:
+    """A folder may hold its owner's `model.key` or `model.ipynb` too. A run's ledger vouches for each of its files."""
+    left_out = [] if release.run else strays(release.files, release.files.get(SCHEMA))
+    if left_out:
+        log.warning("Not publishing what is no part of the model: %s.", ", ".join(left_out))
+    files = {name: content for name, content in release.files.items() if name not in left_out}
+    log.info("Publishing the model's files, and nothing that lies beside them: %s.", ", ".join(sorted(files)))
+    return replace(release, files=files)

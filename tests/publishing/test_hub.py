@@ -13,6 +13,8 @@ from devtools import stored
 from devtools.command import wait_for
 from devtools.hub_server import TOKEN, Repo
 from framework import HOOKS, Hook
+from framework.models.reference import resolve
+from framework.storage import Storage
 
 HUB = "publishing=huggingface"
 
@@ -184,3 +186,50 @@ def test_stray_files_stay_home_and_an_old_export_is_replaced(train, cli, hub, ru
     cli("task=publish", "task.model=other.json", HUB, "publishing.repo_id=mine")
     assert hub.files("me/mine").keys() == {".gitattributes", "README.md", "model.json"}
     assert framework.load("hf://me/mine").model.problem == "regression"
+
+
+def test_peoples_own_files_stay_in_the_repo(train, hub, runs):
+    theirs = {"model.json": b"{}", "model.txt": b"notes", "model.pth": b"weights"}
+    train("a", 3, HUB, "publishing.repo_id=m")
+    hub.repos["me/m"].commit("main", theirs, "Add")
+    assert "also holds model.json, model.pth, model.txt" in train("b", 4, HUB, "publishing.repo_id=m").err
+    assert hub.files("me/m").items() >= theirs.items()
+    assert resolve("hf://me/m", Storage(), "model") == stored.everything(runs / "b/model")
+
+
+@pytest.mark.parametrize("change", ["none", "no hashes in the card", "replaced by hand"])
+def test_only_an_earlier_export_is_removed(train, cli, hub, flights, tmp_path, change):
+    xgboost.train({}, xgboost.DMatrix(flights[["distance"]], flights.late), 1).save_model(tmp_path / "plain.json")
+    cli("task=publish", "task.model=plain.json", HUB, "publishing.repo_id=m")
+    card = re.sub(rb"<!-- Published with.*", b"", hub.files("me/m")["README.md"])
+    edits = {"no hashes in the card": {"README.md": card}, "replaced by hand": {"model.json": b"{}"}}
+    hub.repos["me/m"].commit("main", edits.get(change, {}), "Edit")
+    said = train("a", 3, HUB, "publishing.repo_id=m").err
+    is_ours = change != "replaced by hand"
+    assert ("Removed an earlier export's model.json" in said) == ("model.json" not in hub.files("me/m")) == is_ours
+    tags = ModelCard(hub.files("me/m")["README.md"].decode()).data.tags
+    assert tags == ["durable-training", "xgboost", "tabular-classification"]
+
+
+def test_a_foreign_schema_is_neither_removed_nor_taken_for_the_models(cli, hub, flights, tmp_path):
+    xgboost.train({}, xgboost.DMatrix(flights[["distance"]], flights.late), 1).save_model(tmp_path / "plain.json")
+    hub.repos["me/m"] = Repo(private=True)
+    hub.repos["me/m"].commit("main", {"schema.json": b"{}"}, "Add")
+    assert (
+        "holds a schema.json" in cli("task=publish", "task.model=plain.json", HUB, "publishing.repo_id=m", code=2).err
+    )
+    assert hub.repos["me/m"].messages == ["Add"]
+
+
+def test_files_that_are_only_named_like_a_models_stay_home(train, cli, hub, runs, tmp_path):
+    train("a", 3)
+    for name, content in (stored.everything(runs / "a/model") | {"model.key": b"x", "model.txt": b"y"}).items():
+        stored.local(tmp_path / "mine").put(name, content)
+    assert "model.key, model.txt" in cli("task=publish", "task.model=mine", HUB).err
+    assert hub.files("me/mine").keys() == {".gitattributes", "README.md", "model.ubj", "schema.json"}
+
+
+def test_a_card_names_the_tag_only_if_that_marks_its_model(train, hub):
+    for name, rounds, reference in (("a", 3, b"'hf://me/m@v1'"), ("b", 4, b"'hf://me/m'")):
+        train(name, rounds, HUB, "publishing.repo_id=m", "publishing.tag=v1")
+        assert reference in hub.files("me/m")["README.md"]

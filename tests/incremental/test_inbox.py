@@ -140,7 +140,7 @@ def reads(monkeypatch):
     return paths
 
 
-@pytest.mark.parametrize("warm_start", ["continue", "refit"])
+@pytest.mark.parametrize("warm_start", ["continue", pytest.param("refit", marks=pytest.mark.slow)])
 def test_a_later_cycle_reads_no_more(cli, send, reads, warm_start):
     settings = [*LOOP, ALWAYS, f"task.warm_start={{type:{warm_start},cycles:2}}", "task.held_out_cycles=1"]
     counts = []

@@ -1,6 +1,5 @@
 """Input past a limit is refused before it fills the memory, and input below one costs what it needs."""
 
-
 import numpy as np
 import openpyxl
 import pandas as pd

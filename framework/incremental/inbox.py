@@ -157,8 +157,8 @@ def _log_overlap(batch: Batch) -> None:
         log.info("%s: %d of its rows came with an earlier batch, and are not counted again.", name, known)
     if batch.contradicts:
         log.warning(
-            "%s: %d rows are known from %s, and return with other labels. They count as new rows, and what was learnt "
-            "from the earlier labels stays. To undo that, remove a batch that still waits, or use task=rollback first.",
+            "%s: %d rows are known from %s, and return with other labels. They count as new rows. Unless the earlier "
+            "batch was rejected or rolled back, its labels stay among the rows that cycles train on and judge by.",
             name,
             record["relabelled"],
             ", ".join(batch.contradicts[:5]),

@@ -1,19 +1,16 @@
-"""Recognises secrets in settings, URLs and the environment, and keeps them out of text."""
+"""Recognises secrets in settings, URLs and the environment, and keeps them out of text.
+
+`redact` and `mask` are for what people read. `without_credentials` is for what code reads back.
+"""
 
 import os
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 MASK = "***"
 
-_SECRET_NAME = re.compile(
-    r"(^|[_-])(secret|password|passwd|passphrase|token|credentials?|auth|authorization|cookie|headers|sas)($|[_-])"
-    r"|(^|[_-])(connection_string)($|[_-])"
-    r"|(access|account|api|private|customer|subscription)[_-]?key",
-    re.IGNORECASE,
-)
 CREDENTIAL_KEYS = frozenset(
     """
     access_key access_key_id access_token account_key api_key api_secret api_token auth auth_token authorization
@@ -23,24 +20,64 @@ CREDENTIAL_KEYS = frozenset(
     """.split()  # noqa: SIM905
 )
 """The exact keys whose text is a credential. It grants access and shapes no model, so it is never stored."""
-_USER_INFO = re.compile(r"(?<=://)([^/\s:@\[\]]*:(?!\d+/)[^\s@]*|[^/\s@]+)@")
+
+_PASSWORD_WORDS = frozenset({"passphrase", "passwd", "password", "secret"})
+_ACCESS_WORD = (
+    r"((^|_)(secret|password|passwd|passphrase|token|credentials?|auth|authorization|cookie|headers|sas"
+    r"|connection_string)(?=$|_)|(access|account|api|private|customer|subscription)_?key(_id)?)"
+)
+_DESCRIBING_WORDS = frozenset({"column", "dir", "file", "kind", "length", "method", "mode", "name", "path", "type"})
+"""A name that ends in one of these tells about a secret, and holds none."""
+_TOKENIZER_KEYS = frozenset(f"{kind}_token" for kind in ("bos", "cls", "eos", "mask", "pad", "sep", "unk"))
+_SIGNING_PARAMETERS = frozenset({"code", "key", "pass", "pw", "pwd", "sig", "signature"})
+
+_WORD = re.compile(r"(?:(?:[A-Z]?[a-z]{2,15}|[A-Z]{1,12}){1,4}+|[a-z])?+\d{0,4}")
+_USER_INFO = re.compile(r"(?<=://)([^/\s:@\[\]]*:(?!\d+/)[^\s@]*(?:@[^/\s@]*)*|[^/\s@]+)@")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?([^\s'\"]+)")
 # Shorter values turn up in ordinary text, so they are masked by their key alone.
 _SHORTEST_REDACTED = 6
+_LONGEST_COINCIDENCE = 16
+_SMALLEST_SECRET_NUMBER = 100
+_ONLY_SHOWN = ("hooks", "publishing", "storage", "vars")
+"""The sections of a stored configuration that no code reads back."""
 
 _known: set[str] = set()
+_unmistakable: set[str] = set()
+"""The known secrets that a column, a class or a file is not named after by chance."""
 
 
 def remember(secret: object) -> None:
     """Have `redact` hide this value from now on."""
     if len(text := str(secret)) >= _SHORTEST_REDACTED:
         _known.update((text, unquote(text)))
+        if not _is_everyday(text):
+            _unmistakable.update((text, unquote(text)))
 
 
 def remember_environment() -> None:
     for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and not os.path.isabs(value):  # noqa: PTH117
+        if _is_secret_variable(name, value):
             remember(value)
+
+
+def remember_interpolated(variable: str) -> None:
+    """A secret that the settings take from the environment is no coincidence there, whatever it looks like."""
+    value = os.environ.get(variable, "")
+    if _is_secret_variable(variable, value) and len(value) >= _SHORTEST_REDACTED:
+        _known.add(value)
+        _unmistakable.add(value)
+
+
+def is_credential(name: str) -> bool:
+    """Whether a key is one of `CREDENTIAL_KEYS` in any spelling, or a password of some kind, as `db_password` is."""
+    name = _snake_case(name)
+    return name in CREDENTIAL_KEYS or name.rpartition("_")[2] in _PASSWORD_WORDS
+
+
+def grants_access(name: str) -> bool:
+    """Whether a key ends in a word for a credential. This is wider than `is_credential`, and takes in `num_token`."""
+    name = _snake_case(name)
+    return name == "key" or (name not in _TOKENIZER_KEYS and bool(re.search(f"{_ACCESS_WORD}$", name)))
 
 
 def split_user_info(url: str) -> tuple[str, str, str]:
@@ -56,28 +93,35 @@ def split_user_info(url: str) -> tuple[str, str, str]:
 
 
 def public_url(url: str) -> str:
-    """The URL without credentials or a signed query."""
+    """The URL without credentials or a query, which may be signed."""
     return _QUERY.sub(r"\1", split_user_info(url)[0])
 
 
 def redact(text: str) -> str:
     text = _QUERY.sub(rf"\1?{MASK}", text)
     text = _USER_INFO.sub(lambda found: f"{MASK}@" if ":" in found[1] else found[0], text)
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
+    return _replaced(text, _known)
 
 
 def mask(settings: Any) -> Any:
-    """A copy of nested settings that is safe to show and store. The secrets in it are remembered."""
+    """A copy of nested settings that is safe to show and store. The secrets in it are remembered.
+
+    A value under an ordinary key stays usable: a URL only loses its credentials, and the label `species` stays
+    even if some password happens to be that word.
+    """
     _collect(settings)
-    return _masked(settings)
+    if not isinstance(settings, Mapping):
+        return _masked(settings, is_read_back=True)
+    return {
+        name: MASK if _is_secret(str(name), section) else _masked(section, is_read_back=name not in _ONLY_SHOWN)
+        for name, section in settings.items()
+    }
 
 
 def without_credentials(settings: Any) -> Any:
     """A copy of nested settings for code to read back: credentials are left out, and all else is unchanged.
 
-    Unlike `mask`, it goes by no resemblance and does not depend on the environment.
+    Unlike `mask`, it goes by no resemblance of keys and does not depend on the environment.
     """
     if isinstance(settings, Mapping):
         return {
@@ -87,12 +131,52 @@ def without_credentials(settings: Any) -> Any:
         }
     if isinstance(settings, list | tuple):
         return [without_credentials(item) for item in settings]
-    return public_url(settings) if isinstance(settings, str) and "://" in settings else settings
+    return _unsigned(settings) if isinstance(settings, str) else settings
+
+
+def _unsigned(url: str) -> str:
+    """The URL without credentials. A query such as `?version=2` stays, since it says which file is meant."""
+
+    def is_plain(query: str) -> bool:
+        parameters = parse_qsl(query)
+        return bool(parameters) and all(
+            _is_everyday(value) and not grants_access(name) and name.lower() not in _SIGNING_PARAMETERS
+            for name, value in parameters
+        )
+
+    return _QUERY.sub(lambda found: found[0] if is_plain(found[2]) else found[1], split_user_info(url)[0])
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
+
+
+def _is_words(text: str) -> bool:
+    """Whether a text reads as people write, as `Default` and `late-2024` do, and no generated key does."""
+    return all(_WORD.fullmatch(word) for word in re.split(r"[-_./:, ]", text))
+
+
+def _is_everyday(text: str) -> bool:
+    return len(text) <= _LONGEST_COINCIDENCE and _is_words(text)
+
+
+def _is_secret_variable(name: str, value: str) -> bool:
+    return _is_secret(name, value) and not os.path.isabs(value)  # noqa: PTH117
 
 
 def _is_secret(name: str, value: object) -> bool:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return (name == "key" or bool(_SECRET_NAME.search(name))) and value is not None and not isinstance(value, bool)
+    if value is None or isinstance(value, bool):
+        return False
+    if isinstance(value, int | float):
+        return (is_credential(name) or name == "key") and abs(value) >= _SMALLEST_SECRET_NUMBER
+    if grants_access(name):
+        return True
+    name = _snake_case(name)
+    words = name.split("_")
+    if not isinstance(value, str) or words[-1] in _DESCRIBING_WORDS or name in _TOKENIZER_KEYS:
+        return False
+    # `auth_provider` and `github_token_ci` differ only in their values.
+    return bool(_PASSWORD_WORDS.intersection(words) or (re.search(_ACCESS_WORD, name) and not _is_everyday(value)))
 
 
 def _collect(value: Any, secret: bool = False) -> None:
@@ -108,9 +192,21 @@ def _collect(value: Any, secret: bool = False) -> None:
         split_user_info(value)
 
 
-def _masked(value: Any) -> Any:
+def _masked(value: Any, is_read_back: bool) -> Any:
     if isinstance(value, Mapping):
-        return {name: MASK if _is_secret(str(name), item) else _masked(item) for name, item in value.items()}
+        return {
+            name: MASK if _is_secret(str(name), item) else _masked(item, is_read_back) for name, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_masked(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+        return [_masked(item, is_read_back) for item in value]
+    if not isinstance(value, str):
+        return value
+    if not is_read_back:
+        return redact(value)
+    return _replaced(_unsigned(value), _known if value.startswith(("http://", "https://")) else _unmistakable)
+
+
+def _replaced(text: str, secrets: set[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text

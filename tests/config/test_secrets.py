@@ -1,10 +1,20 @@
 import pytest
+import yaml
 
 from devtools import stored
 from devtools.s3_server import KEY, SECRET
 from devtools.stored import local
+from framework import secrets
+from framework.runs import status
 
 WRONG = {"AWS_ACCESS_KEY_ID": "some-other-key", "AWS_SECRET_ACCESS_KEY": "some-other-secret"}
+
+
+@pytest.fixture(autouse=True)
+def forgetful(monkeypatch):
+    """A secret is remembered for the life of a process, and other tests use these words."""
+    for name in ("_known", "_unmistakable"):
+        monkeypatch.setattr(secrets, name, set(), raising=False)
 
 
 def traces(done, *places):
@@ -22,29 +32,77 @@ def test_a_secret_leaves_no_trace(command, s3, penguins, tmp_path, way):
     environment = {} if way == "environment" else {**WRONG, "MY_VALUE": SECRET}
     done = command("-m", *settings, "trainer.rounds=2,3", "task.format=json", env=environment)
     assert len(s3.folders()) == 2
+    settings = status.settings(s3 / s3.folders()[0])
+    assert settings["storage"]["options"].get("secret") == ("***" if secret else None)
+    assert settings["data"]["train"] == f"{s3.url}/penguins.csv"
     assert SECRET not in traces(done, s3, local(tmp_path))
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "shown"),
     [
-        "storage.options.secret=hunter2hunter2 --cfg job",
-        "storage.options.secret=hunter2hunter2 trainer.rounds=x",
-        "--storage.options.secret=hunter2hunter2",
-        "storage.options.secret= hunter2hunter2",
-        "storage=gcs storage.url=s3://me:hunter2hunter2@bucket/runs",
-        "storage.url=nothing://me:hunter2hunter2@host/runs",
-        "hooks.mine.type=nothing hooks.mine.api_token=hunter2hunter2 --cfg job",
+        ("storage.options.secret=hunter2hunter2 --cfg job", "secret: '***'"),
+        ("storage.options.secret=hunter2hunter2 trainer.rounds=${storage.options.secret}", "rounds is '***'"),
+        ("--storage.options.secret=hunter2hunter2", "--storage.options.secret. Settings are written"),
+        ("storage.options.secret= hunter2hunter2", "Setting number 2"),
+        ("storage=gcs storage.url=s3://me:hunter2hunter2@bucket/runs", "'s3://bucket/runs'"),
+        ("storage=gcs storage.url=s3://me:a@hunter2@bucket/runs", "'s3://bucket/runs'"),
+        ("storage.url=nothing://me:hunter2hunter2@host/runs", "nothing://host/runs"),
+        ("hooks.mine.type=nothing hooks.mine.api_token=hunter2hunter2 --cfg job", "api_token: '***'"),
+        ("data.train=https://host/a.csv?sig=hunter2 --cfg job", "train: https://host/a.csv\n"),
     ],
 )
-def test_errors_and_printed_settings_hide_it_too(cli, tmp_path, arguments):
-    done = cli(*arguments.split(), code=0 if "--cfg" in arguments else 2)
-    assert "hunter2" not in traces(done, local(tmp_path))
+def test_errors_and_printed_settings_hide_it_too(cli, tmp_path, arguments, shown):
+    text = traces(cli(*arguments.split(), code=0 if "--cfg" in arguments else 2), local(tmp_path))
+    assert shown in text
+    assert "hunter2" not in text
+
+
+@pytest.mark.parametrize("key", ["vars.accessToken", "storage.options.sas", "storage.options.secret"])
+def test_other_spellings_of_a_secret(cli, key):
+    done = cli(f"{key}=ab${{hidden-value", "--cfg", "job")
+    assert f"{key.rpartition('.')[2]}: '***'" in done.out
+    assert "hidden-value" not in done.out + done.err
+
+
+def test_a_header_is_never_shown(cli):
+    assert "headers: '***'" in cli("hooks.a.headers.X-Team=hidden-value", "--cfg", "job").out
+    err = cli("hooks.a.headers.X-Team=ab${hidden-value", "--cfg", "job", code=2).err
+    assert "is never closed" in err
+    assert "hidden-value" not in err
 
 
 @pytest.mark.parametrize(
-    "key", ["hooks.a.headers.X-Team", "vars.accessToken", "storage.options.sas", "storage.options.secret"]
+    ("name", "value", "text"),
+    [
+        ("MY_TOKEN", "hunter2hunter2", "hunter2hunter2"),
+        ("GITHUB_TOKEN_CI", "ghp_x7Kq2Lm9Zr", "ghp_x7Kq2Lm9Zr"),
+        ("DB_PASSWORD_PROD", "correct-horse-battery", "correct-horse-battery"),
+        ("MY_TOKEN", "swordfish", "${oc.env:MY_TOKEN}"),
+    ],
 )
-def test_other_spellings_of_a_secret(cli, key):
-    done = cli(f"{key}=ab${{hidden-value", "--cfg", "job", code=None)
-    assert "hidden-value" not in done.out + done.err
+def test_a_secret_of_the_environment_under_an_ordinary_key(cli, monkeypatch, name, value, text):
+    monkeypatch.setenv(name, value)
+    assert yaml.safe_load(cli(f"trainer.params.note=a {text}", "--cfg", "job").out)["trainer"]["params"] == {
+        "note": "a ***"
+    }
+
+
+def test_ordinary_values_are_stored_as_they_are(cli, runs, penguins, monkeypatch):
+    environment = {"APP_AUTH_MODE": "Default", "TOKEN_FIELD": "species", "POSTGRES_PASSWORD": "island"}
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    settings = [f"data.train={penguins}", "data.label=species", "data.drop=[island]", "trainer.rounds=1"]
+    err = cli(*settings, "run.name=Default-1", "vars.token_dims=4", "vars.pad_token_id=0").err
+    assert "Label: species" in err
+    assert "Finished Default-1" in err
+    stored_settings = status.settings(runs / "Default-1")
+    assert (stored_settings["data"]["label"], stored_settings["data"]["drop"]) == ("species", ["island"])
+    assert stored_settings["run"]["name"] == "Default-1"
+    assert stored_settings["vars"] == {"token_dims": 4, "pad_token_id": 0}
+
+
+@pytest.mark.parametrize("copy", ["mask", "without_credentials"])
+def test_a_query_that_names_the_file_stays(copy):
+    urls = ["https://host/w.pth?version=2", "https://host/w.pth?X-Amz-Signature=ab12cd34ef", "https://u:p@host/w.pth"]
+    assert getattr(secrets, copy)(urls) == [urls[0], "https://host/w.pth", "https://host/w.pth"]

@@ -1,4 +1,4 @@
-"""An attempt's log as a file, from its first line on, with secrets removed."""
+"""An attempt's log as a file, from its first line on, with secrets removed and control characters escaped."""
 
 import logging
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from io import StringIO
 from pathlib import Path
 from typing import TextIO
 
+from framework import printable
 from framework.errors import FrameworkError, Interrupted
-from framework.secrets import redact
 
 
 class LogFile(logging.Handler):
@@ -16,7 +16,7 @@ class LogFile(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self.setFormatter(printable.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._early = StringIO()
         self._file: TextIO = self._early
 
@@ -33,7 +33,7 @@ class LogFile(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError, ValueError):  # the console has the line, and the next checkpoint reports a full disk
-            self._file.write(redact(self.format(record)) + "\n")
+            self._file.write(self.format(record) + "\n")
 
     def close(self) -> None:
         with suppress(OSError):

@@ -3,8 +3,11 @@
 import sys
 from collections.abc import Iterable, Sequence
 
+from framework.printable import escaped
+
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A title that begins with a line break gets a blank line above it. Other control characters are escaped."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -12,11 +15,14 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in header:
-        table.add_column(Text(name), overflow="fold")
+        table.add_column(Text(escaped(name)), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(cell(value)) for value in row))  # Text keeps users' brackets from being read as markup
+        # Text keeps users' brackets from being read as markup.
+        table.add_row(*(Text(escaped(cell(value))) for value in row))
     console = Console(width=None if sys.stdout.isatty() else 10_000)
-    console.print(Text(title, style="bold"), soft_wrap=True)
+    if title.startswith("\n"):
+        console.line()
+    console.print(Text(escaped(title.removeprefix("\n")), style="bold"), soft_wrap=True)
     if table.row_count:
         console.print(table)
 

@@ -5,10 +5,12 @@ import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import is_dataclass
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
+from framework import urls
 from framework.errors import ConfigError, suggest
 from framework.secrets import mask
 
@@ -35,7 +37,7 @@ class Faults:
 
     def raise_any(self) -> None:
         if self._lines:
-            raise ConfigError("\n".join(self._lines))
+            raise ConfigError("\n  ".join(self._lines))
 
 
 def construct(factory: Callable[..., T], values: object, key: str) -> T:
@@ -45,7 +47,7 @@ def construct(factory: Callable[..., T], values: object, key: str) -> T:
     parameters = inspect.signature(factory).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    hints = _hints(factory)
+    hints = type_hints(factory)
 
     faults, arguments = Faults(), {}
     for name, value in values.items():
@@ -64,9 +66,16 @@ def construct(factory: Callable[..., T], values: object, key: str) -> T:
         raise ConfigError(f"{key}: {error}") from error
 
 
-def _hints(factory: Any) -> dict[str, Any]:
+def type_hints(factory: Any, include_extras: bool = True) -> dict[str, Any]:
+    """The annotations of a constructor's parameters."""
     annotated = factory.__init__ if inspect.isclass(factory) and not is_dataclass(factory) else factory
-    return typing.get_type_hints(annotated, include_extras=True)
+    return typing.get_type_hints(annotated, include_extras=include_extras)
+
+
+def nullable(factory: Any) -> set[str]:
+    """The parameters whose annotations allow None."""
+    hints = type_hints(factory, include_extras=False)
+    return {name for name, hint in hints.items() if hint is Any or type(None) in typing.get_args(hint)}
 
 
 def _convert(hint: Any, value: object, key: str, name: str) -> object:
@@ -84,4 +93,6 @@ def _convert(hint: Any, value: object, key: str, name: str) -> object:
         raise ConfigError(f"{key}.{name} is {shown!r}, but {reason}.") from None
     if isinstance(value, bool) and type(converted) in (int, float):
         raise ConfigError(f"{key}.{name} is {shown!r}, but it should be a number.")
+    if isinstance(converted, PurePath) and isinstance(value, str):
+        urls.check_local(value, f"{key}.{name}")
     return converted

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
+from framework import urls
 from framework.errors import ConfigError
 from framework.secrets import public_url, split_user_info
 from framework.storage import oss
@@ -16,7 +17,6 @@ from framework.storage.local import LocalBackend, MirroredBackend
 from framework.storage.retry import Retry
 from framework.storage.store import Store
 
-_URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
 _ALIASES = {"local": "file", "s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
 _S3_PROTOCOLS = ("s3", "oss")
 
@@ -36,6 +36,7 @@ class Storage:
         if not url:
             variable = f" or set FRAMEWORK_{_VARIABLES[protocol]}_URL" if protocol in _VARIABLES else ""
             raise ConfigError(f"storage.url is not set. Add storage.url={protocol or 's3'}://<bucket>/runs{variable}.")
+        urls.check_spelling(url, "storage.url")
         if protocol and _kind(url) != protocol:
             raise ConfigError(f"storage.url is '{public_url(url)}', but this storage needs {protocol}://<bucket>/...")
         self._url, self.retry_seconds = url, retry_seconds
@@ -55,7 +56,8 @@ class Storage:
     def open(self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Store:
         """Any path or URL. It gets `storage.options` if it shares the storage's protocol, and then `options`."""
         url = os.fspath(url)
-        protocol, path = _split(url)
+        urls.check_spelling(url, "A path among the settings")
+        protocol, path = urls.split(url)
         if _kind(url) == "file":
             return Store(
                 self._local if url == self._url else LocalBackend(),
@@ -67,7 +69,7 @@ class Storage:
         settings = {**shared, **(options or {})}
         if _kind(url) in _S3_PROTOCOLS:
             bare, key, secret = split_user_info(url)
-            path = re.sub("/+", "/", _split(bare)[1]).strip("/")
+            path = re.sub("/+", "/", urls.split(bare)[1]).strip("/")
             if not path:
                 raise ConfigError(f"The URL '{bare}' names no bucket. Write it as {protocol}://<bucket>/<folder>.")
             settings |= {"key": key, "secret": secret} if secret else {}
@@ -85,17 +87,12 @@ class Storage:
             return S3Backend(options, retry)
         from framework.storage.generic import GenericBackend
 
-        return GenericBackend(_split(url)[0], url, options, retry)
+        return GenericBackend(urls.split(url)[0], url, options, retry)
 
 
 _VARIABLES = {"s3": "S3", "gs": "GCS", "az": "AZURE", "oss": "OSS"}
 
 
-def _split(url: str) -> tuple[str, str]:
-    found = _URL.fullmatch(url)
-    return (found[1].lower(), found[2]) if found else ("file", url)
-
-
 def _kind(url: str) -> str:
-    protocol = _split(url)[0]
+    protocol = urls.split(url)[0]
     return _ALIASES.get(protocol, protocol)

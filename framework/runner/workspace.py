@@ -27,6 +27,8 @@ class Workspace:
     def held(self) -> Iterator[None]:
         """Keep other processes on this machine out, and provide an empty scratch folder."""
         with ExitStack() as stack:
+            if not self.output.is_relative_to(self._folder):
+                stack.enter_context(scratch.written_to(self.output, "run.output_dir"))
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(self._folder / "lock", timeout=0))
@@ -47,12 +49,13 @@ class Workspace:
 def scratch_folder(settings: RunSettings) -> Iterator[Path]:
     """For the time before a run has a name. Folders that killed processes left are removed."""
     with ExitStack() as stack:
+        stack.enter_context(scratch.written_to(settings.work_dir.expanduser().absolute(), "run.work_dir"))
         try:
             folder = stack.enter_context(scratch.locked_folder(settings.work_dir))
         except OSError as error:
             raise _unwritable(error) from error
-        stack.enter_context(scratch.inside(settings.work_dir))
-        yield folder
+        with scratch.inside(settings.work_dir), scratch.explained():
+            yield folder
 
 
 def _unwritable(error: OSError) -> FrameworkError:
@@ -62,10 +65,5 @@ def _unwritable(error: OSError) -> FrameworkError:
 
 
 def disk_full(error: BaseException) -> StorageError | None:
-    """A full disk is a storage failure wherever it strikes: make room, and the same command finishes the job."""
-    if isinstance(error, OSError) and scratch.is_disk_full(error):
-        return StorageError(
-            f"The local disk is full ({error.strerror}). "
-            "Free some space or move run.work_dir, then run the same command again."
-        )
-    return None
+    """The error that names the full folder, if that is what went wrong."""
+    return scratch.disk_full(error)

@@ -31,7 +31,8 @@ class Backend(ABC):
     def get(self, path: str) -> bytes | None: ...
 
     @abstractmethod
-    def download(self, path: str, target: Path) -> bool: ...
+    def download(self, path: str, target: Path) -> bool:
+        """Copy a file to this machine. A full disk here is no fault of the store, and stays an OSError."""
 
     @abstractmethod
     def size(self, path: str) -> int | None: ...

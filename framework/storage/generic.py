@@ -9,6 +9,7 @@ from uuid import uuid4
 import fsspec
 
 from framework.errors import ConfigError, StorageError
+from framework.scratch import is_disk_full
 from framework.secrets import public_url
 from framework.storage.backend import Backend, Entry, size_of
 from framework.storage.retry import Retry, TransientError, within
@@ -121,6 +122,8 @@ class GenericBackend(Backend):
             try:
                 return within(timeout, lambda: operation(self._fs._strip_protocol(url) if path else ""))
             except Exception as error:
+                if verb == "read" and is_disk_full(error):  # the disk is this machine's, and waiting frees nothing
+                    raise
                 reason = f"{type(error).__name__}: {error}".removesuffix(": ")
                 status = getattr(error, "status", None) or getattr(error, "code", None)
                 if isinstance(error, (*_LASTING, FileNotFoundError)) or status in (400, 401, 403):

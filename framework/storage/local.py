@@ -11,6 +11,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from framework.errors import StorageError
+from framework.scratch import is_disk_full
 from framework.storage.backend import Backend, Entry
 
 _PARTIAL = ".framework-partial"
@@ -49,8 +50,10 @@ class LocalBackend(Backend):
     def download(self, path: str, target: Path) -> bool:
         if self.size(path) is None:
             return False
-        with _reported("copy", path):
+        try:
             shutil.copyfile(path, target)
+        except OSError as error:
+            raise error if is_disk_full(error) else _failure("copy", path, error) from None
         return True
 
     def size(self, path: str) -> int | None:
@@ -107,10 +110,12 @@ def _reported(verb: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Fix the folder or choose another"
-        raise StorageError(
-            f"Could not {verb} {path}: {error.strerror or error}. {fix}, then run the same command again."
-        ) from error
+        raise _failure(verb, path, error) from error
+
+
+def _failure(verb: str, path: str, error: OSError) -> StorageError:
+    fix = "Free some space" if is_disk_full(error) else "Fix the folder or choose another"
+    return StorageError(f"Could not {verb} {path}: {error.strerror or error}. {fix}, then run the same command again.")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from framework.scratch import explained
 from framework.secrets import public_url
 from framework.storage.backend import Backend, Entry, size_of
 
@@ -56,10 +57,11 @@ class Store:
 
     def download(self, name: str, target: Path) -> bool:
         """Copy a file to this machine without holding it in memory."""
-        target.parent.mkdir(parents=True, exist_ok=True)
         found = False
         try:
-            found = self.backend.download(self._at(name), target)
+            with explained(target.parent):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                found = self.backend.download(self._at(name), target)
         finally:
             if not found:
                 target.unlink(missing_ok=True)

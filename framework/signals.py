@@ -1,19 +1,43 @@
 """Turns SIGINT and SIGTERM into `Interrupted`: at once by default, or at a safe point while there is work to save."""
 
+import os
 import signal
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from types import FrameType
+from typing import NoReturn
 
 from framework.errors import Interrupted
 
+_NUMBERS = (signal.SIGINT, signal.SIGTERM)
+_SECONDS_BEFORE_REPEAT = 0.05
+
 _received: list[int] = []
+_raised: list[int] = []
+"""The signals among `_received` for which `Interrupted` was raised on the spot."""
 
 
 def received() -> Interrupted | None:
     """The first signal, if one has come. It stays until the outermost `immediate` or `deferred` ends."""
     return Interrupted(_received[0]) if _received else None
+
+
+def exit_on_signal() -> None:
+    """For a process of our own: outside `immediate` and `deferred`, a signal ends it on the spot.
+
+    Nothing is there to save, and an exception would be at the mercy of whichever library is being imported.
+    """
+    for number in _NUMBERS:
+        signal.signal(number, _exit)
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    """For the time before any work. It is `immediate`, unless a signal ends the process anyway."""
+    with nullcontext() if signal.getsignal(signal.SIGTERM) is _exit else immediate():
+        yield
 
 
 @contextmanager
@@ -30,14 +54,29 @@ def deferred() -> Iterator[None]:
 
 
 @contextmanager
+def honoured() -> Iterator[None]:
+    """End in `Interrupted` if one was raised within, though a library wrapped it in an error or swallowed it."""
+    try:
+        yield
+    except Exception as error:
+        # An error that arises while a stopped run is being saved is real, and decides the exit code.
+        if _raised and (stop := received()):
+            raise stop from error
+        raise
+    if _raised and (stop := received()):
+        raise stop
+
+
+@contextmanager
 def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
     def handle(number: int, frame: FrameType | None) -> None:
         _received.append(number)
         if raises(number):
-            raise Interrupted(number)
+            _raised.append(number)
+            raise _insistent(number, handle)
 
     # Python lets only the main thread set handlers.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = _NUMBERS if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
@@ -46,3 +85,28 @@ def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
             signal.signal(number, earlier)
             if getattr(earlier, "__module__", None) != __name__:
                 _received.clear()
+                _raised.clear()
+
+
+def _insistent(number: int, handler: object) -> Interrupted:
+    """An `Interrupted` that sends its signal again if it is dropped while its handler is still in place."""
+
+    def repeat() -> None:
+        if signal.getsignal(number) is handler:
+            os.kill(os.getpid(), number)
+
+    def repeat_soon() -> None:
+        # Later, since an exception that is raised in a finalizer is dropped as well.
+        if signal.getsignal(number) is handler:
+            threading.Timer(_SECONDS_BEFORE_REPEAT, repeat).start()
+
+    stop = Interrupted(number)
+    weakref.finalize(stop, repeat_soon).atexit = False
+    return stop
+
+
+def _exit(number: int, frame: FrameType | None) -> NoReturn:
+    stop = Interrupted(number)
+    with suppress(OSError):
+        os.write(2, f"{stop}\n".encode())
+    os._exit(stop.exit_code)

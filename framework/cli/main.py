@@ -27,8 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     set_up_logging()
     remember_environment()
     try:
+        with signals.preparing(), signals.honoured():
+            jobs, is_sweep = _prepare(_Parser().parse_intermixed_args(arguments))
         with signals.immediate():
-            return _run(_Parser().parse_intermixed_args(arguments))
+            return _run_jobs(jobs, is_sweep) if jobs else 0
     except (Exception, Interrupted) as error:
         _report(error)
         return exit_code(error)
@@ -51,21 +53,22 @@ class _Parser(argparse.ArgumentParser):
         raise ConfigError(f"{reason}. Settings are written key=value, without dashes. See --help.")
 
 
-def _run(flags: argparse.Namespace) -> int:
+def _prepare(flags: argparse.Namespace) -> tuple[list[tuple[str, Task, Job]], bool]:
+    """The checked jobs with their labels, and whether they are a sweep. A flag that only prints leaves no job."""
     if flags.version:
         print(version("durable-training"))
-        return 0
+        return [], False
     composer = Composer(flags.config_dir, flags.config_name)
     if flags.help:
         print(help_text(composer.sources))
-        return 0
+        return [], False
     composed, is_sweep = composer.jobs(flags.overrides, flags.multirun)
     if flags.cfg:
         print(yaml.safe_dump_all([mask(job.config) for job in composed], sort_keys=False, allow_unicode=True), end="")
-        return 0
+        return [], False
     taken = Counter[str]() if is_sweep else None
     # Every job is checked before the first one starts.
-    return _run_jobs([(each.label, *_built(each.config, taken)) for each in composed], is_sweep)
+    return [(each.label, *_built(each.config, taken)) for each in composed], is_sweep
 
 
 def _built(config: Mapping[str, Any], taken: Counter[str] | None) -> tuple[Task, Job]:
@@ -92,6 +95,8 @@ def _run_jobs(jobs: list[tuple[str, Task, Job]], is_sweep: bool) -> int:
                 task.show(result)
         if signals.received() or (errors and isinstance(errors[-1], StorageError)):
             break
+    if not errors and jobs and (stop := signals.received()):
+        errors.append(stop)  # it came between two jobs, and a hook swallowed it
     if as_json and (results or is_sweep):
         print(json.dumps(without_nan(results if is_sweep else results[0]), indent=2))
     return exit_code(gravest(errors)) if errors else 0
@@ -101,7 +106,7 @@ def _run_job(task: Task, job: Job, errors: list[BaseException]) -> Any:
     """Returns what the task has to show. Failures are reported, and added to `errors`."""
     failure: BaseException | None = None
     try:
-        with scratch.inside(job.run.work_dir):
+        with signals.honoured(), scratch.inside(job.run.work_dir), scratch.explained():
             result = task.run(job)
     except (Exception, Interrupted) as error:
         _report(error)

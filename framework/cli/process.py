@@ -1,0 +1,33 @@
+"""The command as a process of its own: what `main` must not do to a program that calls it."""
+
+import gc
+import logging
+import os
+import sys
+from typing import Any, NoReturn
+
+from framework.cli import streams
+from framework.cli.main import main
+from framework.errors import Interrupted, StorageError
+
+log = logging.getLogger(__name__)
+
+
+def run() -> NoReturn:
+    output = streams.protect()
+    sys.unraisablehook = _report_unraisable
+    code = main()
+    sys.stdout.flush()
+    if output.failure:
+        log.error("Could not write to standard output: %s. Send it elsewhere.", output.failure.strerror)
+        code = code or StorageError.exit_code
+    if code == 130:  # a second Ctrl-C must not wait for the threads that are still trying a dead store
+        os._exit(code)
+    gc.freeze()
+    sys.exit(code)
+
+
+def _report_unraisable(unraisable: Any) -> None:
+    """A signal that lands in a finalizer is sent again, so there is nothing to show."""
+    if not isinstance(unraisable.exc_value, Interrupted):
+        sys.__unraisablehook__(unraisable)

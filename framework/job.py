@@ -16,14 +16,14 @@ from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASK
 from framework.secrets import mask, remember_environment
 from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
-from framework.validation import Faults, construct
+from framework.validation import Faults, construct, nullable
 
 
 def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> tuple[Task, Job]:
     """Raises one ConfigError that lists every fault found."""
     remember_environment()
     mask(config)
-    _import_custom_modules(config.get("custom_imports"))
+    import_custom_modules(config.get("custom_imports"))
 
     faults, parts = Faults(), {}
     known = [*_SECTIONS, *_OTHER_SECTIONS]
@@ -82,15 +82,17 @@ def _build_publishers(settings: object, key: str) -> dict[str, Publisher]:
 
 
 def _build_gate(settings: Any, key: str) -> Gate:
-    """Another type of gate does not inherit the built-in one's empty setting."""
-    given = (
-        {name: value for name, value in settings.items() if value is not None} if isinstance(settings, Mapping) else {}
-    )
+    """Another type of gate does not inherit the built-in one's empty setting, and null leaves a default in place."""
+    given = dict(settings) if isinstance(settings, Mapping) else {}
+    with suppress(ConfigError):  # building reports an unknown type
+        kind = GATES.get(str(given.get("type")))
+        names = {"conditions", *inspect.signature(kind).parameters} - nullable(kind)
+        given = {name: value for name, value in given.items() if value is not None or name not in names}
     gate: Gate = GATES.build(given, key)
     return gate
 
 
-def _import_custom_modules(setting: Any) -> None:
+def import_custom_modules(setting: Any) -> None:
     """Run the modules in which a user registers components. As in mmcv, the list may sit under `imports`."""
     names = setting.get("imports") if isinstance(setting, Mapping) else setting
     for name in names if isinstance(names, list) else filter(None, [names]):
@@ -102,15 +104,20 @@ def _import_custom_modules(setting: Any) -> None:
             raise ConfigError(f"custom_imports: cannot import '{name}': {type(error).__name__}: {error}") from error
 
 
+PLAIN_SECTIONS: dict[str, Callable[..., Any]] = {
+    "run": RunSettings,
+    "data": DataSettings,
+    "storage": Storage,
+    "model": ModelSettings,
+    "monitor": MonitorSettings,
+}
+"""The sections that have no `type`, each with its constructor."""
+
 _SECTIONS: dict[str, Callable[[Any, str], Any]] = {
     "task": TASKS.build,
-    "run": partial(construct, RunSettings),
-    "data": partial(construct, DataSettings),
+    **{key: partial(construct, factory) for key, factory in PLAIN_SECTIONS.items()},
     "trainer": TRAINERS.build,
-    "storage": partial(construct, Storage),
     "retention": RETENTION.build,
-    "model": partial(construct, ModelSettings),
-    "monitor": partial(construct, MonitorSettings),
     "hooks": _build_hooks,
     "publishing": _build_publishers,
     "gate": _build_gate,

@@ -1,9 +1,10 @@
-"""Composes the configuration of each job. Later wins: defaults, platform, experiment, groups, keys."""
+"""Composes the configuration of each job. Later wins: defaults, platform, config.yaml, experiment, groups, keys."""
 
-import itertools
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import yaml
@@ -18,16 +19,21 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from framework.config import resolvers, values
-from framework.config.files import AnyEncodingSource, open_yaml
+from framework.config import arguments, files, ignored, limits, primary, resolvers
+from framework.config.arguments import REMOVED, Argument
+from framework.config.kinds import Kind, Kinds
 from framework.config.sources import Sources
 from framework.errors import ConfigError, suggest
-from framework.secrets import mask
+from framework.job import import_custom_modules
+from framework.secrets import remember_interpolated
 
-_OVERRIDE = re.compile(r"(\+{0,2}|~)([^\W\d][\w./@-]*)(?:=(.*))?", re.DOTALL)
+log = logging.getLogger(__name__)
+
 _PRESETS = ("platform", "experiment")
 _KINDS = ("type", "use")
-_REMOVED = object()
+_VARIABLE = re.compile(r"oc\.env:\s*(\w+)")
+
+_Overrides = Sequence[tuple[str, Any]]
 
 
 class Composed(NamedTuple):
@@ -37,94 +43,160 @@ class Composed(NamedTuple):
 
 
 class Composer:
-    def __init__(self, folders: Sequence[str] = (), name: str = "config") -> None:
-        self.sources, self._name = Sources(folders), name
-        version.setbase("1.3")
-        setup_globals()
-        resolvers.register()
-        path = create_config_search_path(None)
-        SourcesRegistry.instance().register(AnyEncodingSource)
-        for folder in self.sources.folders:
-            path.prepend("framework", f"yaml://{folder}", anchor=SearchPathQuery(provider="schema"))
-        self._loader = ConfigLoaderImpl(path)
+    def __init__(self, folders: Sequence[str] = (), name: str = primary.USUAL) -> None:
+        self.sources, self._name = Sources(folders), files.stem(name)
         self._groups = self.sources.groups()
         self._composed: dict[str, DictConfig] = {}
+        self._loaded: set[Path] = set()
+        with self._composing():
+            setup_globals()
+            resolvers.register()
+            found = {each: self.sources.primary(each) for each in (primary.USUAL, self._name)}
+            self._primaries = {each: path for each, path in found.items() if path}
+            self._loader = self._new_loader()
 
-    def jobs(self, arguments: Sequence[str], sweeping: bool) -> tuple[list[Composed], bool]:
+    def jobs(self, texts: Sequence[str], sweeping: bool) -> tuple[list[Composed], bool]:
         """The jobs, and whether they are a sweep, which an experiment can ask for with `hydra.mode`."""
-        with _explained():
-            firsts = [(key, choices[0]) for key, choices in self._axes(arguments, sweeping)]
-            hydra = self._compose(firsts).hydra
-            sweeping = sweeping or hydra.mode == RunMode.MULTIRUN
-            declared = [f"{key}={text}" for key, text in (hydra.sweeper.params or {}).items()] if sweeping else []
-            axes = list(dict(self._axes([*declared, *arguments], sweeping)).items())
-            jobs = []
-            for choice in itertools.product(*(choices for _, choices in axes)):
-                overrides = [(key, value) for (key, _), value in zip(axes, choice, strict=True)]
-                swept = [
-                    f"{key}={value}" for (key, value), axis in zip(overrides, axes, strict=True) if len(axis[1]) > 1
-                ]
-                jobs.append(Composed(_plain(self._compose(overrides)), " ".join(swept)))
+        with self._composing():
+            given = list(arguments.read(texts))
+            first = [(each.key, each.choices(Kind.FREE, True)[0]) for each in given if self._is_structural(each)]
+            with limits.bounded_interpolation():
+                hydra = self._compose(first).hydra
+                sweeping = sweeping or hydra.mode == RunMode.MULTIRUN
+                declared = [f"{key}={text}" for key, text in (hydra.sweeper.params or {}).items()] if sweeping else []
+            jobs = self._sweep({each.key: each for each in (*arguments.read(declared), *given)}, sweeping)
+            self._warn(given, jobs, sweeping)
             return jobs, sweeping
 
     def settings(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         """One job's configuration, from overrides whose values are Python's and need no parsing."""
-        with _explained():
-            return _plain(self._compose(list(overrides.items())))
+        with self._composing():
+            return self._resolved(list(overrides.items()))
 
-    def _axes(self, arguments: Sequence[str], sweeping: bool) -> Iterator[tuple[str, list[Any]]]:
-        for number, argument in enumerate(arguments, 1):
-            found = _OVERRIDE.fullmatch(argument)
-            if not found or (found[3] is None and found[1] != "~"):
-                # Not quoted back, since it may be the second half of a secret.
-                raise ConfigError(
-                    f"Setting number {number} is not of the form key=value. Quote values that hold spaces."
-                )
-            prefix, key, text = found.groups()
-            choices = [_REMOVED] if prefix == "~" else values.parse(key, text, sweeping)
-            mask({key.rpartition(".")[2]: choices[0]} if prefix != "~" else {})  # before any error can show it
-            if not choices:
-                raise ConfigError(f"{key}: the sweep has no values.")
-            yield key, choices
+    @contextmanager
+    def _composing(self) -> Iterator[None]:
+        """Hydra's version base is global, and a program that embeds us may have chosen its own."""
+        base = version.VersionBase.instance()
+        theirs = base.version_base
+        version.setbase("1.3")
+        try:
+            with _explained(), files.recording(self._loaded):
+                yield
+        finally:
+            base.version_base = theirs
 
-    def _compose(self, overrides: Sequence[tuple[str, Any]]) -> DictConfig:
+    def _new_loader(self) -> ConfigLoaderImpl:
+        path, last = create_config_search_path(None), SearchPathQuery(provider="schema")
+        SourcesRegistry.instance().register(files.AnyEncodingSource)
+        SourcesRegistry.instance().register(primary.PrimarySource)
+        for name, file in self._primaries.items():
+            if "/" not in name:
+                path.prepend("framework", f"primary://{file}", anchor=last)
+        for folder in self.sources.folders:
+            path.prepend("framework", f"yaml://{folder}", anchor=last)
+        return ConfigLoaderImpl(path)
+
+    def _is_structural(self, argument: Argument) -> bool:
+        """Whether it may choose components, whose constructors say how the other values are read."""
+        path = argument.key.split(".")
+        return (
+            len(path) == 1
+            or path[0] in ("hydra", "custom_imports")
+            or path[:2] == ["publishing", "use"]
+            or (path[0] == "hooks" and len(path) == 2)
+            or argument.key in ("task.trigger", "task.warm_start")
+            or (path[-1] == "type" and (len(path) == 2 or (len(path) == 3 and path[0] in ("hooks", "task"))))
+        )
+
+    def _sweep(self, given: Mapping[str, Argument], sweeping: bool) -> list[Composed]:
+        """First the components are chosen, and then the other values are read for each such choice."""
+        outer = {key: each.choices(Kind.FREE, sweeping) for key, each in given.items() if self._is_structural(each)}
+        planned: list[tuple[list[int], _Overrides, str]] = []
+        for chosen in arguments.combinations(outer):
+            kinds = self._kinds([(key, outer[key][position]) for key, position in chosen.items()], given)
+            inner = {key: each.choices(kinds.of(key), sweeping) for key, each in given.items() if key not in outer}
+            axes = outer | inner
+            for positions in (chosen | rest for rest in arguments.combinations(inner, len(planned))):
+                overrides = [(key, axes[key][positions[key]]) for key in given]
+                label = " ".join(f"{key}={value}" for key, value in overrides if len(axes[key]) > 1)
+                planned.append(([positions[key] for key in given], overrides, label))
+        planned.sort(key=lambda job: job[0])  # the last key varies fastest, as in Hydra
+        return [Composed(self._resolved(overrides), label) for _, overrides, label in planned]
+
+    def _kinds(self, structure: _Overrides, given: Mapping[str, Argument]) -> Kinds:
+        with limits.bounded_interpolation():
+            config = self._compose(structure)
+            outline = _outline(config, depth=3)
+            # What cannot be resolved or imported yet is reported when the job is built.
+            with suppress(OmegaConfBaseException, ConfigError):
+                if len(given) > len(structure) and "custom_imports" in config:
+                    imports = OmegaConf.to_container(OmegaConf.create([config.custom_imports]), resolve=True)
+                    import_custom_modules(cast(list[Any], imports)[0])
+            return Kinds(outline)
+
+    def _resolved(self, overrides: _Overrides) -> dict[str, Any]:
+        with limits.bounded_interpolation():
+            return _plain(self._compose(overrides))
+
+    def _warn(self, given: Sequence[Argument], jobs: Sequence[Composed], is_sweep: bool) -> None:
+        keys = list(dict.fromkeys(each.key for each in given if each.text not in (None, "null")))
+        ignored.repeated(given)
+        ignored.by_task(keys, [job.config for job in jobs])
+        ignored.of_hydra(keys, self._loaded, is_sweep)
+        ignored.in_folders(self.sources.user_folders, self._loaded)
+        if self._name in self._primaries:
+            primary.warn_if_overruled(self._primaries[self._name])
+        if (own := self._primaries.get(primary.USUAL)) and self._name == primary.USUAL:
+            log.info("Using the settings in %s.", own)
+
+    def _compose(self, overrides: _Overrides) -> DictConfig:
         groups = {key: value for key, value in overrides if key in self._groups and not isinstance(value, dict)}
-        config = self._with_groups(groups)
-        if any(name in groups for name in _PRESETS):
+        config = self._with_groups(groups, self._name)
+        replaces_ours = self._name == primary.USUAL and primary.USUAL in self._primaries
+        if replaces_ours or any(name in groups for name in _PRESETS):
             plain = {name: option for name, option in groups.items() if name not in _PRESETS}
             for group, option in plain.items():
                 others = {name: chosen for name, chosen in groups.items() if name != group}
-                before = config if group in ("task", "storage") else self._with_groups(others)
-                _restate(config, group, option, self._with_groups(plain), before)
+                before = config if group in ("task", "storage") else self._with_groups(others, self._name)
+                alone = self._with_groups(plain, primary.OURS if replaces_ours else self._name)
+                _restate(config, group, option, alone, before)
         for key, value in overrides:
             if key not in groups:
                 _apply(config, key, value)
         return config
 
-    def _with_groups(self, groups: Mapping[str, Any]) -> DictConfig:
-        chosen = []
+    def _with_groups(self, groups: Mapping[str, Any], name: str) -> DictConfig:
+        chosen, listed = [], primary.listed_groups(name, self._primaries)
         for group, option in groups.items():
-            options = [] if option in (None, _REMOVED) else option if isinstance(option, list) else [option]
-            for name in options:
-                self.sources.check(group, str(name))
-            if group in self._defaults():
+            options = [] if option in (None, REMOVED) else option if isinstance(option, list) else [option]
+            for each in options:
+                self.sources.check(group, str(each))
+            if group in listed:
                 chosen.append(f"{group}={_quoted(option)}" if options else f"~{group}")
             elif options:
                 chosen.append(f"+{group}={_quoted(option)}")
-        if (key := repr(chosen)) not in self._composed:
-            config = self._loader.load_configuration(self._name, chosen, RunMode.RUN, from_shell=False)
+        if (key := repr([name, *chosen])) not in self._composed:
+            config = self._loader.load_configuration(name, chosen, RunMode.RUN, from_shell=False)
             for group, option in config.hydra.runtime.choices.items():
-                if group in self._groups and option:
-                    self.sources.check(group, option)
+                if option and not group.startswith("hydra/"):
+                    self.sources.find(group.partition("@")[0], option)  # refuses a name that two files have
             OmegaConf.set_struct(config, False)  # components check their own keys, so `+` is never needed
             self._composed[key] = config
         return self._composed[key].copy()
 
-    def _defaults(self) -> set[str]:
-        """The groups that the primary file lists, and those of ours, on which it builds."""
-        files = [*self.sources.files("config"), *self.sources.files(self._name)]
-        entries = [entry for file in files for entry in (yaml.safe_load(open_yaml(file)) or {}).get("defaults", ())]
-        return {str(name).split()[-1].strip("/") for entry in entries if isinstance(entry, dict) for name in entry}
+
+def _outline(config: DictConfig, depth: int) -> dict[str, Any]:
+    """The sections of an unfinished configuration, with only the keys that choose a component."""
+    outline: dict[str, Any] = {}
+    for name in map(str, config):
+        with suppress(OmegaConfBaseException):
+            if isinstance(value := config[name], DictConfig) and name == "use":
+                outline[name] = dict(value)
+            elif isinstance(value, DictConfig) and depth > 1 and name not in ("hydra", "vars"):
+                outline[name] = _outline(value, depth - 1)
+            elif name == "type":
+                outline[name] = value
+    return outline
 
 
 def _quoted(option: object) -> str:
@@ -156,11 +228,11 @@ def _apply(config: DictConfig, key: str, value: Any) -> None:
     parent, _, name = key.rpartition(".")
     section = OmegaConf.select(config, parent) if parent else config
     is_present = isinstance(section, DictConfig) and name in section.keys()  # noqa: SIM118
-    if (value is _REMOVED or (value is None and parent == "hooks")) and not is_present:
+    if (value is REMOVED or (value is None and parent == "hooks")) and not is_present:
         nearest = suggest(name, map(str, section or ()))
-        if value is _REMOVED or nearest.startswith("Did"):
+        if value is REMOVED or nearest.startswith("Did"):
             raise ConfigError(f"{key}: there is no such setting to remove. {nearest}")
-    elif value is _REMOVED:
+    elif value is REMOVED:
         with open_dict(section):
             del section[name]
     else:
@@ -171,6 +243,8 @@ def _plain(config: DictConfig) -> dict[str, Any]:
     del config["hydra"]
     if "experiment" in config:
         raise ConfigError("The experiment's first line must be '# @package _global_', or its keys reach nothing.")
+    for variable in _VARIABLE.findall(str(config)):
+        remember_interpolated(variable)
     plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     return dict(plain)
 
@@ -191,6 +265,10 @@ def _explained() -> Iterator[None]:
         if isinstance(error, GrammarParseError):  # its message quotes the value, which may be a secret
             raise ConfigError(f"{error.full_key}: a '${{' in it is never closed. Write it as '\\${{'.") from None
         raise ConfigError(f"{error.full_key or 'The settings'}: {reason}. Give it a value.") from error
+    except RecursionError:
+        raise ConfigError(
+            "The settings are nested too deeply, or their files include each other. Flatten them."
+        ) from None
     except (HydraException, yaml.YAMLError, ValueError) as error:
         if refusal := resolvers.refusal_behind(error):
             raise refusal from None

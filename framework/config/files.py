@@ -3,41 +3,117 @@
 import codecs
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
+import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
+from omegaconf._utils import get_yaml_loader
+
+from framework.config import limits
+from framework.errors import ConfigError
+
+ENDINGS = (".yaml", ".yml")
 
 _COMPUTED = "_computed_"
 """A key whose value, from a resolver, is merged into its file as if it were written there. Later settings win."""
 
+_loaded: ContextVar[set[Path] | None] = ContextVar("loaded", default=None)
 
-def open_yaml(path: Path) -> io.StringIO:
-    saved = path.read_bytes()
+
+def stem(name: str) -> str:
+    return re.sub(r"\.ya?ml$", "", name)
+
+
+def named(folder: Path, name: str) -> list[Path]:
+    """The files that a name, with or without its ending, may mean."""
+    return [path for ending in ENDINGS if (path := folder / f"{stem(name)}{ending}").is_file()]
+
+
+def read(path: Path) -> Any:
+    """A file's mapping or list, as plain values."""
+    return deepcopy(_parsed(_text_of(path), str(path)))
+
+
+@contextmanager
+def recording(paths: set[Path]) -> Iterator[None]:
+    """Add the files that Hydra loads to `paths`."""
+    token = _loaded.set(paths)
     try:
-        text = saved.decode("utf-16" if saved[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = saved.decode("cp1252", errors="replace")
-    stream = io.StringIO(text, newline=None)
-    stream.name = str(path)  # for the place in an error
-    return stream
+        yield
+    finally:
+        _loaded.reset(token)
 
 
 class AnyEncodingSource(FileConfigSource):
-    """Hydra's own source reads only UTF-8, and misses the `# @package` line behind a byte-order mark."""
+    """Hydra's own source reads only `.yaml` in UTF-8, and misses the `# @package` line behind a byte-order mark."""
 
     @staticmethod
     def scheme() -> str:
         return "yaml"
 
+    def is_config(self, config_path: str) -> bool:
+        return bool(named(Path(self.path), config_path))
+
     def load_config(self, config_path: str) -> ConfigResult:
-        stream = open_yaml(Path(self.path, self._normalize_file_name(config_path)))
-        header = self._get_header_dict(re.sub(r"(?m)^(---|%YAML.*)\s*$", "", stream.getvalue()))
-        config: Any = OmegaConf.load(stream)
+        path = named(Path(self.path), config_path)[0]
+        return self._result(path, read(path))
+
+    def _result(self, path: Path, content: Any) -> ConfigResult:
+        if (paths := _loaded.get()) is not None:
+            paths.add(path)
+        header = self._get_header_dict(re.sub(r"(?m)^(---|%YAML.*)\s*$", "", _text_of(path)))
+        config: Any = OmegaConf.create(content)
         if isinstance(config, DictConfig) and _COMPUTED in config:
             computed = OmegaConf.to_container(OmegaConf.masked_copy(config, _COMPUTED), resolve=True)
             del config[_COMPUTED]
             config = OmegaConf.merge(config, cast(dict[str, Any], computed)[_COMPUTED])
         return ConfigResult(self.provider, self.full_path(), config, header)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            saved = file.read(limits.MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+    if len(saved) > limits.MOST_BYTES:
+        raise ConfigError(f"{path} is past the limit of {limits.MOST_BYTES // 2**20} MiB for settings. Shorten it.")
+    try:
+        text = saved.decode("utf-16" if saved[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = saved.decode("cp1252", errors="replace")
+    return io.StringIO(text, newline=None).read()
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: str, name: str) -> Any:
+    """Hydra loads each file several times for each choice of groups."""
+    stream = io.StringIO(text)
+    stream.name = name  # for the place in an error
+    limits.check_yaml(stream)
+    stream.seek(0)
+    content = yaml.load(stream, _Loader)
+    if not isinstance(content, dict | list | None):
+        raise ConfigError(f"{name} holds a single value. Write its settings as 'key: value', one a line.")
+    return {} if content is None else content
+
+
+class _Loader(get_yaml_loader()):  # type: ignore[misc]
+    """OmegaConf's safe loader, which notices a repeated key only if it is text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if (key.tag, key.value) in seen:
+                    raise yaml.MarkedYAMLError(problem=f"found duplicate key {key.value}", problem_mark=key.start_mark)
+                seen.add((key.tag, key.value))
+        return super().construct_mapping(node, deep)

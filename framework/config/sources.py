@@ -1,9 +1,11 @@
 """Where YAML comes from: our `conf` folder, plugins' packages and the user's `--config-dir`."""
 
+import glob
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from framework.config import files
 from framework.errors import ConfigError, suggest
 from framework.registry import plugins
 
@@ -27,25 +29,37 @@ class Sources:
         for folder in user_folders:
             if not Path(folder).expanduser().is_dir():
                 raise ConfigError(f"--config-dir: there is no folder '{folder}'. Check the path.")
-            self.folders.append(Path(folder).expanduser().resolve())
-        self.folders = list(dict.fromkeys(self.folders))
+        given = dict.fromkeys(Path(folder).expanduser().resolve() for folder in user_folders)
+        self.user_folders = [folder for folder in given if folder not in map(Path.resolve, self.folders)]
+        self.folders = list(dict.fromkeys([*self.folders, *self.user_folders]))
 
     def groups(self) -> list[str]:
-        found = {path.parent.name for folder in self.folders for path in folder.glob("*/*.yaml")}
-        return sorted(found)
+        return sorted({path.parent.name for path in self._matching("*/*")})
 
     def options(self, group: str) -> list[str]:
-        return sorted({path.stem for folder in self.folders for path in (folder / group).glob("*.yaml")})
+        return sorted({path.stem for path in self._matching(f"{glob.escape(group)}/*")})
 
-    def files(self, name: str) -> list[Path]:
-        paths = (folder / f"{name.removesuffix('.yaml')}.yaml" for folder in self.folders)
-        return [path for path in paths if path.is_file()]
+    def primary(self, name: str) -> Path | None:
+        """The file to start from under this name, unless it is ours."""
+        folders = self.user_folders if name == "config" else self.folders
+        return _only(f"The file '{name}'", [path for folder in folders for path in files.named(folder, name)])
 
     def check(self, group: str, option: str) -> None:
-        """Hydra would silently take the first of two options with one name."""
-        files = self.files(f"{group}/{option}")
-        if len(files) > 1:
-            raise ConfigError(f"{group}={option} is defined twice, in {files[0]} and {files[1]}. Rename the second.")
-        if not files:
+        if not self.find(group, option):
             broken = f" The configs of {', '.join(self._broken)} cannot be loaded." if self._broken else ""
             raise ConfigError(f"{group}={option}: no such option. {suggest(option, self.options(group))}{broken}")
+
+    def find(self, group: str, option: str) -> Path | None:
+        paths = [path for folder in self.folders for path in files.named(folder, f"{group}/{option}")]
+        return _only(f"{group}={option}", paths)
+
+    def _matching(self, pattern: str) -> list[Path]:
+        return [path for folder in self.folders for ending in files.ENDINGS for path in folder.glob(pattern + ending)]
+
+
+def _only(what: str, paths: Sequence[Path]) -> Path | None:
+    """Hydra would silently take the first of two files with one name. A mere copy does no harm."""
+    for other in paths[1:]:
+        if files.read(other) != files.read(paths[0]):
+            raise ConfigError(f"{what} is defined twice, in {paths[0]} and {other}. Rename the second.")
+    return paths[0] if paths else None

@@ -1,48 +1,47 @@
 """Reads the value of a command-line override. Paths, URLs, names and tuples never need Hydra's quoting."""
 
-import glob
 import re
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.errors import HydraException
 
+from framework.config.kinds import Kind
+from framework.config.limits import MOST_JOBS, check_text
 from framework.errors import ConfigError
-from framework.secrets import MASK, mask
 
-_PLACE = re.compile(r"storage\.url|task\.output|.*[._](url|dir|folder|path|file|destination)")
-_INPUT = re.compile(r"data\.(train|valid)|task\.(model|input|images|source|inbox)|trainer\.(base_model|config)")
-_NAME = re.compile(
-    r"data\.(label|weight|group|sheet)|(run|model)\.name|monitor\.metric|task\.window|publishing\.(?!private|use|every_).*"
-)
-_LIST = re.compile(r"data\.(drop|missing|\w+_columns)|task\.(keep|models|until)|.*_patterns")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_INTERPOLATED = re.compile(r"[^$]*\$\{[\w.]+[:.].*\}")
+_SWEEP_FUNCTION = re.compile(r"(choice|range|sort|shuffle|tag|str)\(.*\)")
+_HYDRA_ESCAPE = re.compile(r"\\([,=:()\[\]{} ])")
+_FILE_ENDING = re.compile(r"\.(?:[A-Za-z]\w{0,7}|\*)$")
 
 
-def parse(key: str, text: str, sweeping: bool) -> list[Any]:
+def parse(key: str, text: str, kind: Kind, sweeping: bool) -> list[Any]:
     """The values that the text stands for: one, unless it is a sweep."""
-    if key in ("data.decimal", "data.delimiter"):
-        return [_text(text.replace("\\t", "\t"))]
-    if _is_secret(key, text) and not re.fullmatch(r"[^$]*\$\{[\w.]+[:.].*\}", text):
-        return [_text(text.replace("${", "\\${"))]  # a password may hold anything
-    if _PLACE.fullmatch(key) or _is_secret(key, text):
+    if kind is Kind.PASSWORD:
+        return _password(key, text)
+    if "${" in text:
+        check_text(text, key)
+    if kind is Kind.DESTINATION:
         return [_text(text)]
-    pieces = split(text) if sweeping else [text]
-    if _INPUT.fullmatch(key):
-        # A comma is part of the path, unless each side of it is an input of its own.
-        return [_text(piece) for piece in (pieces if len(pieces) > 1 and all(map(_is_input, pieces)) else [text])]
-    if _NAME.fullmatch(key):
-        return [_text(piece) for piece in pieces]
-    if _LIST.fullmatch(key):
+    if kind is Kind.FREE:
+        return [value for piece in (split(text) if sweeping else [text]) for value in _typed(key, piece, sweeping)]
+    if sweeping and _SWEEP_FUNCTION.fullmatch(text):
+        return _typed(key, text, sweeping)
+    pieces = split(text) if sweeping and len(text) > 1 else [text]  # one character is a delimiter, and may be a comma
+    if kind is Kind.INPUT:
+        return [_path(piece) for piece in ([text] if _is_one_file(pieces) else pieces)]
+    if kind is Kind.NAMES:
         return [_names(piece) for piece in pieces]
-    return [value for piece in pieces for value in _typed(key, piece, sweeping)]
+    takes_lists = kind is Kind.TEXT_OR_NAMES
+    return [_names(piece) if takes_lists and _is_bracketed(piece) else _name(piece) for piece in pieces]
 
 
 def split(text: str) -> list[str]:
-    """Cut at the commas that are outside brackets and quotes."""
+    """Cut at the commas that are outside brackets and quotes, and follow no backslash."""
     pieces, awaited = [""], list[str]()
     for character in text:
         if awaited and character == awaited[-1]:
@@ -53,55 +52,83 @@ def split(text: str) -> list[str]:
             awaited.append(_CLOSERS[character])
         elif character in "'\"" and pieces[-1].rstrip()[-1:] in "[,:":
             awaited.append(character)
-        elif character == "," and not awaited:
+        elif character == "," and not awaited and not pieces[-1].endswith("\\"):
             pieces.append("")
             continue
         pieces[-1] += character
     return [piece.strip() for piece in pieces]
 
 
-def _is_secret(key: str, text: str) -> bool:
-    name = key.rpartition(".")[2]
-    return text.lower() not in ("true", "false") and not text.startswith("{") and mask({name: ""})[name] == MASK
+def _password(key: str, text: str) -> list[Any]:
+    if text.lower() in ("true", "false") or (text.startswith("{") and text.endswith("}")):
+        return _typed(key, text, sweeping=False)  # a switch, or credentials in several parts
+    return [_text(text if _INTERPOLATED.fullmatch(text) else text.replace("${", "\\${"))]
 
 
-def _is_input(text: str) -> bool:
-    path = Path(_text(text) or "").expanduser()
-    return ":/" in text or path.exists() or bool(glob.glob(str(path)))  # noqa: PTH207
+def _is_one_file(pieces: list[str]) -> bool:
+    """Whether the commas lie within one file's path, as in `sales, 2024.csv`: only its end is a whole name."""
+
+    def is_whole(piece: str) -> bool:
+        return bool(_FILE_ENDING.search(piece)) or piece.endswith(("/", "'", '"', "}")) or piece == "null"
+
+    starts_anew = ":/" in pieces[-1] or pieces[-1].startswith(("/", "./", "../", "~"))
+    return bool(_FILE_ENDING.search(pieces[-1])) and not starts_anew and not all(map(is_whole, pieces))
+
+
+def _is_quoted(text: str) -> bool:
+    return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+
+
+def _is_bracketed(text: str) -> bool:
+    return text.startswith("[") and text.endswith("]")
 
 
 def _text(text: str) -> str | None:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+    if _is_quoted(text):
         return text[1:-1].replace(f"\\{text[0]}", text[0])
     return None if text == "null" else text
+
+
+def _path(text: str) -> str | None:
+    return _text(text if _is_quoted(text) else text.replace("\\,", ","))  # other backslashes are Windows'
+
+
+def _name(text: str) -> str | None:
+    name = _text(text if _is_quoted(text) else _HYDRA_ESCAPE.sub(r"\1", text))
+    return "\t" if name == "\\t" else name
 
 
 def _names(text: str) -> list[str | None] | None:
     if text == "null":
         return None
-    if text and Path(text[:255]).exists():
-        return [text]
-    is_bracketed = text.startswith("[") and text.endswith("]")
-    return [_text(piece) for piece in split(text[1:-1] if is_bracketed else text) if piece]
+    return [_path(piece) for piece in split(text[1:-1] if _is_bracketed(text) else text) if piece]
 
 
 def _typed(key: str, text: str, sweeping: bool) -> list[Any]:
+    check_text(text, key)
     try:
         override = _parser().parse_override(f"key={text}")
     except HydraException:
-        if text.startswith("[") and text.endswith("]"):
+        if _is_bracketed(text):
             return [[_typed(key, piece, False)[0] for piece in split(text[1:-1])]]
         return [_text(text)]
     if not override.is_sweep_override():
         return [override.value()]
-    if not override.is_discrete_sweep():
-        raise ConfigError(f"{key}: a sweep takes a list, range() or choice().")
-    values = [Override._convert_value(value) for value in override.sweep_iterator()]
+    values = _swept(key, override)
     if sweeping:
         return values
     if not any(isinstance(value, str) for value in values):
         raise ConfigError(f"{key} has several values. Add -m to sweep over them, or write a list as [{text}].")
     return [text]
+
+
+def _swept(key: str, override: Override) -> list[Any]:
+    if not (override.is_choice_sweep() or override.is_range_sweep()):
+        raise ConfigError(f"{key}: a sweep takes a list, range() or choice().")
+    sweep = override.value()
+    if isinstance(sweep, RangeSweep) and not (sweep.step and (sweep.stop - sweep.start) / sweep.step <= MOST_JOBS):
+        raise ConfigError(f"{key}: the range is past the limit of {MOST_JOBS:,} jobs. Take a larger step.")
+    return [Override._convert_value(value) for value in override.sweep_iterator()]
 
 
 @cache

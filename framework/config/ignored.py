@@ -1,0 +1,99 @@
+"""Warnings for the settings and files that a command was given and does not use."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from framework.config import files
+
+log = logging.getLogger(__name__)
+
+_TRAINING = ("data.train", "data.valid", "data.valid_fraction", "data.split", "data.seed", "trainer.", "retention")
+_PUBLISHING = ("publishing", "gate", "model.name")
+_UNUSED_BY = {
+    "train": ("miner",),
+    "predict": (*_TRAINING, *_PUBLISHING),
+    "evaluate": (*_TRAINING, *_PUBLISHING, "miner"),
+    "incremental": ("data.train", "miner"),
+    "publish": ("data.train", "trainer.", "miner"),
+    "promote": ("gate",),
+    "rollback": ("gate",),
+}
+"""For each task, the settings that seem to bear on its result, and do not."""
+_HONOURED_BY_HYDRA = ("hydra.mode", "hydra.searchpath")
+_SWEEP = "hydra.sweeper.params"
+
+
+def repeated(overrides: Iterable[tuple[str, str | None]]) -> None:
+    """The values are not shown, since they may be secrets."""
+    texts: dict[str, set[str | None]] = {}
+    for key, text in overrides:
+        texts.setdefault(key, set()).add(text)
+    if keys := [key for key, given in texts.items() if len(given) > 1]:
+        log.warning("Given more than once, so only the last value counts: %s.", ", ".join(keys))
+
+
+def by_task(keys: Sequence[str], configs: Sequence[Mapping[str, Any]]) -> None:
+    """Only for the command line, since one file may well serve several tasks."""
+    unused = [key for key in keys if not any(_is_used(key, config) for config in configs)]
+    if unused:
+        task = _task(configs[0])
+        hint = " without publishing=<option>" if task == "train" and any(map(_is_for_publishing, unused)) else ""
+        log.warning("task=%s does not use these settings%s: %s.", task, hint, ", ".join(unused))
+
+
+def of_hydra(keys: Sequence[str], loaded: Iterable[Path], is_sweep: bool) -> None:
+    given = [*keys, *(key for path in sorted(loaded) for key in _hydra_keys(files.read(path)))]
+    honoured = (*_HONOURED_BY_HYDRA, _SWEEP) if is_sweep else _HONOURED_BY_HYDRA
+    unused = [key for key in given if key.startswith(("hydra.", "hydra/")) and not key.startswith(honoured)]
+    if unused:
+        hint = f" {_SWEEP} needs -m." if any(key.startswith(_SWEEP) for key in unused) else ""
+        names = ", ".join(dict.fromkeys(unused))
+        log.warning("Hydra only composes the settings here, so these have no effect: %s.%s", names, hint)
+
+
+def in_folders(folders: Iterable[Path], loaded: set[Path]) -> None:
+    """A folder of options may go unused, but a file at its top is likely meant as the settings."""
+    for folder in folders:
+        names = sorted(path.name for ending in files.ENDINGS for path in folder.glob(f"*{ending}"))
+        if names and not any(path.is_relative_to(folder) for path in loaded):
+            log.warning("No file in %s is used. To start from %s, add --config-name %s.", folder, names[0], names[0])
+
+
+def _task(config: Mapping[str, Any]) -> str:
+    task = config.get("task")
+    return str(task.get("type")) if isinstance(task, Mapping) else ""
+
+
+def _is_used(key: str, config: Mapping[str, Any]) -> bool:
+    if not config.get(key.partition(".")[0]):  # such as `miner=none`
+        return True
+    if _task(config) == "train" and not config.get("publishing") and _is_for_publishing(key):
+        return False
+    return not any(_is_under(key, name) for name in _UNUSED_BY.get(_task(config), ()))
+
+
+def _is_for_publishing(key: str) -> bool:
+    return any(_is_under(key, name) for name in _PUBLISHING)
+
+
+def _is_under(key: str, name: str) -> bool:
+    """A name that ends in a dot takes in the keys of a section, but not the choice of its group."""
+    return key == name or key.startswith(f"{name.removesuffix('.')}.")
+
+
+def _hydra_keys(content: Any) -> Iterator[str]:
+    if isinstance(content, dict):
+        yield from _leaves(content.get("hydra", {}), "hydra")
+        entries = content.get("defaults")
+        for entry in entries if isinstance(entries, list) else ():
+            yield from (str(group).rpartition(" ")[2].strip("/") for group in entry or () if isinstance(entry, dict))
+
+
+def _leaves(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, dict) and key != _SWEEP:
+        for name, item in value.items():
+            yield from _leaves(item, f"{key}.{name}")
+    else:
+        yield key

@@ -1,0 +1,126 @@
+"""No file or setting of a user's is ignored without a word."""
+
+import pytest
+import yaml
+from hydra import version
+
+from framework import GATES, Gate
+from framework.config import Composer
+from framework.config.sources import BUILT_IN
+from framework.job import build_job
+
+OWN = "data: {train: mine.csv}\ntrainer: {rounds: 7}\n"
+COPY = (BUILT_IN / "config.yaml").read_text().replace("train: null ", "train: mine.csv ") + "trainer: {rounds: 7}\n"
+
+
+@pytest.fixture
+def shown(cli, tmp_path):
+    """Writes files under `mine`, and prints the settings."""
+
+    def shown(files, *arguments, code=0):
+        for name, text in files.items():
+            (tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "mine" / name).write_text(text)
+        return cli("--config-dir", "mine", "--cfg", "job", *arguments, code=code)
+
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("files", "flags"),
+    [
+        ({"config.yaml": OWN}, []),
+        ({"config.yml": OWN}, []),
+        ({"config.yaml": f"defaults: [config, _self_]\n{OWN}"}, []),
+        ({"config.yaml": f"defaults: [_self_, /config]\n{OWN}"}, []),
+        ({"config.yaml": f"defaults: [retention: best, _self_]\n{OWN}"}, []),
+        ({"config.yaml": "defaults: [common]", "common.yaml": OWN}, []),
+        ({"config.yaml": COPY}, []),
+        ({"late.yml": OWN}, ["-cn", "late.yml"]),
+        ({"config.yaml": OWN, "late.yaml": "defaults: [config, _self_]"}, ["-cn", "late"]),
+        ({"experiment/late.yml": f"# @package _global_\n{OWN}"}, ["+experiment=late"]),
+    ],
+)
+def test_the_users_file_is_used(shown, files, flags):
+    done = shown(files, *flags, "storage=local")
+    settings = yaml.safe_load(done.out)
+    assert (settings["data"]["train"], settings["trainer"]["rounds"]) == ("mine.csv", 7)
+    assert "checkpoint" in settings["hooks"]
+    assert "Warning" not in done.err
+
+
+def test_it_trains(cli, runs, tmp_path, penguins):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/config.yaml").write_text(f"data: {{train: {penguins}, label: sex}}\ntrainer: {{rounds: 2}}")
+    assert "Label: sex" in cli("--config-dir", "mine", "run.name=a").err
+
+
+@pytest.mark.parametrize("form", ["partial", "printed"])
+def test_the_command_line_wins_over_it(cli, shown, form):
+    text = f"{OWN}retention: {{keep_last: 9}}"
+    if form == "printed":
+        text = cli("--cfg", "job", "data.train=mine.csv", "~hooks.report").out
+    settings = yaml.safe_load(shown({"config.yaml": text}, "trainer=mmcv", "retention=all", "task=status").out)
+    assert (settings["trainer"]["type"], settings["task"]["type"]) == ("mmcv", "status")
+    assert "rounds" not in settings["trainer"]
+    assert settings["retention"] == {"type": "rules", "keep_all": True}
+    assert settings["data"]["train"] == "mine.csv"
+    assert ("report" in settings["hooks"]) == (form == "partial")
+
+
+@pytest.mark.parametrize(
+    ("files", "flags", "expected"),
+    [
+        ({"config.yaml": OWN, "config.yml": "run: {name: a}"}, [], "defined twice"),
+        ({"a.yaml": OWN, "b/a.yaml": "run: {name: a}"}, ["-cd", "mine/b", "-cn", "a"], "defined twice"),
+        ({"trainer/xgboost.yml": "type: xgboost"}, [], "trainer=xgboost is defined twice"),
+        ({"task/defaults/incremental_xgboost.yaml": OWN}, ["task=incremental"], "defined twice"),
+        ({"config.yaml": "vars: {1: a, 1: b}"}, [], "line 1: found duplicate key 1"),
+        ({"config.yaml": f"{OWN}data: {{label: a}}"}, [], "line 3: found duplicate key data"),
+        ({"config.yaml": "trainer.rounds=7"}, [], "holds a single value"),
+        ({"config.yaml": "[a]"}, [], "must hold settings"),
+    ],
+)
+def test_a_refusal(shown, files, flags, expected):
+    assert expected in shown(files, *flags, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "expected"),
+    [
+        ({"train.yaml": OWN}, "", "add --config-name train.yaml"),
+        ({"a.yaml": f"defaults: [_self_, config]\n{OWN}"}, "-cn a", "Put _self_ last"),
+        ({"config.yaml": "hydra: {job: {chdir: true}}"}, "", "no effect: hydra.job.chdir"),
+        ({"config.yaml": "hydra: {sweeper: {params: {data.seed: '1,2'}}}"}, "", "hydra.sweeper.params needs -m"),
+        ({"config.yaml": ""}, "hydra.run.dir=out", "no effect: hydra.run.dir"),
+        ({"config.yaml": ""}, "trainer.rounds=1 +trainer.rounds=2", "only the last value counts: trainer.rounds"),
+        ({"config.yaml": ""}, "miner=ibt", "task=train does not use these settings: miner"),
+        ({"config.yaml": ""}, "model.name=a", "without publishing=<option>: model.name"),
+        ({"config.yaml": ""}, "task=predict data.train=a.csv", "task=predict does not use these settings: data.train"),
+    ],
+)
+def test_a_warning(shown, files, arguments, expected):
+    assert expected in shown(files, *arguments.split()).err
+
+
+def test_settings_that_are_used_get_no_warning(cli):
+    assert not cli("--cfg", "job", "+experiment=depth_sweep", "publishing=registry", "model.name=a", "miner=none").err
+
+
+def test_a_gates_null_counts(cli, monkeypatch):
+    class Margin(Gate):
+        def __init__(self, margin: float | None = 0.1, tries: int = 3):
+            self.values = margin, tries
+
+    Margin.__abstractmethods__ = frozenset()
+    monkeypatch.setattr(GATES, "_module_dict", {"margin": Margin})
+    config = Composer().settings({"gate.type": "margin", "gate.margin": None, "gate.tries": None})
+    assert build_job(config)[1].gate.values == (None, 3)
+    assert "Did you mean 'conditions'?" in cli("gate.conditons=null", code=2).err
+
+
+def test_a_host_keeps_its_hydra_version_base(monkeypatch):
+    monkeypatch.setattr(version.VersionBase.instance(), "version_base", None)
+    version.setbase("1.2")
+    Composer().settings({})
+    assert str(version.getbase()) == "1.2"

@@ -49,6 +49,7 @@ class Composer:
         self._composed: dict[str, DictConfig] = {}
         self._loaded: set[Path] = set()
         with self._composing():
+            version.setbase("1.3")
             setup_globals()
             resolvers.register()
             found = {each: self.sources.primary(each) for each in (primary.USUAL, self._name)}
@@ -75,15 +76,8 @@ class Composer:
 
     @contextmanager
     def _composing(self) -> Iterator[None]:
-        """Hydra's version base is global, and a program that embeds us may have chosen its own."""
-        base = version.VersionBase.instance()
-        theirs = base.version_base
-        version.setbase("1.3")
-        try:
-            with _explained(), files.recording(self._loaded):
-                yield
-        finally:
-            base.version_base = theirs
+        with _explained(), files.recording(self._loaded):
+            yield
 
     def _new_loader(self) -> ConfigLoaderImpl:
         path, last = create_config_search_path(None), SearchPathQuery(provider="schema")

@@ -2,7 +2,6 @@
 
 import pytest
 import yaml
-from hydra import version
 
 from framework import GATES, Gate
 from framework.config import Composer
@@ -117,10 +116,3 @@ def test_a_gates_null_counts(cli, monkeypatch):
     config = Composer().settings({"gate.type": "margin", "gate.margin": None, "gate.tries": None})
     assert build_job(config)[1].gate.values == (None, 3)
     assert "Did you mean 'conditions'?" in cli("gate.conditons=null", code=2).err
-
-
-def test_a_host_keeps_its_hydra_version_base(monkeypatch):
-    monkeypatch.setattr(version.VersionBase.instance(), "version_base", None)
-    version.setbase("1.2")
-    Composer().settings({})
-    assert str(version.getbase()) == "1.2"

@@ -8,19 +8,23 @@ from hydra.version import VersionBase
 from omegaconf.basecontainer import BaseContainer
 
 from framework.config.files import AnyEncodingSource
+from framework.config.primary import PrimarySource
 
 
 @contextmanager
 def globals_restored() -> Iterator[None]:
     """Afterwards the version base, the resolvers and the config sources are the program's own again."""
-    version, sources, scheme = VersionBase.instance(), SourcesRegistry.instance().types, AnyEncodingSource.scheme()
-    base, resolvers, source = version.version_base, dict(BaseContainer._resolvers), sources.pop(scheme, None)
+    version, sources = VersionBase.instance(), SourcesRegistry.instance().types
+    base, resolvers, theirs = version.version_base, dict(BaseContainer._resolvers), dict(sources)
+    schemes = [AnyEncodingSource.scheme(), PrimarySource.scheme()]
+    for scheme in schemes:
+        sources.pop(scheme, None)
     try:
         yield
     finally:
         version.version_base = base
         BaseContainer._resolvers.clear()
         BaseContainer._resolvers.update(resolvers)
-        sources.pop(scheme, None)
-        if source:
-            sources[scheme] = source
+        for scheme in schemes:
+            sources.pop(scheme, None)
+        sources.update(theirs)

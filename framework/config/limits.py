@@ -44,7 +44,7 @@ def check_yaml(stream: TextIO) -> None:
     anchors: dict[str | None, _Size] = {}
     stack, total = [_Open(None)], _Size(values=0)
     for event in yaml.parse(stream, yaml.SafeLoader):
-        place = f"{stream.name}, line {event.start_mark.line + 1}"
+        place = f"{stream.name}, line {event.start_mark.line + 1 if event.start_mark else 1}"
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append(_Open(event.anchor))
             added, finished = _Size(), None

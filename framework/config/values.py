@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, RangeSweep
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from framework.config.kinds import Kind
@@ -125,8 +125,8 @@ def _typed(key: str, text: str, sweeping: bool) -> list[Any]:
 def _swept(key: str, override: Override) -> list[Any]:
     if not (override.is_choice_sweep() or override.is_range_sweep()):
         raise ConfigError(f"{key}: a sweep takes a list, range() or choice().")
-    sweep = override.value()
-    if isinstance(sweep, RangeSweep) and not (sweep.step and (sweep.stop - sweep.start) / sweep.step <= MOST_JOBS):
+    sweep: Any = override.value()
+    if override.is_range_sweep() and not (sweep.step and (sweep.stop - sweep.start) / sweep.step <= MOST_JOBS):
         raise ConfigError(f"{key}: the range is past the limit of {MOST_JOBS:,} jobs. Take a larger step.")
     return [Override._convert_value(value) for value in override.sweep_iterator()]
 

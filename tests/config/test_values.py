@@ -4,7 +4,6 @@ import pytest
 
 from framework import HOOKS, ConfigError, Hook
 from framework.config import Composer
-from framework.config.limits import MOST_JOBS
 
 NOTE = """
 from pathlib import Path
@@ -111,7 +110,7 @@ def test_a_users_component_declares_its_types(composer, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "arguments", [[f"data.seed=range({MOST_JOBS + 1})"], ["data.seed=range(101)", "trainer.rounds=range(100)"]]
+    "arguments", [["data.seed=range(10001)"], ["data.seed=range(101)", "trainer.rounds=range(100)"]]
 )
 def test_too_many_jobs(composer, arguments):
     with pytest.raises(ConfigError, match="limit of 10,000 jobs"):

@@ -1,5 +1,6 @@
 """Finds images and their classes: in a folder with a subfolder a class, a zip of one, an index file or Parquet."""
 
+import logging
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,8 @@ from framework.errors import ConfigError
 from framework.scratch import temporary_folder
 from framework.storage import Storage, Store
 
+log = logging.getLogger(__name__)
+
 PATH, LABEL, IMAGE = "path", "label", "image"
 SAMPLE = Path(__file__).with_name("digits_sample.parquet")
 
@@ -24,6 +27,7 @@ ENDINGS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".w
 _SCHEMA = pa.schema({PATH: pa.string(), LABEL: pa.string(), IMAGE: pa.large_binary()})
 _BATCH = 256
 _DOWNLOADS_AT_ONCE = 16
+_MOST_NAMED = 5
 
 
 class Image(NamedTuple):
@@ -52,6 +56,9 @@ def find_images(source: Source, scratch: Path) -> list[Image]:
     while any(not file.path.startswith(f"{base.path.rstrip('/')}/") for file in loose):
         base = base.parent  # a glob
     names = [file.path.removeprefix(base.path).lstrip("/") for file in loose]
+    if loose:
+        others = [file.name for file in files if not file.name.lower().endswith(ENDINGS)]
+        _note_skipped(source, "files that are not images", others)
     found = _fetched([(name, _class_in(name), file) for name, file in zip(names, loose, strict=True)], scratch)
     for number, file in enumerate(() if loose else files):
         with local_copy(file) as path:
@@ -64,6 +71,13 @@ def find_images(source: Source, scratch: Path) -> list[Image]:
     return found
 
 
+def _note_skipped(source: Source, what: str, names: Sequence[str], level: int = logging.WARNING) -> None:
+    if names:
+        shown = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+        hint = f" Images end in {', '.join(ENDINGS)}." if level == logging.WARNING else ""
+        log.log(level, "%s: skipped %s (%d) in %s: %s.%s", source.key, what, len(names), source.place.url, shown, hint)
+
+
 def _class_in(name: str) -> str | None:
     return name.partition("/")[0] if "/" in name else None
 
@@ -71,7 +85,7 @@ def _class_in(name: str) -> str | None:
 def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
     scratch.mkdir(parents=True)
     if path.suffix.lower() == ".zip":
-        return _from_zip(path, scratch)
+        return _from_zip(source, path, scratch)
     if path.suffix.lower() == ".parquet":
         found: list[Image] = []
         for batch in parquet.ParquetFile(path).iter_batches(_BATCH):
@@ -80,14 +94,28 @@ def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
                 label = None if row.get(LABEL) is None else str(row[LABEL])
                 found.append(Image(row.get(PATH) or file.name, label, file))
         return found
-    listed = (_index_entry(line.strip(), source.place.parent) for line in path.read_text("utf-8-sig").splitlines())
-    return _fetched([entry for entry in listed if entry], scratch)
+    return _from_index(source, path, scratch)
 
 
-def _from_zip(path: Path, scratch: Path) -> list[Image]:
+def _from_index(source: Source, path: Path, scratch: Path) -> list[Image]:
+    listed, dropped = [], []
+    for number, line in enumerate(map(str.strip, path.read_text("utf-8-sig").splitlines()), 1):
+        if entry := _index_entry(line, source.place.parent):
+            listed.append(entry)
+        elif line:
+            dropped.append(f"line {number}")
+    _note_skipped(source, "lines that name no image", dropped)
+    return _fetched(listed, scratch)
+
+
+def _from_zip(source: Source, path: Path, scratch: Path) -> list[Image]:
     with checked_zip(path) as archive:
-        names = sorted(name for name in archive.namelist() if is_visible(name) and name.lower().endswith(ENDINGS))
+        members = sorted(name for name in archive.namelist() if not name.endswith("/"))
+        names = [name for name in members if is_visible(name) and name.lower().endswith(ENDINGS)]
         files = [Path(archive.extract(name, scratch)) for name in names]
+    others = [name for name in members if is_visible(name) and not name.lower().endswith(ENDINGS)]
+    _note_skipped(source, "files that are not images", others)
+    _note_skipped(source, "hidden files", [name for name in members if not is_visible(name)], logging.INFO)
     # Zipping a folder puts its name in front of the classes.
     paths = [PurePosixPath(name).parts for name in names]
     is_wrapped = len({parts[0] for parts in paths}) == 1 and all(len(parts) > 2 for parts in paths)

@@ -14,6 +14,7 @@ from mmengine.registry import DATASETS, METRICS, MODELS
 from torch import nn
 
 from framework.errors import ConfigError
+from framework.trainers.mmcv import seals
 
 
 @MODELS.register_module("ConvClassifier")
@@ -49,6 +50,7 @@ class ListedImages(torch.utils.data.Dataset[Any]):
     def __init__(self, list_file: str, classes: Sequence[str], pipeline: Sequence[Any]) -> None:
         self.metainfo = {"classes": classes}
         self._lines = Path(list_file).read_text(encoding="utf-8").split("\n")
+        self._seals = seals.read(Path(list_file))
         self._pipeline = Compose(with_tuples(pipeline))
 
     def __len__(self) -> int:
@@ -56,7 +58,11 @@ class ListedImages(torch.utils.data.Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         number, _, path = self._lines[index].partition(" ")
-        sample = transformed(self._pipeline, {"img_path": path, "gt_label": int(number)}, path)
+        try:
+            sample = transformed(self._pipeline, {"img_path": path, "gt_label": int(number)}, path)
+        finally:  # after the reading, so that no change can slip in between
+            if self._seals is not None:
+                seals.check(Path(path), seals.Seal(*self._seals[index].tolist()))
         # Random transforms leave notes whose types differ from image to image, and so cannot be collated.
         return {key: sample[key] for key in ("img", "gt_label")} if "img" in sample else sample
 

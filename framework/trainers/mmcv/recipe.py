@@ -1,8 +1,10 @@
 """The MMEngine config that classifies the images of `data.train`, for users who bring no config."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from hashlib import file_digest, sha256
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from framework.data import images, split
 from framework.data.files import name_of
 from framework.data.images import Image
 from framework.errors import ConfigError
-from framework.trainers.mmcv import classifier  # noqa: F401
+from framework.trainers.mmcv import classifier, seals  # noqa: F401
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ _EPOCHS = 10
 
 
 class Images:
-    """The training and validation images, as files on this machine."""
+    """The training and validation images, as files on this machine. The latter are private copies."""
 
     def __init__(self, setup: Setup, classes: Sequence[str] | None) -> None:
         data, self._scratch = setup.data, setup.scratch
@@ -33,11 +35,12 @@ class Images:
         source = setup.source(data.train or str(images.SAMPLE), "data.train")
         self.name, self.train = name_of(source), _labelled(images.find_images(source, setup.scratch / "train"))
         self.classes = list(classes or sorted({str(image.label) for image in self.train}))
-        hashes = _hashes(self.train)
+        self._seals: dict[Path, seals.Seal] = {}
+        hashes = self._hashes(self.train)
         self.identity: dict[str, Any] = {"data.train": _digest(self.train, hashes)}
         if data.valid:
             self.valid = _labelled(images.find_images(setup.source(data.valid, "data.valid"), setup.scratch / "valid"))
-            self.identity["data.valid"] = _digest(self.valid, _hashes(self.valid))
+            self.identity["data.valid"] = _digest(self.valid, self._hashes(self.valid))
         else:
             sides = list(zip(self.train, split.held_rows(data, hashes, None), strict=True))
             self.train, self.valid = ([image for image, held in sides if held == side] for side in (False, True))
@@ -46,6 +49,9 @@ class Images:
             raise ConfigError(f"data.train has only the class '{self.classes[0]}'. Give each class its own subfolder.")
         if unknown := sorted({str(image.label) for image in self.train + self.valid} - set(self.classes)):
             raise ConfigError(f"The model does not know the class '{unknown[0]}'. Remove it, or train anew with it.")
+        self.held_out = HeldOut(self.valid, self._seals, setup.scratch / "held-out")
+        self.valid = self.held_out.copies
+        self._hashes(self.valid)
         log.info("Read %d training and %d validation images.", len(self.train), len(self.valid))
 
     @property
@@ -53,14 +59,56 @@ class Images:
         problem = "binary" if len(self.classes) == 2 else "multiclass"
         return {"data": self.name, "input": "images", "problem": problem, "validation_rows": len(self.valid)}
 
-    def held_out(self) -> Iterator[pa.Table]:
-        return images.as_tables(self.valid)
-
     def dataset(self, side: str, pipeline: Sequence[Any]) -> dict[str, Any]:
         listing, numbers = self._scratch / f"{side}.txt", {name: number for number, name in enumerate(self.classes)}
         lines = (f"{numbers[image.label]} {image.file}" for image in getattr(self, side))
         listing.write_text("\n".join(lines), encoding="utf-8")
+        seals.write(listing, [self._seals[image.file] for image in getattr(self, side)])
         return {"type": "ListedImages", "list_file": str(listing), "classes": self.classes, "pipeline": pipeline}
+
+    def _hashes(self, found: Sequence[Image]) -> split.Hashes:
+        self._seals |= {image.file: seals.of(image.file) for image in found if image.file not in self._seals}
+        return np.array([self._seals[image.file].content for image in found], np.uint64)
+
+
+class HeldOut:
+    """Private copies of the validation images. Whatever happens to the input later, these are the ones scored."""
+
+    def __init__(self, found: Sequence[Image], sealed: Mapping[Path, seals.Seal], folder: Path) -> None:
+        self._originals, self._seals, self._folder = found, sealed, folder
+        self.copies = [image._replace(file=folder / f"{n}-{image.file.name[-50:]}") for n, image in enumerate(found)]
+        folder.mkdir(parents=True)
+        for original, copy in zip(found, self.copies, strict=True):
+            with suppress(FileNotFoundError):  # the check names it
+                shutil.copyfile(original.file, copy.file)
+            seals.check(original.file, sealed[original.file])
+
+    def __call__(self) -> Iterator[pa.Table]:
+        if self._folder.is_dir():
+            return images.as_tables(self.copies)
+        for image in self._originals:  # the run has ended, and its scratch folder is gone
+            seals.check(image.file, self._seals[image.file])
+        return images.as_tables(self._originals)
+
+
+class GateImages:
+    """`data.valid`, for a run whose config brings its own data."""
+
+    def __init__(self, source: Source, scratch: Path) -> None:
+        self._held_out: HeldOut | ConfigError
+        self.facts: dict[str, Any] = {}
+        try:
+            found = images.find_images(source, scratch / "found")
+            self._held_out = HeldOut(found, {image.file: seals.of(image.file) for image in found}, scratch / "held-out")
+            self.facts["validation_rows"] = len(found)
+        except ConfigError as error:  # it matters only if there is a gate
+            log.warning("With trainer.config, data.valid only gives images to the gate and the report. %s", error)
+            self._held_out = error
+
+    def read(self) -> Iterator[pa.Table]:
+        if isinstance(self._held_out, ConfigError):
+            raise self._held_out
+        return _decodable(self._held_out())
 
 
 def config(
@@ -97,8 +145,12 @@ def config(
 
 
 def readable_images(source: Source) -> Iterator[pa.Table]:
+    return _decodable(images.read_images(source))
+
+
+def _decodable(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     """Each is decoded once here, so that a cut file is refused by name and not in the middle of training."""
-    for table in images.read_images(source):
+    for table in tables:
         for name, content in zip(table[images.PATH].to_pylist(), table[images.IMAGE].to_pylist(), strict=True):
             if not content or cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR) is None:
                 raise ConfigError(f"{name} is not a readable image. Replace or remove it.")
@@ -111,15 +163,6 @@ def _labelled(found: list[Image]) -> list[Image]:
     if broken := next((image for image in found if not cv2.haveImageReader(str(image.file))), None):
         raise ConfigError(f"{broken.name} is not a readable image. Replace or remove it.")
     return found
-
-
-def _hashes(found: Sequence[Image]) -> split.Hashes:
-    return np.array([_hash(image.file) for image in found], np.uint64)
-
-
-def _hash(path: Path) -> int:
-    with path.open("rb") as file:
-        return int.from_bytes(file_digest(file, "sha256").digest()[:8])
 
 
 def _digest(found: Sequence[Image], hashes: split.Hashes) -> str:

@@ -1,0 +1,50 @@
+"""Notices that an image has changed since it was hashed, at the cost of one `stat` a reading."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import file_digest
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framework.errors import ConfigError
+
+
+class Seal(NamedTuple):
+    content: int
+    """The first 64 bits of its SHA-256."""
+    size: int
+    changed: int
+    """The time of its last change, which unlike the time of modification cannot be set back."""
+
+
+def of(path: Path) -> Seal:
+    found = path.stat()
+    with path.open("rb") as file:
+        return Seal(int.from_bytes(file_digest(file, "sha256").digest()[:8]), found.st_size, found.st_ctime_ns)
+
+
+def check(path: Path, seal: Seal) -> None:
+    with suppress(OSError):
+        found = path.stat()
+        if (found.st_size, found.st_ctime_ns) == (seal.size, seal.changed) or of(path).content == seal.content:
+            return
+    raise ConfigError(
+        f"The image {path} was changed or removed after the run had read it. "
+        "Put it back to resume the run, or choose another run.name."
+    )
+
+
+def write(listing: Path, seals: Sequence[Seal]) -> None:
+    """Keep the seals of a list of images beside it."""
+    np.save(_beside(listing), np.array(seals, np.uint64))
+
+
+def read(listing: Path) -> NDArray[np.uint64] | None:
+    return np.load(_beside(listing)) if _beside(listing).is_file() else None
+
+
+def _beside(listing: Path) -> Path:
+    return listing.with_name(f"{listing.name}.seals.npy")

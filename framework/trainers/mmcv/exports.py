@@ -13,12 +13,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from framework.errors import ConfigError, DamageError, check_format
-from framework.secrets import mask
-from framework.trainers.mmcv.configs import plain
+from framework.secrets import without_credentials
+from framework.trainers.mmcv import outputs
 from framework.trainers.mmcv.state import copied
+from framework.trainers.mmcv.values import plain
 
 SCHEMA, WEIGHTS = "schema.json", "model.safetensors"
-FORMAT = 1
+FORMAT = 2
+_SINCE_FORMAT_2 = ("outputs", "binary_loss")
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,20 @@ class Description:
     model: Mapping[str, Any] | None
     """None for a model that its Runner was given as an object."""
     pipeline: Sequence[Any]
-    collate: Mapping[str, Any] | None
+    collate: Mapping[str, Any] | str | None
     scope: str | None
     imports: Sequence[str]
     pth: bool
+    outputs: str | None = None
+    """What the config declares the network's outputs to be."""
+    binary_loss: bool = False
+    """Whether training scored each label by itself."""
 
     def to_json(self) -> bytes:
-        return (json.dumps({"format": FORMAT, "trainer": "mmcv", **asdict(self)}, indent=2) + "\n").encode()
+        """In the oldest format that can hold it, which more releases can read."""
+        fields = {name: value for name, value in asdict(self).items() if value or name not in _SINCE_FORMAT_2}
+        version = FORMAT if fields.keys() & _SINCE_FORMAT_2 else 1
+        return (json.dumps({"format": version, "trainer": "mmcv", **fields}, indent=2) + "\n").encode()
 
     @classmethod
     def load(cls, folder: Path) -> "Description":
@@ -51,7 +60,7 @@ class Description:
 
 def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
     """The config's own test or validation pipeline wins over `pipeline`."""
-    config = mask(plain(runner.cfg._cfg_dict))
+    config = without_credentials(plain(runner.cfg._cfg_dict))
     loader = next((found for key in ("test", "val") if isinstance(found := config.get(f"{key}_dataloader"), dict)), {})
     dataset = loader["dataset"] if isinstance(loader.get("dataset"), dict) else {}
     model = config.get("model") if isinstance(config.get("model"), dict) else None
@@ -61,11 +70,12 @@ def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
     return Description(
         classes=list(getattr(runner.train_dataloader.dataset, "metainfo", {}).get("classes") or ()),
         model=_without_initial_weights(model),
-        pipeline=dataset.get("pipeline") or plain(pipeline),
+        pipeline=dataset.get("pipeline") or without_credentials(plain(pipeline)),
         collate=loader.get("collate_fn"),
         scope=config.get("default_scope"),
         imports=[imports] if isinstance(imports, str) else imports,
         pth=pth,
+        outputs=outputs.declared(config.get(outputs.SETTING)),
     )
 
 

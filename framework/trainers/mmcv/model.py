@@ -1,28 +1,27 @@
 """An exported image classifier, rebuilt from its description."""
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import pyarrow as pa
 import torch
-from mmcv.transforms import BaseTransform
 from mmengine.dataset import Compose
 from mmengine.device import get_device
-from mmengine.registry import FUNCTIONS, MODELS, DefaultScope
-from mmengine.utils import get_object_from_string
+from mmengine.registry import MODELS, DefaultScope
 from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
 from framework.data import images
 from framework.errors import ConfigError
 from framework.scratch import temporary_folder
-from framework.trainers.mmcv import classifier, exports
+from framework.trainers.mmcv import classifier, exports, guard, outputs
 
 _BATCH = 64
+_PROBE_SHAPE = (32, 32, 3)
 
 
 class ImageModel(Model):
@@ -30,21 +29,20 @@ class ImageModel(Model):
         described = exports.Description.load(folder)
         if not described.model:
             raise ConfigError(f"This model was built in code, not from a config. Load its {exports.WEIGHTS} there.")
-        if absent := [name for name in described.imports if name not in sys.modules]:
-            # A stored file must never decide which code runs.
-            raise ConfigError(f"This model needs your own modules. Add custom_imports=[{','.join(absent)}].")
-        _refuse_foreign_code([described.model, described.pipeline])
+        guard.check(described)
+        self._kind, self._has_binary_loss = outputs.declared(described.outputs), described.binary_loss
         try:
             with DefaultScope.overwrite_default_scope(described.scope):
                 self.network = MODELS.build(dict(described.model)).to(get_device()).eval()
                 self._pipeline = Compose(classifier.with_tuples(described.pipeline))
-                self._collate = FUNCTIONS.module_dict[(described.collate or {}).get("type", "pseudo_collate")]
         except Exception as error:
             raise ConfigError(f"Cannot rebuild the model: {error}. Install what it was trained with.") from error
+        self._collate = guard.collate_function(described.collate)
         self.network.load_state_dict(exports.weights_for(self.network, folder))
         self.label, self.row_name, self.classes = images.LABEL, images.PATH, described.classes
         if not self.classes:
-            self.classes = [str(number) for number in range(self._probabilities([_blank()], ["a blank"]).shape[1])]
+            count = outputs.class_outputs(self._run(_probes(_PROBE_SHAPE)[:1], ["a blank"])).shape[1]
+            self.classes = [str(number) for number in range(count)]
         self.problem = "binary" if len(self.classes) == 2 else "multiclass"
 
     def read(self, source: Source) -> Iterator[pa.Table]:
@@ -59,6 +57,22 @@ class ImageModel(Model):
         return np.concatenate(parts) if parts else np.empty((0, len(self.classes)), np.float32)
 
     def _probabilities(self, contents: list[bytes], names: list[Any]) -> NDArray[Any]:
+        given = outputs.class_outputs(self._run(contents, names))
+        if given.shape != (len(contents), len(self.classes)):
+            raise ConfigError(
+                f"The model gave {tuple(given.shape)} scores for {len(contents)} images and {len(self.classes)} "
+                "classes. List its classes in the metainfo of its training data set."
+            )
+        if not self._kind:
+            probes = _probes(_shape_of(contents[0]))  # of that shape, since a pipeline need not resize
+            probe = partial(self._run, probes, ["a test image"] * len(probes))
+            self._kind = outputs.kind_of(self.network, probe, self._has_binary_loss)
+        if self._kind == "probabilities" and not outputs.is_bounded(given):
+            raise ConfigError(f"The model gave scores outside 0 to 1. {outputs.HOW_TO_DECLARE}")
+        return np.asarray(outputs.TO_SCORES[self._kind](given))
+
+    def _run(self, contents: list[bytes], names: list[Any]) -> Any:
+        """What the network returns, which is known to hold class outputs."""
         samples = []
         with temporary_folder() as folder:  # pipelines begin by reading a file
             for name, content in zip(names, contents, strict=False):
@@ -66,40 +80,23 @@ class ImageModel(Model):
                 samples.append(classifier.transformed(self._pipeline, {"img_path": str(path), "gt_label": 0}, name))
         try:
             with torch.no_grad():
-                scores = _class_scores(self.network.test_step(self._collate(samples))).float().cpu()
+                returned = self.network.test_step(self._collate(samples))
+            outputs.class_outputs(returned)
         except Exception as error:
             raise ConfigError(
                 f"The model gave no class scores for these images ({type(error).__name__}: {error}). Prediction needs "
                 "a classifier, and a pipeline in its config's test or validation data set or in trainer.pipeline."
             ) from error
-        is_normalised = (scores >= 0).all() and torch.allclose(scores.sum(1), torch.ones(1), atol=1e-3)
-        return np.asarray(scores if is_normalised else scores.softmax(1))
+        return returned
 
 
-def _class_scores(outputs: Any) -> torch.Tensor:
-    """From a tensor, a tuple that starts with one, or data samples with `pred_score`."""
-    if isinstance(outputs, torch.Tensor):
-        scores = outputs
-    elif isinstance(outputs[0], torch.Tensor):
-        scores = outputs[0] if outputs[0].ndim == 2 else torch.stack(outputs)
-    else:
-        scores = torch.stack([each["pred_score"] if isinstance(each, Mapping) else each.pred_score for each in outputs])
-    if scores.ndim != 2:
-        raise ValueError(f"its output has the shape {tuple(scores.shape)}")
-    return scores
+def _shape_of(content: bytes) -> tuple[int, ...]:
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    return _PROBE_SHAPE if pixels is None else tuple(pixels.shape)
 
 
-def _blank() -> bytes:
-    return b"P6 32 32 255\n" + bytes(32 * 32 * 3)
-
-
-def _refuse_foreign_code(settings: Any) -> None:
-    """MMEngine calls any dotted name that it finds under `type`."""
-    if isinstance(settings, Mapping):
-        name, found = settings.get("type"), None
-        with suppress(ImportError):
-            found = get_object_from_string(name) if isinstance(name, str) and "." in name else None
-        if found and not (isinstance(found, type) and issubclass(found, torch.nn.Module | BaseTransform)):
-            raise ConfigError(f"The model's {exports.SCHEMA} names '{name}', which is neither a layer nor a transform.")
-    for item in settings.values() if isinstance(settings, Mapping) else settings if isinstance(settings, list) else ():
-        _refuse_foreign_code(item)
+def _probes(shape: tuple[int, ...]) -> list[bytes]:
+    """A black, a white and some noisy images, always the same."""
+    noise = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
+    pictures = [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8), *noise]
+    return [cv2.imencode(".png", picture)[1].tobytes() for picture in pictures]

@@ -10,8 +10,11 @@ from mmengine.runner import Runner
 from framework.contracts import Plan, Setup
 from framework.embedded.job import run_embedded
 from framework.errors import ConfigError
+from framework.trainers.mmcv import credentials
 from framework.trainers.mmcv.session import Session
 from framework.trainers.mmcv.trainer import RunnerTrainer
+
+_IGNORE = "hooks.sync.ignore_patterns"
 
 
 @HOOKS.register_module()
@@ -32,12 +35,16 @@ class DurableHook(Hook):  # type: ignore[misc]
             return  # the Runner validates or tests
         trainer = _OwnRunner(runner, self._export_pth)
         defaults = {"trainer": "mmcv", "run.output_dir": runner.work_dir, "hooks.progress": None}
-        defaults["hooks.sync.ignore_patterns"] = ["*.pth", "last_checkpoint"]  # MMEngine's own checkpoints
+        defaults[_IGNORE] = ["*.pth", "last_checkpoint"]  # MMEngine's own checkpoints
 
         def run() -> Any:
             if runner.iter:
                 raise ConfigError("DurableHook does the resuming. Build the Runner with resume=False.")
-            run_embedded(trainer, *self._place, {**defaults, **self._settings})
+            settings = {**defaults, **self._settings}
+            if withheld := credentials.scrub_work_dir(runner):
+                patterns = settings[_IGNORE] or []
+                settings[_IGNORE] = [*([patterns] if isinstance(patterns, str) else patterns), *withheld]
+            run_embedded(trainer, *self._place, settings, {"type": "mmcv"})
             trainer.take_up_restored()
             return runner.model
 
@@ -55,4 +62,4 @@ class _OwnRunner(RunnerTrainer):
     def prepare(self, setup: Setup) -> Plan:
         self.session = Session(self._runner, self._export_pth)
         self.session.run_loop = self._run_loop
-        return self.session.plan(type(self._runner.train_dataloader.dataset).__name__)
+        return self.session.plan(type(self._runner.train_dataloader.dataset).__name__, setup)

@@ -1,10 +1,8 @@
-"""MMEngine configs: reading a user's, fitting one to a durable run, and the part of one that shapes the model."""
+"""MMEngine configs: reading a user's, fitting one to a durable run, and building its Runner."""
 
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -14,17 +12,10 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from framework.errors import ConfigError, suggest
-from framework.secrets import mask
-from framework.trainers.mmcv import ranks
+from framework.trainers.mmcv import credentials, identity, ignored, ranks
 
 _OLD_KEYS = ("optimizer_config", "lr_config", "checkpoint_config", "total_epochs", "log_config", "workflow")
-_SHAPING = (
-    "auto_scale_lr custom_hooks model optim_wrapper param_scheduler randomness train_cfg train_dataloader "
-    "val_dataloader val_evaluator load_from"
-)
-_OTHER_KEYS = "default_hooks default_scope env_cfg log_level log_processor model_wrapper_cfg compile visualizer"
-_NOT_SHAPING = ("max_epochs", "max_iters", "num_workers", "persistent_workers", "pin_memory", "prefetch_factor")
-_PATH = re.compile(r"(.*_)?(root|dir|folder|path|file|prefix|checkpoint|pretrained|from)")
+_OTHER_KEYS = "default_hooks env_cfg log_level log_processor model_wrapper_cfg compile visualizer"
 
 
 def read(path: Path) -> Config:
@@ -41,12 +32,15 @@ def read(path: Path) -> Config:
 
 
 def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed: int | None, work_dir: Path) -> None:
-    known = [*config, *_SHAPING.split(), *_OTHER_KEYS.split()]
+    known = [*config, *identity.KEYS, *_OTHER_KEYS.split()]
     for key in options:
         if key.partition(".")[0] not in known:
             raise ConfigError(f"trainer.cfg_options.{key}: the config has no such key. {suggest(key, known)}")
     with _explained("trainer.cfg_options"):
         config.merge_from_dict(dict(options))
+    with _explained("trainer.config"):
+        credentials.make_discreet(config)
+    before = dict(config.items())
     if missing := [key for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper") if not config.get(key)]:
         raise ConfigError(f"trainer.config has no {missing[0]}, which MMEngine needs for training. Add it.")
     if epochs and "max_iters" in config.train_cfg:
@@ -63,6 +57,8 @@ def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed:
         config.model_wrapper_cfg = {**wrapper, **(config.get("model_wrapper_cfg") or {}), "device_ids": None}
     config.experiment_name = uuid4().hex  # or two jobs that start in one second would share a logger
     config.log_level = options.get("log_level", "WARNING")
+    if ranks.is_leader():
+        ignored.overridden_keys(before, config)
 
 
 def build_runner(config: Config) -> Runner:
@@ -72,34 +68,6 @@ def build_runner(config: Config) -> Runner:
         _ = next(iter(runner.train_loop.dataloader.dataset)), runner.val_loop
         runner.optim_wrapper = runner.build_optim_wrapper(runner.optim_wrapper)
     return runner
-
-
-def identity(runner: Runner, model: torch.nn.Module) -> dict[str, Any]:
-    shapes = [(name, tuple(tensor.shape)) for name, tensor in model.state_dict().items()]
-    settings = mask({key: plain(runner.cfg.get(key)) for key in _SHAPING.split()})
-    return {"model.shapes": sha256(repr(shapes).encode()).hexdigest()[:16], **dict(_shaping(settings))}
-
-
-def plain(value: Any) -> Any:
-    """JSON values. A class or function becomes its dotted name, which MMEngine also accepts."""
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    kind = value if hasattr(value, "__qualname__") else type(value)
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _shaping(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-            value = {str(number): item for number, item in enumerate(value)}
-        if isinstance(value, dict):
-            yield from _shaping(value, f"{prefix}{key}.")
-        elif value is not None and key not in _NOT_SHAPING and not _PATH.fullmatch(key):
-            yield prefix + key, value
 
 
 @contextmanager

@@ -30,6 +30,10 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
+def is_leader() -> bool:
+    return count() == 1 or distributed.get_rank() == 0
+
+
 def from_leader(value: T) -> T:
     box = [value]
     if count() > 1:

@@ -3,29 +3,35 @@
 import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from mmengine.hooks import RuntimeInfoHook
-from mmengine.model import is_model_wrapper
-from mmengine.optim import OptimWrapperDict
 from mmengine.runner import Runner
 from torch.utils.data import IterableDataset
 
 from framework import signals
-from framework.contracts import Plan, Snapshot, StepDone
+from framework.checkpoints import contents
+from framework.contracts import Plan, Setup, Snapshot, StepDone
 from framework.errors import ConfigError
-from framework.trainers.mmcv import configs, exports, ranks, state
+from framework.trainers.mmcv import built, exports, facts, identity, ignored, parts, ranks, reads, state
+from framework.trainers.mmcv.hooks import HookStates
 from framework.trainers.mmcv.stepping import Stepping, named
+from framework.trainers.mmcv.values import detailed, plain
 
 log = logging.getLogger(__name__)
 
 
 class Session:
-    def __init__(self, runner: Runner, export_pth: bool, pipeline: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, runner: Runner, export_pth: bool, pipeline: Sequence[Any] = (), read: set[Path] | None = None
+    ) -> None:
+        """`read` is what was read while the Runner was built. It is None for one that a program has built."""
         self._runner, self._loop = runner, runner.train_loop
-        self._model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        self._model = parts.model(runner)
+        self._read, self._hooks = read, HookStates(runner)
         self._description = exports.describe(runner, pipeline, export_pth)
         self._is_seeded = runner._randomness_cfg.get("seed") is not None
         self._start: dict[str, Any] = {}
@@ -34,27 +40,48 @@ class Session:
         self.run_loop: Callable[[], object] | None = None
         """The loop's own `run`, if `Runner.train` has already got that far."""
 
-    def plan(self, name: str, base_model: Path | None = None) -> Plan:
+    @property
+    def pipeline(self) -> Sequence[Any]:
+        """The one that prediction will use."""
+        return self._description.pipeline
+
+    def plan(self, name: str, setup: Setup) -> Plan:
         runner, loader = self._runner, self._loop.dataloader
         if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
             raise ConfigError("A resume needs a data set with indices, loaded in batches. Use a map-style Dataset.")
-        if any(hasattr(wrapper.optimizer, "consolidate_state_dict") for wrapper in _optimisers(runner)):
+        if any(hasattr(wrapper.optimizer, "consolidate_state_dict") for wrapper in parts.optimisers(runner)):
             raise ConfigError("A sharded optimiser cannot be saved by one rank. Choose an ordinary one.")
-        if base_model:
-            self._start = {"base": exports.weights_for(self._model, base_model)}
+        if setup.base_model:
+            self._start = {"base": exports.weights_for(self._model, setup.base_model)}
         sizes = {"training_rows": len(loader.dataset), "batches_an_epoch": len(loader), "processes": ranks.count()}
+        if runner.rank:  # only the leader's plan is used
+            return Plan(name, self._loop.max_iters, {}, [])
+        ignored.best_checkpoints(runner)
+        # Before anything runs, since a data set or a layer may change its own fields.
+        extra = self._prediction_settings() | (built.settings(runner) if self._read is None else {})
+        extra = detailed(extra)
+        read = set() if self._read is None else self._read
+        with reads.observed(read):
+            metrics, validated = self._try_validation()
         return Plan(
             name=name,
             total_steps=self._loop.max_iters,
-            identity=configs.identity(runner, self._model) | sizes,
-            metrics=self._try_validation() if runner.rank == 0 else [],
+            identity=identity.identity(runner, extra, self._read, _own_paths(runner, setup)) | sizes,
+            metrics=metrics,
             length_key="trainer.epochs",
             environment={
                 "torch": str(torch.__version__),
                 "device": next(self._model.parameters()).device.type,
                 "threads": str(torch.get_num_threads()),
             },
-            facts={"library": "mmengine", "data": name, "classes": list(self._description.classes), **sizes},
+            facts={
+                "library": "mmengine",
+                "data": name,
+                "classes": list(self._description.classes),
+                "settings": facts.settings(runner),
+                **facts.task(runner, read, validated, self._description.outputs),
+                **sizes,
+            },
         )
 
     def train(self, step_done: StepDone) -> None:
@@ -91,16 +118,39 @@ class Session:
         runner, checkpoint = self._runner, self._checkpoint()
         checkpoint["meta"] |= {"batch": self._stepping.batch}
         checkpoint["optimizer"] = runner.optim_wrapper.state_dict()
-        checkpoint["param_schedulers"] = [scheduler.state_dict() for scheduler in _schedulers(runner)]
+        checkpoint["param_schedulers"] = [scheduler.state_dict() for scheduler in parts.schedulers(runner)]
         # There are some between the steps of gradient accumulation.
         checkpoint["gradients"] = {name: p.grad for name, p in self._model.named_parameters() if p.grad is not None}
-        return Snapshot(state.files(checkpoint) | {exports.SCHEMA: self._description.to_json()})
+        checkpoint["hook_states"] = self._hooks.state()
+        checkpoint["stop_training"] = bool(getattr(self._loop, "stop_training", False))
+        return Snapshot(state.files(checkpoint) | {exports.SCHEMA: self._described().to_json()})
 
     def restore(self, folder: Path) -> None:
         self._start = state.read(folder)
+        self._description = replace(self._description, binary_loss=exports.Description.load(folder).binary_loss)
+        if "hook_states" not in self._start:  # early stopping can be rebuilt from the metrics so far
+            history = folder.parent / contents.METRICS
+            self._start["history"] = contents.lines(history) if history.is_file() else []
 
     def export(self) -> Mapping[str, bytes]:
-        return exports.files((self._start or self._checkpoint())["state_dict"], self._description)
+        return exports.files((self._start or self._checkpoint())["state_dict"], self._described())
+
+    def _described(self) -> exports.Description:
+        if self._stepping and self._stepping.has_binary_loss:
+            return replace(self._description, binary_loss=True)
+        return self._description
+
+    def _prediction_settings(self) -> dict[str, Any]:
+        """What the export holds for prediction, where the settings of training and validation do not cover it."""
+        config, described = self._runner.cfg, self._description
+        loaders = [plain(config.get(f"{side}_dataloader")) for side in ("val", "train")]
+        datasets = [loader.get("dataset") for loader in loaders if isinstance(loader, dict)]
+        covered = [each.get("pipeline") for each in datasets if isinstance(each, dict)]
+        is_covered = described.pipeline in (*covered, ignored.RECIPE_DEFAULTS["pipeline"])
+        return {
+            "test_pipeline": None if is_covered else described.pipeline or None,
+            "test_collate_fn": described.collate if config.get("test_dataloader") else None,
+        }
 
     def _checkpoint(self) -> dict[str, Any]:
         """In MMEngine's layout, so that its hooks can add to it. EMAHook swaps its average in."""
@@ -118,7 +168,14 @@ class Session:
         runner, sampler = self._runner, self._loop.dataloader.sampler
         if not self._is_seeded and hasattr(sampler, "seed"):
             sampler.seed = 0  # MMEngine drew one at random, and would draw another on a resume
-        stepping = self._stepping = Stepping(runner, runner.seed if self._is_seeded else 0, step_done)
+        hook_states, history = start.get("hook_states"), start.get("history")
+        is_stopped = start.get("stop_training", False)
+
+        def begin() -> bool:
+            self._hooks.begin(hook_states)
+            return bool(is_stopped) if history is None else self._hooks.replay(history)
+
+        stepping = self._stepping = Stepping(runner, runner.seed if self._is_seeded else 0, step_done, begin)
         run_loop, self._start = self.run_loop or self._loop.run, {}
 
         def run() -> None:
@@ -135,7 +192,7 @@ class Session:
 
     def _take_up(self, start: dict[str, Any]) -> None:
         runner, loop = self._runner, self._loop
-        for wrapper in _optimisers(runner):
+        for wrapper in parts.optimisers(runner):
             wrapper.should_sync = lambda: True  # so that the leader holds every rank's accumulated gradients
         if "base" in start:
             self._tell_hooks("after_load_checkpoint", {"state_dict": start["base"]})
@@ -145,7 +202,7 @@ class Session:
             self._tell_hooks("after_load_checkpoint", start)
             self._model.load_state_dict(start["state_dict"])
             runner.optim_wrapper.load_state_dict(start["optimizer"])
-            for scheduler, saved in zip(_schedulers(runner), start["param_schedulers"], strict=True):
+            for scheduler, saved in zip(parts.schedulers(runner), start["param_schedulers"], strict=True):
                 scheduler.load_state_dict(saved)
             for name, parameter in self._model.named_parameters():
                 if name in start["gradients"]:
@@ -153,10 +210,10 @@ class Session:
             loop._epoch, loop._iter = start["meta"]["epoch"], start["meta"]["iter"]
             runner.optim_wrapper.initialize_count_status(runner.model, loop.iter, loop.max_iters)
 
-    def _try_validation(self) -> list[str]:
-        """Score one batch to learn the metrics' names, which a config does not state."""
+    def _try_validation(self) -> tuple[list[str], Any]:
+        """Score one batch to learn the metrics' names, which a config does not state. Also gives the model's output."""
         if not (loop := self._runner.val_loop):
-            return []
+            return [], None
         names: list[str] = []
         try:
             batch = next(iter(loop.dataloader))
@@ -169,18 +226,15 @@ class Session:
                 names += reversed(named(prefix, metric.compute_metrics(metric.results)))
         except Exception as error:
             log.warning("Validating one batch failed (%s), so set monitor.metric if you need it.", error)
-            return []
+            return [], None
         finally:
             for metric in loop.evaluator.metrics:
                 metric.results.clear()
-        return ["train/loss", *names]
+        return ["train/loss", *names], outputs
 
 
-def _optimisers(runner: Runner) -> list[Any]:
-    wrapper = runner.optim_wrapper
-    return list(wrapper.values()) if isinstance(wrapper, OptimWrapperDict) else [wrapper]
-
-
-def _schedulers(runner: Runner) -> list[Any]:
-    found = runner.param_schedulers or []
-    return [scheduler for group in found.values() for scheduler in group] if isinstance(found, dict) else found
+def _own_paths(runner: Runner, setup: Setup) -> list[Path]:
+    """What changes without the data changing, should it lie in a data folder."""
+    root, work_dir = setup.storage.root, setup.scratch.parent.parent
+    paths = [work_dir, runner.work_dir, runner.cfg.filename, root.path if root.is_local else None]
+    return [Path(path) for path in paths if path]

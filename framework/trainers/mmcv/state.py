@@ -29,6 +29,15 @@ def read(folder: Path) -> dict[str, Any]:
     return dict(_unpack(json.loads((folder / _STRUCTURE).read_bytes()), load_file(folder / _TENSORS)))
 
 
+def fits(value: Any) -> bool:
+    """Whether a checkpoint can hold it."""
+    try:
+        _pack(value, "", {})
+    except (FrameworkError, TypeError):
+        return False
+    return True
+
+
 def copied(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 

@@ -15,6 +15,7 @@ from mmengine.runner import IterBasedTrainLoop, Runner
 from framework.contracts import StepDone
 from framework.trainers.mmcv import ranks
 from framework.trainers.mmcv.batches import DONE, Batches, reseed
+from framework.trainers.mmcv.outputs import LossWatch
 
 
 def named(prefix: str, values: Mapping[str, Any] | None) -> dict[str, float]:
@@ -30,13 +31,25 @@ class _Stop(BaseException):
     """Leaves the loop in the middle of an epoch, for which MMEngine has no means."""
 
 
+class _Beginning(Hook):  # type: ignore[misc]
+    def __init__(self, begin: Callable[[], None]) -> None:
+        self._begin = begin
+
+    def before_train(self, runner: Runner) -> None:
+        self._begin()
+
+
 class Stepping(Hook):  # type: ignore[misc]
-    def __init__(self, runner: Runner, seed: int, step_done: StepDone) -> None:
+    def __init__(self, runner: Runner, seed: int, step_done: StepDone, begin: Callable[[], bool]) -> None:
+        """`begin` follows the other hooks' `before_train`, and says whether one had already asked for the end."""
+        self._begin, self._is_last_epoch = begin, False
         self._runner, self._loop, self._seed, self._step_done = runner, runner.train_loop, seed, step_done
         self._unreported: dict[str, float] | None = None
         self._counts_epochs = not isinstance(self._loop, IterBasedTrainLoop)
         self.batch = 0
         """How many batches of the current epoch are done."""
+        self.has_binary_loss = False
+        """Seen in the run's first iteration. Watching a resume's first could change PyTorch's choice of kernels."""
 
     def run(self, run_loop: Callable[[], object]) -> None:
         loop = self._loop
@@ -47,6 +60,7 @@ class Stepping(Hook):  # type: ignore[misc]
         else:
             loop.dataloader_iterator = self._batches.endless(loop.iter)
         self._runner.register_hook(self, "VERY_LOW")
+        self._runner.register_hook(_Beginning(self._take_up_stop), "LOWEST")
         try:
             run_loop()
         except _Stop:
@@ -67,7 +81,17 @@ class Stepping(Hook):  # type: ignore[misc]
         if self._unreported is not None:
             self._unreported |= named("valid", metrics)
 
+    def _take_up_stop(self) -> None:
+        if not self._begin():
+            return
+        if self._counts_epochs and self.batch:  # MMEngine finishes the epoch in which a hook asks for the end
+            self._is_last_epoch = True
+        else:
+            self._loop.stop_training = True
+
     def _epoch(self) -> None:
+        if self._is_last_epoch:
+            self._loop.stop_training = True
         if not self._report(ends_epoch=True):
             raise _Stop
         self._batches.epoch, self._batches.skipped = self._loop.epoch, self.batch
@@ -80,7 +104,12 @@ class Stepping(Hook):  # type: ignore[misc]
         if not self._report(ends_epoch=not self._counts_epochs and self._loop.iter % len(self._batches) == 0):
             raise _Stop
         reseed(self._seed, self._runner.rank, self._loop.iter, 0, 2)
-        self._run_iter(*arguments)
+        if self._loop.iter == 0:
+            with LossWatch() as watch:
+                self._run_iter(*arguments)
+            self.has_binary_loss = watch.is_binary
+        else:
+            self._run_iter(*arguments)
 
     def _report(self, ends_epoch: bool) -> bool:
         metrics, self._unreported = self._unreported, None

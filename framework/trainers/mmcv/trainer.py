@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from framework.errors import ConfigError, require_extra
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from mmengine.config import Config
 
     from framework.trainers.mmcv.session import Session
 
@@ -88,6 +88,7 @@ class MMCVTrainer(RunnerTrainer):
         self.base_model, self.leads = base_model, os.environ.get("RANK", "0") == "0"
         self._config, self._options, self._epochs = config, cfg_options or {}, epochs
         self._export_pth, self._seed, self._pipeline = export_pth, seed, pipeline or []
+        self._has_train_pipeline = bool(train_pipeline)
         self._recipe: dict[str, Any] = {
             "model": model or {},
             "pipeline": self._pipeline,
@@ -99,27 +100,50 @@ class MMCVTrainer(RunnerTrainer):
         }
 
     def prepare(self, setup: Setup) -> Plan:
-        from framework.trainers.mmcv import configs, exports, ranks, recipe
-        from framework.trainers.mmcv.session import Session
+        from framework.trainers.mmcv import ranks
 
         ranks.join()
+        return self._prepare_config(setup, self._config) if self._config else self._prepare_classifier(setup)
+
+    def _prepare_classifier(self, setup: Setup) -> Plan:
+        from framework.trainers.mmcv import exports, ignored, ranks, recipe
+
+        if self.leads:
+            used = ("train", "valid", "valid_fraction", "split", "seed")
+            ignored.data_keys(setup.data, used, "it is for tables, and an image's class is its folder or index entry.")
         base = setup.base_model
-        classes = ranks.from_leader(exports.Description.load(base).classes if base else None)
-        if self._config:
-            images, config = None, configs.read(self._config.expanduser())
-        else:
-            images = recipe.Images(setup, classes)
-            config = recipe.config(images, **self._recipe)
+        images = recipe.Images(setup, ranks.from_leader(exports.Description.load(base).classes if base else None))
+        plan = self._plan(recipe.config(images, **self._recipe), images.name, setup)
+        facts = {**plan.facts, **images.facts}
+        facts.pop("settings", None)  # the trainer's own keys say it all
+        identity = {**plan.identity, **images.identity}
+        return replace(plan, identity=identity, facts=facts, held_out=images.held_out if images.valid else None)
+
+    def _prepare_config(self, setup: Setup, path: Path) -> Plan:
+        from framework.trainers.mmcv import configs, ignored, recipe
+
+        plan = self._plan(configs.read(path.expanduser()), path.stem, setup)
+        if not self.leads:
+            return plan
+        is_used = {"pipeline": self._session.pipeline == self._pipeline, "train_pipeline": not self._has_train_pipeline}
+        ignored.recipe_keys({name: value for name, value in self._recipe.items() if not is_used.get(name)})
+        ignored.data_keys(setup.data, ["valid"], "trainer.config brings its own data. Set trainer.cfg_options.")
+        if not setup.data.valid:
+            return plan
+        # The config brings its own data, so `data.valid` can only be meant for the gate.
+        held_out = recipe.GateImages(setup.source(setup.data.valid, "data.valid"), setup.scratch / "valid")
+        return replace(plan, facts={**plan.facts, **held_out.facts}, held_out=held_out.read)
+
+    def _plan(self, config: Config, name: str, setup: Setup) -> Plan:
+        from framework.trainers.mmcv import configs, reads
+        from framework.trainers.mmcv.session import Session
+
         configs.adjust(config, self._options, self._epochs, self._seed, setup.scratch / "mmengine")
-        self.session = Session(configs.build_runner(config), self._export_pth, self._pipeline)
-        plan = self.session.plan(self._config.stem if self._config else "", base)
-        if not images:  # the config brings its own data, and `data.valid` can only be meant for the gate
-            valid = setup.data.valid
-            return replace(plan, held_out=partial(self.read, setup.source(valid, "data.valid")) if valid else None)
-        identity, facts = {**plan.identity, **images.identity}, {**plan.facts, **images.facts}
-        return replace(
-            plan, name=images.name, identity=identity, facts=facts, held_out=images.held_out if images.valid else None
-        )
+        read: set[Path] = set()
+        with reads.observed(read):
+            runner = configs.build_runner(config)
+        self.session = Session(runner, self._export_pth, self._pipeline, read)
+        return self.session.plan(name, setup)
 
     def train(self, first_step: int, step_done: StepDone) -> None:
         self._session.move_work_dir(self.output_dir / "mmengine")

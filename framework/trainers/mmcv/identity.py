@@ -1,0 +1,114 @@
+"""All that shapes a Runner's model, as flat keys.
+
+A setting keeps its dotted key. If it names an input, it counts by content under `files.`. What the settings of
+`_SHAPING` do not show goes under `runner.`.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from mmengine.runner import Runner
+
+from framework.secrets import without_credentials
+from framework.trainers.mmcv import parts
+from framework.trainers.mmcv.classifier import ListedImages
+from framework.trainers.mmcv.inputs import Inputs
+from framework.trainers.mmcv.outputs import SETTING
+from framework.trainers.mmcv.values import detailed, digest, dotted_name, is_scalar
+
+_SHAPING = (
+    *("auto_scale_lr", "custom_hooks", "load_from", "model", "optim_wrapper", "param_scheduler", "randomness"),
+    *("train_cfg", "train_dataloader", "val_dataloader", "val_evaluator"),
+)
+_ALSO_SHAPING = ("data_preprocessor", "default_scope", "efficient_conv_bn_eval", "sync_bn", "val_cfg", SETTING)
+KEYS = (*_SHAPING, *_ALSO_SHAPING)
+
+_LENGTH = ("max_epochs", "max_iters")
+_SPEED = ("num_workers", "persistent_workers", "pin_memory", "prefetch_factor")
+_NOT_SHAPING = {
+    *(f"train_cfg.{name}" for name in _LENGTH),
+    *(f"{side}_dataloader.{name}" for side in ("train", "val") for name in _SPEED),
+}
+_REPORTING_HOOKS = ("checkpoint", "logger", "runtime_info", "timer", "visualization")
+_MOST_ITEMS, _LONGEST_VALUE = 32, 400
+
+
+def identity(runner: Runner, extra: Mapping[str, Any], reads: set[Path] | None, own: Iterable[Path]) -> dict[str, Any]:
+    """`extra` are further nested JSON settings, for `runner.`. `reads` and `own` are as `Inputs` takes them."""
+    config = runner.cfg
+    datasets = {"train_dataloader": runner.train_dataloader.dataset}
+    if runner.val_loop:
+        datasets["val_dataloader"] = runner.val_loop.dataloader.dataset
+    settings = dict(_configured({key: config[key] for key in _SHAPING if config.get(key) is not None}))
+    others = {key: config.get(key) for key in _ALSO_SHAPING} | {"default_hooks": _shaping_hooks(config)}
+    settings |= _flat(detailed(others) | dict(extra), "runner")
+    for key, dataset in datasets.items():
+        if isinstance(dataset, ListedImages):  # a scratch file, whose images count as `data.train` and `data.valid`
+            settings.pop(f"{key}.dataset.list_file", None)
+
+    settings = {key: value for key, value in settings.items() if _is_public(key, value)}
+    contents = Inputs(settings, datasets, reads, own).by_content()
+    contents = {key.removeprefix("runner."): value for key, value in contents.items()}
+    settings = {key: value for key, value in settings.items() if key.removeprefix("runner.") not in contents}
+    settings |= {f"files.{key}": value for key, value in contents.items()}
+    shapes = [(name, tuple(tensor.shape)) for name, tensor in parts.model(runner).state_dict().items()]
+    return {
+        "model.shapes": sha256(repr(shapes).encode()).hexdigest()[:16],
+        **{key: _shortened(key, without_credentials(value)) for key, value in settings.items()},
+    }
+
+
+def _configured(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, Mapping):
+            yield from _configured(value, f"{key}.")
+        elif key in _NOT_SHAPING:
+            continue
+        elif value is None:  # it may turn off what is on by default
+            yield f"runner.{key}", "None"
+        elif name in (*_LENGTH, *_SPEED):  # here it belongs to a part, such as a hook that anneals a weight
+            yield f"runner.{key}", detailed(value)
+        else:
+            yield key, (outline := _outlined(value))
+            if (details := detailed(value)) != outline and not isinstance(value, float):
+                yield from _flat(details, f"runner.{key}")
+
+
+def _outlined(value: Any) -> Any:
+    """Objects by their class alone."""
+    if isinstance(value, Mapping):
+        return {str(key): _outlined(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_outlined(item) for item in value]
+    return value if is_scalar(value) else dotted_name(value)
+
+
+def _flat(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and len(value) <= _MOST_ITEMS and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flat(item, f"{key}.{name}")
+    elif value is not None:
+        yield key, value
+
+
+def _shaping_hooks(config: Mapping[str, Any]) -> dict[str, Any]:
+    hooks = config.get("default_hooks") or {}
+    return {name: "None" if hook is None else hook for name, hook in hooks.items() if name not in _REPORTING_HOOKS}
+
+
+def _is_public(key: str, value: Any) -> bool:
+    return bool(without_credentials({key.rpartition(".")[2]: value if isinstance(value, str) else None}))
+
+
+def _shortened(key: str, value: Any) -> Any:
+    """A built object may hold a whole data set."""
+    is_long = key.startswith(("runner.", "files.")) and len(json.dumps(value)) > _LONGEST_VALUE
+    return digest(value) if is_long else value

@@ -1,0 +1,215 @@
+"""The files and folders that a Runner's settings name, counted by their content."""
+
+import logging
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from hashlib import file_digest
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from framework.errors import ConfigError
+from framework.trainers.mmcv.values import digest
+
+log = logging.getLogger(__name__)
+
+_DATA = ("train_dataloader", "val_dataloader")
+_FILES_AT_ONCE = 8
+_MANY_FILES = 10_000
+
+
+class Inputs:
+    """Decides which settings name inputs. That a path exists is not enough.
+
+    A word such as `train` may equal a folder by chance, and a hook's output exists from the second attempt on. So a
+    path counts if it was read, or if it is written as a path where only inputs belong: in a data set or a model.
+    """
+
+    def __init__(
+        self, settings: Mapping[str, Any], datasets: Mapping[str, Any], reads: set[Path] | None, own: Iterable[Path]
+    ) -> None:
+        """`settings` are flat. `reads` is None if the Runner was built unobserved. We write to the `own` paths."""
+        self._own = [_absolute(path) for path in own]
+        self._samples = {key: list(_sample_files(dataset)) for key, dataset in datasets.items()}
+        self._listed = {file for files in self._samples.values() for file in files}
+        self._reads = reads
+        self._used = {place for path in self._listed | (self._reads or set()) for place in (path, *path.parents)}
+        self._digests: dict[Path, str] = {}
+        self._roots = [(key.rpartition(".")[0], key, Path(text)) for key, text in settings.items() if _is_folder(text)]
+        for key, dataset in datasets.items():
+            if _is_folder(root := getattr(dataset, "data_root", None)):
+                self._roots.append((key, "", Path(str(root))))
+
+        self._settings = settings
+        texts = [(key, text, item is not text) for key, item in settings.items() for text in _texts(key, item)]
+        located = {
+            (key, text): self._locate(key, text) for key, text, in_list in texts if _is_path(text) or not in_list
+        }
+        self._existing = {setting: path for setting, path in located.items() if path}
+        for (key, _), path in self._existing.items():
+            if path.is_file() and key.removeprefix("runner.").startswith(_DATA) and reads is None:
+                self._used |= {path, *path.parents}  # an annotation file vouches for the folder that holds it
+        self._inputs = {setting: path for setting, path in self._existing.items() if self._is_input(*setting, path)}
+        self._named_files = {path for path in self._inputs.values() if path.is_file()}
+        self._named_contents = set(self._hashed(list(self._named_files)))
+
+    def by_content(self) -> dict[str, Any]:
+        """The settings that name inputs, with a digest in place of each path."""
+        contents = {(key, text): self._content(key, path) for (key, text), path in self._inputs.items()}
+        found = {key: _replaced(key, self._settings[key], contents) for key in {key for key, _ in contents}}
+        for key, files in self._samples.items():
+            if files:
+                found[f"{key}.samples"] = f"{len(files)} files, {digest(self._hashed(files))}"
+        for (key, text), path in self._existing.items():
+            if key not in found and path not in self._used and not _inside(path, self._inputs.values()):
+                log.warning(
+                    "%s is '%s', which exists but was not seen to be read, so the run's identity covers its name and "
+                    "not its content. If training reads it, choose another run.name when it changes.",
+                    *(key, text),
+                )
+        return dict(sorted(found.items()))
+
+    def _locate(self, key: str, text: str) -> Path | None:
+        """A relative path may start at the current folder, or at one that a neighbouring setting names."""
+        roots = [root for scope, source, root in self._roots if source != key and key.startswith(f"{scope}.")]
+        candidates = [_absolute(root / Path(os.path.expanduser(text))) for root in (*roots, Path())]  # noqa: PTH111
+        existing = [path for path in candidates if _is_folder(str(path)) or _is_file(path)]
+        if not existing and _is_starting_weights(key) and not key.endswith("pretrained"):
+            raise ConfigError(f"{key}: there is no file {text}. Check the path.")
+        return next((path for path in existing if path in self._used), next(iter(existing), None))
+
+    def _is_input(self, key: str, text: str, path: Path) -> bool:
+        section = key.removeprefix("runner.").partition(".")[0]
+        if path in self._own:
+            return False
+        if not _is_path(text) and path.is_dir() and path != _absolute(Path(text)):
+            return False  # a word such as a split's name, whose files count with the folder above them
+        if path in self._used or (_is_starting_weights(key) and (_is_path(text) or not key.endswith("pretrained"))):
+            return True
+        return _is_path(text) and (section in _DATA or (section in ("model", "data_preprocessor") and path.is_file()))
+
+    def _content(self, key: str, path: Path) -> str:
+        if path.is_file():
+            return self._digests[path]
+        files = sorted(self._files_in(key, path))
+        # Files that a setting of their own names count there, under any name.
+        named = self._named_contents
+        pairs = zip(files, self._hashed(files), strict=True)
+        entries = [(file.relative_to(path).as_posix(), content) for file, content in pairs if content not in named]
+        return f"{len(entries)} files, {digest(entries)}"
+
+    def _files_in(self, key: str, folder: Path) -> Collection[Path]:
+        """All of them, unless the data set lists its own or the folder is the project's."""
+        listed = {file for file in self._listed if file.is_relative_to(folder)}
+        own = [path for path in self._own if path.is_relative_to(folder)]
+        read = {path for path in self._reads or () if path.is_relative_to(folder) and _is_file(path)}
+        read = {path for path in read if not _inside(path, own)}
+        if listed and self._reads is not None and read <= listed | self._named_files:
+            return listed
+        if not Path.cwd().is_relative_to(folder.resolve()):
+            skipped = {path.resolve() for path in self._own}
+            return list(_walk(folder, skipped))
+        if not listed:
+            log.warning(
+                "%s names a folder that holds the current one, so only the files that were seen to be read count "
+                "towards the run's identity. To have all of the data count, give it a folder of its own.",
+                key,
+            )
+        return listed | read
+
+    def _hashed(self, files: Sequence[Path]) -> list[str]:
+        """Each file is read once, however many settings lead to it."""
+        new = [file for file in dict.fromkeys(files) if file not in self._digests]
+        if len(new) >= _MANY_FILES:
+            log.info("Hashing %d input files.", len(new))
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            self._digests.update(zip(new, pool.map(_hash, new), strict=True))
+        return [self._digests[file] for file in files]
+
+
+def _texts(key: str, value: Any) -> Iterator[str]:
+    """The texts in a setting that could be local paths."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _texts(name, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(key, item)
+    elif isinstance(value, str) and value.strip("/") and "://" not in value and key.rpartition(".")[2] != "type":
+        yield value
+
+
+def _replaced(key: str, value: Any, contents: Mapping[tuple[str, str], str]) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _replaced(key, item, contents) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(key, item, contents) for item in value]
+    return contents.get((key, value), value)
+
+
+def _is_path(text: str) -> bool:
+    """Whether it is written as one, with a slash or an ending, and so is more than a word."""
+    return "/" in text or bool(Path(text).suffix)
+
+
+def _is_starting_weights(key: str) -> bool:
+    """MMEngine reads these only once training starts, which is too late to observe."""
+    *parents, name = key.removeprefix("runner.").split(".")
+    if not parents:
+        return name == "load_from"
+    return parents[0] == "model" and (name == "pretrained" or (name == "checkpoint" and "init_cfg" in parents))
+
+
+def _sample_files(dataset: Any) -> Iterator[Path]:
+    """The files that an MMEngine data set lists for its samples, in order."""
+    if not hasattr(dataset, "get_data_info"):
+        return
+    for index in range(len(dataset)):
+        for value in dataset.get_data_info(index).values():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(item, str | os.PathLike) and "/" in str(item) and _is_file(Path(item)):
+                    yield _absolute(Path(item))
+
+
+def _walk(folder: Path, skipped: Collection[Path]) -> Iterator[Path]:
+    """Leaves out hidden files and caches, which come and go. Links are followed, but never in a circle."""
+    skipped = {*skipped, (real := folder.resolve())}
+    for path in folder.iterdir():
+        if path.name.startswith(".") or path.name == "__pycache__":
+            continue
+        if (path.resolve() if path.is_symlink() else real / path.name) in skipped:
+            continue
+        if path.is_dir():
+            with suppress(PermissionError):  # training cannot read it either
+                yield from _walk(path, skipped)
+        elif path.is_file() and os.access(path, os.R_OK):
+            yield path
+
+
+def _hash(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return file_digest(file, xxhash.xxh3_128).hexdigest()
+    except OSError as error:
+        raise ConfigError(f"Cannot read the input {path}: {error.strerror}. Restore it, or allow reading.") from error
+
+
+def _absolute(path: Path) -> Path:
+    """Without following links, so that a folder of links to images holds those images."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def _inside(path: Path, places: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(place) for place in places)
+
+
+# Unlike pathlib's, these take any text, however long.
+def _is_folder(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and os.path.isdir(value)  # noqa: PTH112
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113

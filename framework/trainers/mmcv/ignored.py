@@ -67,7 +67,7 @@ def recipe_keys(given: Mapping[str, Any]) -> None:
 
 def data_keys(data: DataSettings, used: Collection[str], reason: str) -> None:
     defaults, true_anyway = DataSettings(), {"label": LABEL, "problem": "classification"}
-    for name in (field.name for field in fields(data) if field.name not in (*used, "options")):
+    for name in (field.name for field in fields(DataSettings) if field.name not in (*used, "options")):
         value = getattr(data, name)
         if value not in (getattr(defaults, name), true_anyway.get(name), [], ()):
             log.warning("data.%s is ignored: %s", name, reason)

@@ -43,6 +43,24 @@ def scenario(cli_in, penguins, tmp_path_factory):
 
 
 @pytest.fixture
+def strike(link):
+    """Sets the proxy's rule, and returns the list that collects the requests that it breaks."""
+
+    def strike(rule):
+        struck = []
+
+        def recorded(request):
+            if fault := rule(request):
+                struck.append(request)
+            return fault
+
+        link.rule = recorded
+        return struck
+
+    return strike
+
+
+@pytest.fixture
 def prune_each_commit(monkeypatch):
     """Rapid checkpoints normally share a round of deletions, which would leave few for a fault to strike."""
     monkeypatch.setattr("framework.checkpoints.pruner._MOST_COMMITS", 1)

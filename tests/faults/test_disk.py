@@ -1,3 +1,4 @@
+import errno
 import os
 import stat
 
@@ -20,7 +21,9 @@ runpy.run_module("framework", run_name="__main__", alter_sys=True)
 def test_a_full_disk(request, scenario, command, cli, tmp_path, storage, limit):
     run = request.getfixturevalue(storage) / "a"
     settings = [*scenario.settings, f"storage.url={run.parent.url}", "run.name=a"]
-    assert "run the same command again" in command.start_python("-c", LIMITED, limit, *settings).finish(3).err
+    err = command.start_python("-c", LIMITED, limit, *settings).finish(3).err
+    assert os.strerror(errno.EFBIG) in err
+    assert "run the same command again" in err
     assert status.verify(run) == []
     scenario.check_rerun(cli, run, tmp_path)
 
@@ -32,6 +35,8 @@ def test_a_read_only_folder(scenario, command, cli, runs, tmp_path, folder, code
     if os.access(path, os.W_OK):  # modes do not bind root, but nobody can make a folder inside a file
         path.rmdir()
         path.touch()
-    assert fix in command(*scenario.settings, "run.name=a", code=code).err
+    err = command(*scenario.settings, "run.name=a", code=code).err
+    assert str(path) in err
+    assert fix in err
     path.rmdir() if path.is_dir() else path.unlink()
     scenario.check_rerun(cli, runs / "a", tmp_path)

@@ -1,7 +1,6 @@
 """A fault at each storage operation of a run in turn, then a rerun on an empty disk."""
 
 import random
-from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -40,8 +39,11 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
 
     def attempt(name, fault):
         job = build_job({**composed.config, "run": {**composed.config["run"], "name": name}})[1]
-        with suppress(StorageError):
+        try:
             train(replace(job, storage=FaultyStorage(runs.url, fault)))
+        except StorageError as error:
+            assert fault.has_struck and "injected" in str(error), f"another failure came first: {error}"
+        else:
             assert not fault.has_struck, "a failure was swallowed"
 
     def sweep(kind, *, resumed=False, rerun=True):
@@ -49,6 +51,7 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
             run, fault = runs / str(number), Fault(kind, number)
             if resumed:
                 attempt(run.name, earlier := Fault(FAULTS[2], 42))
+                assert earlier.has_struck and earlier.committed, "there is nothing to resume from"
                 fault.committed = earlier.committed
             attempt(run.name, fault)
             if not fault.has_struck:
@@ -73,7 +76,9 @@ def test_the_sweep_catches_a_planted_bug(sweep, planted_bug):
 
 
 REQUESTS = 64
-QUICK = random.Random(0).sample(range(REQUESTS), 5)
+SURE_REQUESTS = 50
+"""Timing decides how many requests a run makes, but it never makes fewer than this."""
+QUICK = random.Random(0).sample(range(SURE_REQUESTS), 5)
 
 
 @pytest.mark.parametrize("kind", ["kill", "hang"])
@@ -93,9 +98,12 @@ def test_a_real_process_on_s3(scenario, command, cli, link, s3, tmp_path, number
     code = running.finish(None).code
     sent = link.requests[:]
     assert code == (0 if number >= len(sent) else {"kill": -9, "hang": 3}[kind])
+    assert code or number >= SURE_REQUESTS, "the fault never struck: lower SURE_REQUESTS"
     assert code or len(sent) <= REQUESTS, "the run has grown: raise REQUESTS"
+    if not code:
+        pytest.skip(f"the run ended after {len(sent)} requests")
     committed = [request for request in sent if request.method == "PUT" and request.path.endswith(".ckpt")]
-    if kind == "kill" and code and sent[number] in committed:
+    if kind == "kill" and sent[number] in committed:
         wait_for(lambda: s3.get(sent[number].path.split("/", 3)[3]))
     scenario.check_survival(s3 / "a", [r.path for r in committed if kind == "kill" or r.number != number])
     link.rule = lambda request: None

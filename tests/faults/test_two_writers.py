@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+from collections import Counter
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -27,6 +28,8 @@ from framework.testing import FaultyStorage
 
 STEPS = 14
 CONFIG = Composer().settings({"run.name": "a", "hooks.checkpoint.every_n_steps": 1, "hooks.progress": None})
+ENDINGS = Counter()
+"""How the attempts of an exploration ended."""
 
 
 def model_at(step):
@@ -77,6 +80,7 @@ class Process:
         except Exception as error:
             self.error = error
         with self.turn:
+            ENDINGS[type(self.error)] += 1
             self.has_ended = True
             self.turn.notify_all()
 
@@ -184,7 +188,10 @@ def explore(examples):
 @pytest.mark.usefixtures("prune_each_commit")
 @pytest.mark.parametrize("examples", [30, pytest.param(400, marks=pytest.mark.slow)])
 def test_nothing_is_lost(examples):
+    ENDINGS.clear()
     explore(examples)
+    assert ENDINGS[TakenOverError], "no attempt was taken over"
+    assert ENDINGS[StorageError], "no attempt crashed"
 
 
 @pytest.mark.usefixtures("prune_each_commit")

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from framework.models.reference import load_files, resolve
+from framework.testing.fresh import run_afresh
 from framework.testing.trial import Trial, expect
 from framework.versions.catalog import is_model_file
 
@@ -20,11 +21,11 @@ class TrainerContract:
         reported = {name for metrics in unbroken.run.history for name in metrics}
         expect(set(plan.metrics) - reported, set(), "Each planned metric must be reported.")
         trial.run("broken", fail_at=3)
-        trial.run("broken", fail_at=7)
-        resumed, _ = trial.run("broken")
+        _, job = trial.run("broken", fail_at=7)
+        resumed = run_afresh(trial, "broken", job, type(self))
         expect(resumed.steps, unbroken.steps[6:], "A resume must go on from its checkpoint.")
-        expect(resumed.run.history, unbroken.run.history, "A resume must give the metrics of an unbroken run.")
-        expect(dict(resumed.files), dict(unbroken.files), "A resume must give the model of an unbroken run.")
+        expect(resumed.history, unbroken.run.history, "A resume must give the metrics of an unbroken run.")
+        expect(resumed.files, dict(unbroken.files), "A resume must give the model of an unbroken run.")
 
     def test_it_stops_and_exports_the_best_step(self, settings: Sequence[str], tmp_path: Path) -> None:
         trial = Trial(tmp_path, settings)

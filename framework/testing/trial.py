@@ -1,8 +1,9 @@
 """Runs jobs in this process, with a hook that watches them and can break them."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import chdir, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +46,30 @@ class Watcher(Hook):
             self.files = run.export()
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What an attempt did, in a form that can leave its process."""
+
+    steps: list[int]
+    history: list[Mapping[str, float]]
+    files: dict[str, bytes]
+    states: str
+    """The hooks' states, as JSON."""
+
+    @classmethod
+    def of(cls, watcher: Watcher, job: Job) -> "Outcome":
+        states = json.dumps({name: hook.state_dict() for name, hook in job.hooks.items()})
+        return cls(watcher.steps, list(watcher.run.history), dict(watcher.files), states)
+
+
 class Trial:
     def __init__(self, folder: Path, settings: Sequence[str]) -> None:
-        self._folder, self._settings = folder, ["hooks.checkpoint.every_n_steps=2", *settings]
+        self._folder, self._settings = folder.absolute(), ["hooks.checkpoint.every_n_steps=2", *settings]
 
     def job(self, *overrides: str) -> Job:
-        [composed], _ = Composer().jobs([*self._settings, *overrides], sweeping=False)
-        return build_job(composed.config)[1]
+        with chdir(self._folder):
+            [composed], _ = Composer().jobs([*self._settings, *overrides], sweeping=False)
+            return build_job(composed.config)[1]
 
     def run(self, name: str, *overrides: str, **steps: int) -> tuple[Watcher, Job]:
         """`fail_at`, `stop_at` and `best_at` name the steps at which the watcher acts."""

@@ -1,11 +1,13 @@
 """The contract suites on the built-ins, and each hook under each trainer."""
 
+import os
+
 import pytest
 
 import framework
 from devtools import stored
 from devtools.saboteur import sabotage
-from framework import HOOKS, Hook
+from framework import HOOKS, TRAINERS, Hook
 from framework.testing import HookContract, TrainerContract
 from framework.trainers.xgboost.trainer import XGBoostTrainer
 
@@ -75,6 +77,74 @@ class Forgetful(Hook):
 def test_the_suite_catches_a_hook_that_forgets(tmp_path):
     with pytest.raises(AssertionError, match="load_state_dict"):
         HookContract().test_it_survives_a_resume(["hooks.mine.type=forgetful"], tmp_path)
+
+
+IN_MEMORY = {}
+"""What the planted components remember of each run, outside its checkpoints."""
+
+
+@HOOKS.register_module("global_hook")
+class GlobalHook(Hook):
+    def after_step(self, run):
+        self.seen = IN_MEMORY.setdefault(run.url, set())
+        self.seen.add(run.step)
+
+    def state_dict(self):
+        return {"seen": sorted(getattr(self, "seen", ()))}
+
+
+@TRAINERS.register_module("global_trainer")
+class GlobalTrainer(XGBoostTrainer):
+    def train(self, first_step, step_done):
+        run_round, seen = self._start_boosting(), IN_MEMORY.setdefault(self.output_dir, set())
+        for step in range(first_step, self._rounds):
+            seen.add(step)
+            if not step_done(run_round(sum(earlier < step for earlier in seen))):
+                return
+
+
+def test_the_suite_catches_a_hook_with_state_in_a_global(tmp_path):
+    with pytest.raises(AssertionError, match="load_state_dict"):
+        HookContract().test_it_survives_a_resume(["hooks.mine.type=global_hook"], tmp_path)
+
+
+def test_the_suite_catches_a_trainer_with_state_in_a_global(few_flights, tmp_path):
+    settings = [*few_flights, "trainer.type=global_trainer", "trainer.rounds=8", "trainer.params.subsample=0.6"]
+    with pytest.raises(AssertionError, match="metrics of an unbroken run"):
+        TrainerContract().test_a_resume_is_exact(settings, tmp_path)
+
+
+@HOOKS.register_module("stopper")
+class Stopper(Hook):
+    def __init__(self, declares: str, at: int = 4):
+        self._declares, self._at, self._step = declares, at, 0
+
+    def after_step(self, run):
+        self._step = run.step
+        if run.step == self._at:
+            run.request_stop()
+
+    def identity(self):
+        values = {"too little": 1, "a set": {self._at}, "its state": self._step, "its process": [self._at, os.getpid()]}
+        return {"value": values[self._declares]} if self._declares in values else {}
+
+
+@pytest.mark.parametrize(
+    ("declares", "complaint"),
+    [
+        ("nothing", "must say so in `identity`"),
+        ("too little", "hooks.mine.at=2 changes the model"),
+        ("a set", "JSON values"),
+        ("its state", "settings alone"),
+        ("its process", "(?s)in a new process.*hooks.mine.value: was"),
+    ],
+)
+def test_the_suite_catches_a_false_identity(few_flights, tmp_path, declares, complaint):
+    suite = HookContract()
+    suite.training = [*suite.training, *few_flights]
+    settings = ["hooks.mine.type=stopper", f"hooks.mine.declares={declares}"]
+    with pytest.raises(AssertionError, match=complaint):
+        suite.test_it_declares_its_effect_on_the_model([*settings, "hooks.early_stopping.patience=20"], tmp_path)
 
 
 def test_the_suite_catches_a_trainer_that_restarts_its_seeds(few_flights, tmp_path, monkeypatch):

@@ -59,7 +59,8 @@ class Yardstick:
     def __init__(self, release: Release, candidate: Model) -> None:
         self._release, self._candidate = release, candidate
         # Runs that were stored without the fact still have the parameters among their settings.
-        self._params = release.facts.get("metric_params", release.settings.get("trainer", {}).get("params") or {})
+        given = release.settings.get("trainer", {}).get("params") or {}
+        self._params = release.facts.get("metric_params", {"objective": release.facts.get("objective"), **given})
 
     def default(self, scored: Scored) -> Monitor:
         """The monitored metric. A model that comes without its run has its objective's, or else the usual one."""

@@ -1,10 +1,12 @@
-"""Prediction with mining beside a bare script, and `task=status` among 1,000 runs."""
+"""Prediction with mining beside a bare script, training on wide tables, and `task=status` among 1,000 runs."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.flights import flights
@@ -41,6 +43,15 @@ def predict(folder: Path) -> None:
     print_ratios(alternating(methods, 3))
 
 
+def wide(folder: Path) -> None:
+    methods = {}
+    for width in (2_000, 20_000, 100_000):
+        rows = pd.DataFrame(np.random.default_rng(0).random((30, width - 1)).round(3)).add_prefix("c")
+        rows.assign(y=[0, 1] * 15).to_csv(path := folder / f"wide-{width}.csv", index=False)
+        methods[f"30 rows of {width:,} columns"] = partial(measure, [*OURS, f"data.train={path}", "data.label=y"])
+    print_ratios(alternating(methods, 3))
+
+
 def status(run: Path) -> None:
     names = ["identity.json", "result.json", "attempts/1.json", "attempts/1.ledger.json"]
     with s3_server() as server, ThreadPoolExecutor(16) as pool:
@@ -56,4 +67,5 @@ if __name__ == "__main__":
     print(hardware())
     with TemporaryDirectory() as scratch:
         predict(Path(scratch))
+        wide(Path(scratch))
         status(Path(scratch, "a"))

@@ -4,5 +4,6 @@ from framework.data.dataset import Dataset, load_dataset
 from framework.data.examples import Part
 from framework.data.model import TableModel
 from framework.data.schema import Schema
+from framework.models.scoring import Scored
 
-__all__ = ["Dataset", "Part", "Schema", "TableModel", "load_dataset"]
+__all__ = ["Dataset", "Part", "Schema", "Scored", "TableModel", "load_dataset"]

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import lightgbm
@@ -117,7 +117,10 @@ def _seed(base: int, number: int) -> int:
     return int(np.random.SeedSequence([abs(base), number]).generate_state(1)[0] >> 2)
 
 
-def _metrics(env: CallbackEnv) -> dict[str, float]:
+def named_metrics(results: Iterable[Sequence[Any]]) -> dict[str, float]:
     """Under the names that the gate knows. The digits past the tenth vary with the number of threads."""
-    results = env.evaluation_result_list or ()
-    return {f"valid/{_METRIC_NAMES.get(name, name)}": float(f"{value:.10g}") for _, name, value, *_ in results}
+    return {_METRIC_NAMES.get(name, name): float(f"{value:.10g}") for _, name, value, *_ in results}
+
+
+def _metrics(env: CallbackEnv) -> dict[str, float]:
+    return {f"valid/{name}": value for name, value in named_metrics(env.evaluation_result_list or ()).items()}

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framework import ConfigError
-from framework.tables import Schema, TableModel
+from framework.tables import Schema, Scored, TableModel
+from framework_lightgbm import evaluator
 
 FILE = "model.txt"
 _END = "end of trees\n"
@@ -32,6 +33,9 @@ class LightGBMModel(TableModel):
             return np.empty((0, len(self.classes)) if self.classes else 0)
         scores = np.asarray(self.booster.predict(features))
         return np.column_stack([1 - scores, scores]) if self.problem == "binary" else scores
+
+    def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
+        return evaluator.evaluate(params, scored, self.problem == "binary")
 
     def importance(self) -> Mapping[str, float]:
         gains = self.booster.feature_importance("gain")

@@ -37,7 +37,7 @@ class LightGBMTrainer(Trainer):
         import lightgbm
 
         from framework.tables import load_dataset
-        from framework_lightgbm import parameters
+        from framework_lightgbm import evaluator, parameters
         from framework_lightgbm.boosting import Boosting
 
         base = self._take_up(setup.base_model) if setup.base_model else None
@@ -59,6 +59,8 @@ class LightGBMTrainer(Trainer):
         if methods := self._boosting.hidden_state:
             log.warning("With %s a resume is not exact: its model differs from an unbroken run's.", methods[0])
         shaping = {f"trainer.params.{name}": value for name, value in self._params.items() if name not in _NOT_SHAPING}
+        facts = {"library": "lightgbm", "objective": self._params["objective"]}
+        facts["metric_params"] = evaluator.metric_params(self._boosting.settled)
         return Plan(
             name=dataset.name,
             total_steps=self._rounds,
@@ -66,7 +68,7 @@ class LightGBMTrainer(Trainer):
             metrics=self._boosting.metrics,
             environment={"LightGBM": lightgbm.__version__},
             rewinds=self._boosting.settled["boosting"] != "dart",
-            facts=dataset.facts | {"library": "lightgbm", "objective": self._params["objective"]},
+            facts=dataset.facts | facts,
             held_out=dataset.held_out,
         )
 

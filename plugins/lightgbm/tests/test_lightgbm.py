@@ -41,3 +41,27 @@ def test_an_inexact_method_says_so_at_the_start(cli, few_flights):
 def test_a_bad_parameter(cli, runs, few_flights, mistake):
     assert mistake.partition("=")[0] in cli("trainer=lightgbm", *few_flights, f"trainer.params.{mistake}", code=2).err
     assert not runs.files()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "data.group=dest",
+        "data.group=dest trainer.params.metric=map trainer.params.eval_at=[7]",
+        "data.label=distance trainer.params.objective=poisson",
+        "data.label=distance trainer.params.objective=quantile trainer.params.alpha=0.8",
+        "data.label=distance trainer.params.metrics=l2",
+        "data.label=temp trainer.params.metric=mape",
+        "data.label=origin trainer.params.metric=auc_mu",
+        "data.label=origin trainer.params.objective=multiclassova",
+        "data.weight=distance",
+    ],
+)
+def test_the_gate_gets_the_values_of_training(cli, few_flights, settings):
+    common = ["trainer=lightgbm", *few_flights, *settings.split(), "publishing=registry", "task.format=json"]
+    first, second = (cli(*common, f"trainer.rounds={rounds}").json for rounds in (1, 3))
+    gate, metric = second["published"]["registry"]["gate"], list(second["metrics"])[-1]
+    name = metric.removeprefix("valid/")
+    assert gate["conditions"][0]["metric"] == f"{name}_delta"
+    assert gate["candidate_metrics"][name] == pytest.approx(second["metrics"][metric], rel=1e-5)
+    assert gate["champion_metrics"][name] == pytest.approx(first["metrics"][metric], rel=1e-5)

@@ -1,7 +1,6 @@
 """Numbers as people write them."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 GAPS = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
+_FEW = 100
 _SPACES = " \u00a0\u202f'\u2019"
 _SIGNS = "[-+\u2212$€£¥ \u00a0(]*"
 _UNITS = "[$€£¥%) \u00a0]*"
@@ -29,11 +29,10 @@ _PATTERNS = {mark: re.compile(_written_with(mark)) for mark in ".,"}
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most of the telling cells use. `1,234` tells nothing."""
-    votes: Counter[str] = Counter()
-    for cell in {cell for cell in cells if "." in cell or "," in cell}:
-        fits = [mark for mark, pattern in _PATTERNS.items() if pattern.match(cell)]
-        votes.update(fits if len(fits) == 1 else ())
-    return max(".,", key=votes.__getitem__) if votes else None
+    texts = pa.array({cell for cell in cells if "." in cell or "," in cell}, pa.string())
+    point, comma = (pc.match_substring_regex(texts, _written_with(mark)) for mark in ".,")
+    votes = {".": pc.and_not(point, comma).true_count, ",": pc.and_not(comma, point).true_count}
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
 def respelled(texts: pa.Array, mark: str | None) -> pa.Array:
@@ -80,6 +79,9 @@ def parse(texts: pa.Array) -> pa.Array:
 def parse_digits(texts: pa.Array) -> pa.Array:
     """As `parse`, but yes and no are not numbers."""
     texts = pc.utf8_lower(texts)
+    # Arrow compiles each pattern anew, which for a wide table of words would take longer than all the rest.
+    if len(texts) <= _FEW and not any(re.search(r"\d|inf", text) for text in texts.to_pylist()):
+        return pa.nulls(len(texts), pa.float64())
     bare = pc.replace_substring_regex(texts, f"[,$€£¥%){_SPACES}]", "")
     bare = pc.replace_substring_regex(bare, "[\u2212(]", "-")
     bare = pc.if_else(is_written(texts), bare, texts)

@@ -51,7 +51,7 @@ def lost_in_numbers(rows: pa.Table, name: str, values: NDArray[np.float32]) -> I
     column = columns.plain(rows, name)
     fix = list_setting("data.text_columns", [name])
     if columns.is_text(column) and len(padded := column.filter(pc.starts_with(column, "0"))):
-        codes = padded.filter(pc.match_substring_regex(padded, r"^0\d+$"))
+        codes = padded.filter(pc.and_(pc.ascii_is_decimal(padded), pc.not_equal(padded, "0")))
         if len(codes):
             yield f"The column '{name}' is read as numbers, so '{codes[0]}' loses its zero. For codes, set {fix}."
     if (np.abs(values) > _FIRST_INEXACT).any():

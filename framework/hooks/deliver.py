@@ -6,6 +6,7 @@ from framework.errors import StorageError
 from framework.runs.exports import SCHEMA, EarlierExports
 from framework.storage.refusal import is_refusal
 from framework.versions.catalog import is_model_file
+from framework.versions.model_files import MODEL_FILES
 
 log = logging.getLogger(__name__)
 
@@ -17,12 +18,13 @@ class Deliver(Hook):
 
     `destination` is a folder, or the model's file, with the schema beside it. It is untouched until training succeeds.
     What an earlier export left there is removed. Any other file stays, or is copied to the run before it is replaced.
+    With `replaces_any_model`, a model from elsewhere is moved to the run too, so that nothing can serve it instead.
     """
 
     stage = Stage.PUBLISH
 
-    def __init__(self, destination: str) -> None:
-        self._url = destination
+    def __init__(self, destination: str, replaces_any_model: bool = False) -> None:
+        self._url, self._replaces_any_model = destination, replaces_any_model
 
     def check(self, run: Run) -> None:
         self._place = run.storage.open(self._url)
@@ -47,8 +49,10 @@ class Deliver(Hook):
             self._warn_of_shared_schema(files)
 
         run.fence()
-        for name in sorted((present - exported) & files.keys()):
-            self._keep_copy(run, name, files[name])
+        rivals = present & MODEL_FILES if self._replaces_any_model and not self._is_file else set()
+        for name in sorted((present - exported) & (files.keys() | rivals)):
+            self._keep_copy(run, name, files.get(name))
+        exported |= rivals
         for name in sorted(files, key=lambda name: name != SCHEMA):
             self._folder.put(name, files[name])
         self._remove(sorted(exported - files.keys()))
@@ -75,13 +79,13 @@ class Deliver(Hook):
                 *(SCHEMA, self._folder.url, self._place.name),
             )
 
-    def _keep_copy(self, run: Run, name: str, replacement: bytes) -> None:
+    def _keep_copy(self, run: Run, name: str, replacement: bytes | None) -> None:
         if (content := self._folder.get(name)) is None or content == replacement:
             return
         copy = run.folder / f"replaced/attempt-{run.attempt}/{name}"
         copy.put("", content)  # not in the background, since it must be stored before the file is replaced
         log.warning(
-            "%s comes from no known export, and the model's file replaces it. A copy is kept as %s.",
+            "%s comes from no known export, and the new model replaces it. A copy is kept as %s.",
             *((self._folder / name).url, copy.url),
         )
 

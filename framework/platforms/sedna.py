@@ -23,7 +23,7 @@ def settings(task: str) -> dict[str, Any]:
             "data": {"train": _variable("TRAIN_DATASET_URL") or "$TRAIN_DATASET_URL"},
             "trainer": {"base_model": _variable("BASE_MODEL_URL")},
             "storage": {"url": f"{model.rstrip('/')}.runs" if model else "runs"},
-            "hooks": {"deliver": {"type": "deliver", "destination": model}},
+            "hooks": {"deliver": {"type": "deliver", "destination": model, "replaces_any_model": True}},
         }
     if task == "evaluate":
         models = [url.strip() for url in (_variable("MODEL_URLS") or "").split(";") if url.strip()]

@@ -7,6 +7,8 @@ SCHEMA = "schema.json"
 _WEIGHTS = {"xgboost": "model.ubj", "mmcv": "model.safetensors", "lightgbm": "model.txt"}
 _PLAIN_XGBOOST = ("model.ubj", "model.json")
 _FOR_OPENMMLAB = "model.pth"
+MODEL_FILES = frozenset({*_WEIGHTS.values(), *_PLAIN_XGBOOST, _FOR_OPENMMLAB})
+"""The names under which a model's weights are loaded."""
 
 
 def exported_with(schema: bytes | None) -> set[str] | None:

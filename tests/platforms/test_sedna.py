@@ -79,7 +79,8 @@ def test_a_failure_is_reported_and_leaves_the_old_model(cli, worker, listener, t
     assert [(message["status"], message["results"]) for message in listener.messages] == [("failed", [])] * 2
     assert stored.everything(served) == {"model.json": b"old"}
     cli(*SEDNA)
-    assert stored.everything(served).keys() == {"model.json", "model.ubj", "schema.json"}
+    assert stored.everything(served).keys() == {"model.ubj", "schema.json"}
+    assert [path.read_bytes() for path in tmp_path.rglob("replaced/*/model.json")] == [b"old"]
 
 
 def test_an_index_of_images(cli, worker, listener, digits, tmp_path):

@@ -22,6 +22,8 @@ CREDENTIAL_KEYS = frozenset(
 """The exact keys whose text is a credential. It grants access and shapes no model, so it is never stored."""
 
 _PASSWORD_WORDS = frozenset({"passphrase", "passwd", "password", "secret"})
+_CREDENTIAL_ENDINGS = tuple(f"_{key}" for key in CREDENTIAL_KEYS - {"auth", "authorization", "token"})
+"""After a prefix those three are ordinary words, as in `pad_token`."""
 _ACCESS_WORD = (
     r"((^|_)(secret|password|passwd|passphrase|token|credentials?|auth|authorization|cookie|headers|sas"
     r"|connection_string)(?=$|_)|(access|account|api|private|customer|subscription)_?key(_id)?)"
@@ -69,9 +71,9 @@ def remember_interpolated(variable: str) -> None:
 
 
 def is_credential(name: str) -> bool:
-    """Whether a key is one of `CREDENTIAL_KEYS` in any spelling, or a password of some kind, as `db_password` is."""
+    """Whether a key is one of `CREDENTIAL_KEYS` in any spelling, also after a prefix, as in `wandb_api_key`."""
     name = _snake_case(name)
-    return name in CREDENTIAL_KEYS or name.rpartition("_")[2] in _PASSWORD_WORDS
+    return name in CREDENTIAL_KEYS or name.endswith(_CREDENTIAL_ENDINGS)
 
 
 def grants_access(name: str) -> bool:
@@ -121,13 +123,13 @@ def mask(settings: Any) -> Any:
 def without_credentials(settings: Any) -> Any:
     """A copy of nested settings for code to read back: credentials are left out, and all else is unchanged.
 
-    Unlike `mask`, it goes by no resemblance of keys and does not depend on the environment.
+    Unlike `mask`, it goes by a fixed list of keys and does not depend on the environment.
     """
     if isinstance(settings, Mapping):
         return {
             name: without_credentials(value)
             for name, value in settings.items()
-            if not (str(name).lower() in CREDENTIAL_KEYS and isinstance(value, str))
+            if not (is_credential(str(name)) and isinstance(value, str))
         }
     if isinstance(settings, list | tuple):
         return [without_credentials(item) for item in settings]

@@ -106,3 +106,11 @@ def test_ordinary_values_are_stored_as_they_are(cli, runs, penguins, monkeypatch
 def test_a_query_that_names_the_file_stays(copy):
     urls = ["https://host/w.pth?version=2", "https://host/w.pth?X-Amz-Signature=ab12cd34ef", "https://u:p@host/w.pth"]
     assert getattr(secrets, copy)(urls) == [urls[0], "https://host/w.pth", "https://host/w.pth"]
+
+
+def test_what_code_reads_back_lacks_credentials_and_nothing_else():
+    from framework.secrets import without_credentials
+
+    kept = {"pad_token": "<pad>", "token_dims": 4, "token_mixer": "pooling", "key": "img"}
+    credentials = {"db_password": "hunter2", "wandb_api_key": "abc123", "hfToken": "hf_abc"}
+    assert without_credentials({"model": [kept | credentials]}) == {"model": [kept]}

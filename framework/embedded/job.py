@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from framework import printable
 from framework.config import Composer
 from framework.config.host import globals_restored
 from framework.contracts import Hook, Job, Trainer
 from framework.errors import ConfigError, Interrupted, gravest
 from framework.job import build_job, sound_hooks
 from framework.runner import train
-from framework.secrets import redact
 
 log = logging.getLogger(__name__)
 
@@ -101,17 +101,12 @@ def _tell(hooks: Iterable[Hook], result: Any, failure: BaseException | None) -> 
         raise decisive
 
 
-class _Redacting(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
-
-
 @contextmanager
 def _warnings_shown() -> Iterator[None]:
     """Python prints warnings for a program that has no log handler, but the run's log file would count as one."""
     logger, console = logging.getLogger("framework"), logging.StreamHandler()
     console.setLevel(logging.WARNING)
-    console.setFormatter(_Redacting("%(levelname)s: %(message)s"))
+    console.setFormatter(printable.Formatter("%(levelname)s: %(message)s"))
     if not logger.hasHandlers():
         logger.addHandler(console)
     try:

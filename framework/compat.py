@@ -57,7 +57,7 @@ class OldRun:
         if not changed and (unknown := self._unrecorded(now)) and (before := status.settings(self.folder)):
             # What the identity lacks may still show in the settings that the run stored.
             then, now = (_flat(each.get("trainer") or {}) for each in (before, mask(job.config)))
-            changed = [key for key in unknown if _setting_for(key, then) != _setting_for(key, now)]
+            changed = [key for key in unknown if not _matches(_setting_for(key, then), _setting_for(key, now))]
         return changed
 
     def announce(self, identity: Identity) -> None:

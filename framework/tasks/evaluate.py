@@ -3,7 +3,7 @@ from typing import Any, Literal
 
 from framework.contracts import Job, Task
 from framework.errors import ConfigError
-from framework.models.reference import load_files, resolve
+from framework.models.reference import load_model
 from framework.secrets import public_url
 from framework.settings import Names
 from framework.tasks.tables import print_table
@@ -24,7 +24,7 @@ class Evaluate(Task):
 
         results = []
         for reference in self._models:
-            model = load_files(resolve(reference, job.storage, "task.models"))
+            model = load_model(reference, job.storage, "task.models")
             model.label = job.data.label or model.label
             model.weight, model.group = job.data.weight or model.weight, job.data.group or model.group
             figures = evaluate(model, model.read(job.source(self._input, "task.input")))

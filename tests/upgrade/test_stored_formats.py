@@ -62,6 +62,11 @@ def test_the_model_predicts_as_it_did_with_its_missing_values(tmp_path, monkeypa
     pd.testing.assert_frame_equal(predicted, pd.read_csv("predictions.csv"), check_dtype=False, atol=1e-4)
 
 
+def test_evaluating_the_model_uses_its_missing_values(cli, name):
+    evaluate = ["task=evaluate", f"task.models=unbroken/{name}", "task.input=visits.csv", "task.format=json"]
+    assert cli(*evaluate).json == cli(*evaluate, "data.missing=[-999]").json != cli(*evaluate, "data.missing=[]").json
+
+
 def test_a_run_that_continues_from_the_model_keeps_its_terms(cli, runs, version, name):
     cli(*READING[:2], f"trainer.base_model=unbroken/{name}", "trainer.rounds=2", "run.name=more")
     schema = json.loads(runs.get("more/model/schema.json"))

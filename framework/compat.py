@@ -10,7 +10,7 @@ Format 1 differs from today's in three ways:
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -85,11 +85,35 @@ def under_format_1(job: Job) -> Job:
     return replace(job, data=inheriting(job.data, FORMAT_1))
 
 
+def _is_under_format_1(job: Job) -> bool:
+    from framework.data.conventions import FORMAT_1, inherited_by
+
+    return inherited_by(job.data) == FORMAT_1
+
+
 def reads_tables(identity: Identity) -> bool:
     return "data.columns" in identity.values
 
 
-def runs_named(root: Store, stem: str) -> list[OldRun]:
+def find(job: Job, identity: Identity, name_of: Callable[[Identity], str], ignored: set[str]) -> OldRun | None:
+    """The old run that a command with a made-up run name means. `name_of` makes that name from an identity.
+
+    If the job has read tables by today's rules, the answer is a run that it may be. Ask again `under_format_1`.
+    """
+    own = job.storage.root / name_of(identity)
+    is_under_old_rules = reads_tables(identity) and _is_under_format_1(job)
+    if not is_under_old_rules and own.size(identities.FILE) is not None and not OldRun.at(own):
+        return None
+    for old in _runs_named(job.storage.root, own.name.rpartition("-")[0]):
+        if old.folder.name != name_of(old.identity):
+            continue  # it has another length, or another kind of base
+        differences = set(old.differences(identity, job)) - ignored
+        if not differences or (not is_under_old_rules and _may_be_due_to_rules(differences, old, identity)):
+            return old
+    return None
+
+
+def _runs_named(root: Store, stem: str) -> list[OldRun]:
     """The old runs whose name is `stem` and a hash."""
 
     def read(name: str) -> OldRun | None:
@@ -106,10 +130,11 @@ def runs_named(root: Store, stem: str) -> list[OldRun]:
         return list(filter(None, pool.map(read, names)))
 
 
-def may_be_due_to_rules(differences: Iterable[str], run: OldRun, identity: Identity) -> bool:
+def _may_be_due_to_rules(differences: set[str], run: OldRun, identity: Identity) -> bool:
     """Whether reading the tables as format 1 did could remove these differences."""
     sizes = {str(each.values.get("data.train")).rpartition(", ")[0] for each in (run.identity, identity)}
-    return len(sizes) == 1 and set(differences) <= {"data.train", "data.valid", "data.columns", "data.classes"}
+    content = {"data.train", "data.valid", "data.columns", "data.classes"}
+    return reads_tables(identity) and len(sizes) == 1 and differences <= content
 
 
 def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> Mapping[str, bytes]:

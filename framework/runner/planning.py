@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,22 +88,11 @@ def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Plan, dict[str,
 
 def _old_run(job: Job, plan: Plan, identity: Identity, findings: Findings) -> compat.OldRun | None:
     """The run that this command, which makes up its run's name, has begun in format 1."""
-    own = job.storage.root / _name(job, plan, identity)
-    if not findings.is_format_1 and own.size(identities.FILE) is not None and not compat.OldRun.at(own):
-        return None
-    follows = {_BASE, _VERSION} if _follows_champion(job) else set()
-    for old in compat.runs_named(job.storage.root, _stem(job, plan)):
-        if old.folder.name != _name(job, plan, old.identity):
-            continue  # it has another length, or another kind of base
-        differences = set(old.differences(identity, job)) - follows
-        if compat.reads_tables(identity) and not findings.is_format_1:
-            if compat.may_be_due_to_rules(differences, old, identity):
-                raise PlanAgainError(replace(findings, is_format_1=True))
-        elif not differences:
-            return old
-    if findings.is_format_1:
-        raise PlanAgainError(replace(findings, is_format_1=False))
-    return None
+    ignored = {_BASE, _VERSION} if _follows_champion(job) else set()
+    old = compat.find(job, identity, partial(_name, job, plan), ignored)
+    if compat.reads_tables(identity) and bool(old) != bool(findings.is_format_1):
+        raise PlanAgainError(replace(findings, is_format_1=bool(old)))
+    return old
 
 
 def _follows_champion(job: Job) -> bool:
@@ -152,11 +142,8 @@ def _name(job: Job, plan: Plan, identity: Identity) -> str:
         return job.run.name
     if _follows_champion(job):  # the champion moves, and the same command must still find its run
         identity = Identity(identity.values | {_BASE: job.trainer.base_model, _VERSION: None})
-    return f"{_stem(job, plan)}-{identity.digest(plan.total_steps)[:8]}"
-
-
-def _stem(job: Job, plan: Plan) -> str:
-    return job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
+    stem = job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
+    return f"{stem}-{identity.digest(plan.total_steps)[:8]}"
 
 
 def _distinct(job: Job, name: str) -> str:

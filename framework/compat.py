@@ -12,6 +12,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,11 +55,18 @@ class OldRun:
         then, now = self.identity.values, records.without_nan(identity.values)
         changed = [key for key in then if not _fits(then[key], key, now)]
         changed += [key for key in self._unrecorded(now) if not _was_left_out(key)]
-        if not changed and (unknown := self._unrecorded(now)) and (before := status.settings(self.folder)):
-            # What the identity lacks may still show in the settings that the run stored.
-            then, now = (_flat(each.get("trainer") or {}) for each in (before, mask(job.config)))
-            changed = [key for key in unknown if not _matches(_setting_for(key, then), _setting_for(key, now))]
-        return changed
+        return changed or self._changed_elsewhere(self._unrecorded(now), now, job)
+
+    def _changed_elsewhere(self, keys: list[str], values: Mapping[str, Any], job: Job) -> list[str]:
+        """What the identity lacks may still show in the settings that the run stored, or in its exported network."""
+        if not keys or not (stored := status.settings(self.folder)):
+            return []
+        then, now = (_flat(each.get("trainer") or {}) for each in (stored, mask(job.config)))
+        changed = [key for key in keys if not _matches(_setting_for(key, then), _setting_for(key, now))]
+        with suppress(ValueError, TypeError, KeyError):  # it has exported no network
+            network = _flat({"model": json.loads(self.folder.get(f"model/{_SCHEMA}") or b"")["model"]})
+            changed += [key for key in keys if key in network and not _matches(str(network[key]), str(values[key]))]
+        return list(dict.fromkeys(changed))
 
     def announce(self, identity: Identity) -> None:
         """Say what is different about going on with this run."""

@@ -119,6 +119,17 @@ def test_an_mmengine_config(released, command, tmp_path):
     assert "Starting" in command(*settings, other).err, "format 1 took this for the same run"
 
 
+def test_a_number_that_format_1_took_for_a_path(released, command, tmp_path):
+    shutil.copytree(ROOT / "tests/trainers/mine", tmp_path, dirs_exist_ok=True)
+    config = (tmp_path / "line_config.py").read_text()
+    settings = ["trainer=mmcv", "trainer.config=line_config.py", "trainer.epochs=1"]
+    (tmp_path / "line_config.py").write_text(f"{config}\nmodel.update(drop_path=0.1)\n")
+    released(*settings)
+    assert "already finished" in command(*settings).err
+    (tmp_path / "line_config.py").write_text(f"{config}\nmodel.update(drop_path=0.2)\n")
+    assert "Starting" in command(*settings).err
+
+
 def test_script_mode(released, command, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     released.start_python("script.py", "unbroken").finish()

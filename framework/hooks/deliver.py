@@ -3,10 +3,10 @@ from collections.abc import Mapping
 
 from framework.contracts import Hook, Run, Stage
 from framework.errors import StorageError
-from framework.runs.exports import SCHEMA, EarlierExports
+from framework.models.exports import EarlierExports
 from framework.storage.refusal import is_refusal
 from framework.versions.catalog import is_model_file
-from framework.versions.model_files import MODEL_FILES
+from framework.versions.model_files import MODEL_FILES, SCHEMA
 
 log = logging.getLogger(__name__)
 

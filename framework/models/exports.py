@@ -12,11 +12,8 @@ from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
 from framework.storage import Store
 from framework.storage.refusal import is_refusal
+from framework.versions.model_files import SCHEMA, exported_with
 
-SCHEMA = "schema.json"
-
-# A schema names its trainer and not its files. These are the files that go with the schemas of our own trainers.
-_MODEL_FILES = {"xgboost": "model.ubj", "lightgbm": "model.txt", "mmcv": "model.safetensors"}
 _RUNS_AT_ONCE = 32
 
 
@@ -42,15 +39,14 @@ class EarlierExports:
     @cached_property
     def _declared(self) -> set[str]:
         """The files of the export whose schema lies in the folder."""
+        schema = self._folder.get(SCHEMA)
+        if names := exported_with(schema):
+            return set(map(self._target, names))
         try:
-            schema = json.loads(self._folder.get(SCHEMA) or b"")
-            trainer = str(schema["trainer"])
-            if trainer not in _MODEL_FILES:
-                TRAINERS.get(trainer)
+            TRAINERS.get(str(json.loads(schema or b"")["trainer"]))
         except (ValueError, KeyError, TypeError, RecursionError, ConfigError):
             return set()
-        names = [SCHEMA, _MODEL_FILES.get(trainer), "model.pth" if schema.get("pth") else None]
-        return {self._target(name) for name in names if name}
+        return {SCHEMA}  # a plugin's, whose other files only the ledgers know
 
     @cached_property
     def _recorded(self) -> set[tuple[str, str]]:

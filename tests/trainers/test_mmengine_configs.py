@@ -237,6 +237,11 @@ def test_multi_label_scores_are_never_softmaxed(cli, configure, tmp_path, gives,
         assert "Set model_outputs" in cli(*PREDICT, "run.name=a", code=2).err
 
 
+def test_a_stored_model_of_format_2_predicts_as_it_did(cli, tmp_path):
+    cli(*PREDICT, f"task.model={MINE.parents[1]}/data/format-2-tagger", "custom_imports=my_toys")
+    assert predicted(tmp_path)[0] == pytest.approx([0.55, 0.57, 0.6, 0.62], abs=0.02)
+
+
 def test_a_stored_model_causes_no_import(cli, runs, tmp_path, monkeypatch):
     cli(*TAGGER)
     (library := tmp_path / "site/my_library").mkdir(parents=True)

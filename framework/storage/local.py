@@ -2,17 +2,21 @@
 
 import errno
 import filecmp
+import logging
 import os
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
 from framework.errors import StorageError
 from framework.scratch import is_disk_full
 from framework.storage.backend import Backend, Entry
+
+log = logging.getLogger(__name__)
 
 _PARTIAL = ".framework-partial"
 MARKERS = _UPLOADING, _UPLOADED, _IGNORED = ".sagemaker-uploading", ".sagemaker-uploaded", ".sagemaker-ignore"
@@ -172,3 +176,11 @@ def _walk(folder: str, prefix: str = "") -> Iterator[Entry]:
             with suppress(FileNotFoundError):
                 found = entry.stat()
                 yield Entry(prefix + entry.name, found.st_size, f"{found.st_ino}-{found.st_ctime_ns}")
+        elif entry.is_symlink():
+            _warn_of_link(entry.path)
+
+
+@cache
+def _warn_of_link(path: str) -> None:
+    """Once for each, since an inbox is listed again and again. A link to a folder could lead in a circle."""
+    log.warning("%s is a link to a folder or to nothing, so it is skipped. Link its files instead.", path)

@@ -144,3 +144,10 @@ def test_predictions_never_replace_a_file_of_their_input(cli, fit, save, tmp_pat
         "would be lost" in cli("task=predict", "task.model=m", "task.input=rows", "task.output=rows/a.csv", code=2).err
     )
     assert (tmp_path / "rows/a.csv").read_text().startswith("x,y")
+
+
+def test_a_linked_folder_is_not_skipped_silently(fit, save, tmp_path):
+    for name in ("rows/a.csv", "elsewhere/b.csv"):
+        save(name, "x,y\n" + "1,0\n2,1\n" * 9)
+    (tmp_path / "rows/more").symlink_to(tmp_path / "elsewhere")
+    assert "more is a link" in fit("rows").err

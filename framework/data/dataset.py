@@ -100,7 +100,7 @@ def load_dataset(
         other = read_valid(valid_source, spool.keeping(read_batches(valid_source)), schema)
         [valid], selection = other.parts(schema, unseen, np.ones(len(other.hashes), bool)), other.labelled
         identity["data.valid"] = other.digest()
-        notes |= other.notes
+        notes |= {*other.notes, *suspects.seen_in_training(main.hashes, other.hashes)}
     held_out = (lambda: held_rows(spool, selection, schema)) if valid else None
     dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, (len(train), len(valid or ())))
     describe(dataset, unseen, notes, [class_counts(schema, part) for part in (train, valid)])

@@ -77,6 +77,14 @@ def unbalanced_classes(classes: Sequence[Any], train: NDArray[Any], valid: NDArr
             yield f"There are no {side} rows of the class {names}, so {effect}. {fix}"
 
 
+def seen_in_training(train: NDArray[np.uint64], valid: NDArray[np.uint64]) -> Iterator[str]:
+    """A warning if many validation rows are also training rows, from the rows' hashes."""
+    distinct = np.unique(train)
+    # Where rows repeat anyway, any two samples share some.
+    if len(distinct) >= 0.99 * len(train) and (shared := int(np.isin(valid, distinct).sum())) > 0.1 * len(valid):
+        yield f"data.valid: {shared:,} of its {len(valid):,} rows are also in data.train, so the metrics look too good."
+
+
 def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:
     first_by_key: dict[str, str] = {}
     for value in values:

@@ -151,3 +151,10 @@ def test_a_linked_folder_is_not_skipped_silently(fit, save, tmp_path):
         save(name, "x,y\n" + "1,0\n2,1\n" * 9)
     (tmp_path / "rows/more").symlink_to(tmp_path / "elsewhere")
     assert "more is a link" in fit("rows").err
+
+
+def test_validation_rows_that_are_training_rows(fit, save):
+    rows = pd.DataFrame({"x": np.arange(100) / 7, "y": np.arange(100) % 2})
+    save("v.csv", rows[70:])
+    assert "10 of its 30 rows are also in data.train" in fit(save("t.csv", rows[:80]), "data.valid=v.csv").err
+    assert "also in data.train" not in fit(save("t.csv", rows[:70]), "data.valid=v.csv", "run.name=apart").err

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Problem, Setup, Source
-from framework.data import categories, marks, numbers, split, suspects
+from framework.data import categories, numbers, split, suspects
 from framework.data.conventions import VERSION, Inheriting, inheriting
 from framework.data.dates import DateStyle
 from framework.data.examples import Examples, Part
 from framework.data.files import name_of
 from framework.data.header import key_of, spelled_as
+from framework.data.held_out import HeldOut, held_rows
 from framework.data.outline import assign_roles, outline
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema, unseen_note
@@ -101,7 +103,7 @@ def load_dataset(
         [valid], selection = other.parts(schema, unseen, np.ones(len(other.hashes), bool)), other.labelled
         identity["data.valid"] = other.digest()
         notes |= {*other.notes, *suspects.seen_in_training(main.hashes, other.hashes)}
-    held_out = (lambda: held_rows(spool, selection, schema)) if valid else None
+    held_out = HeldOut.of_model(schema, partial(held_rows, spool, selection, schema)) if valid else None
     dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, (len(train), len(valid or ())))
     describe(dataset, unseen, notes, [class_counts(schema, part) for part in (train, valid)])
     return dataset
@@ -150,22 +152,6 @@ def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema) -> E
         examples.keep_labelled(str(schema.label))
         examples.convert(schema, infer_types=False)
     return examples
-
-
-def held_rows(batches: Iterable[pa.Table], selection: NDArray[np.bool_], schema: Schema) -> Iterator[pa.Table]:
-    """The selected rows, for any model to score.
-
-    Their dates keep the order that training found, and another model may add missing values of its own.
-    """
-    orders = {key_of(name): style.day_first for name, style in schema.conventions.dates.items()}
-    start = 0
-    for batch in batches:
-        rows = batch.filter(selection[start : start + len(batch)])
-        start += len(batch)
-        fields = (
-            marks.marked(f, {marks.MISSING: None, marks.DAY_FIRST: orders.get(key_of(f.name))}) for f in rows.schema
-        )
-        yield pa.Table.from_arrays(rows.columns, schema=pa.schema(fields))
 
 
 def class_counts(schema: Schema, part: Part | None) -> NDArray[np.intp]:

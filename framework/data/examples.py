@@ -12,8 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Source
-from framework.data import categories, labels, libsvm, marks, split, suspects
+from framework.data import categories, labels, libsvm, marks, missing, split, suspects
 from framework.data.columns import as_numbers, as_text, kind_of, list_setting, require
+from framework.data.conventions import conventions_of
 from framework.data.dates import DateStyle
 from framework.data.header import key_of, spelled_as
 from framework.data.reader import joined
@@ -54,7 +55,8 @@ class Part:
 class Examples:
     def __init__(self, source: Source, batches: Iterable[pa.Table]) -> None:
         self.source = source
-        self.table = joined(batches, source.key)
+        conventions = conventions_of(source.reading)
+        self.table = joined((missing.nulled(batch, conventions) for batch in batches), source.key)
         self._times: dict[str, Times] = {}
         self._numbers: dict[str, NDArray[np.float32]] = {}
         self._texts: dict[str, tuple[list[str], NDArray[np.int32]]] = {}

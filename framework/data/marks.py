@@ -15,16 +15,18 @@ DAY_FIRST = b"day first"
 TIMEZONE = b"timezone"
 """The zone of the times that name none."""
 MISSING = b"missing"
-"""The values of `data.missing` that were already made null."""
+"""The values that stand for a missing one, where `data.missing` is set."""
+LITERAL = b"literal"
+"""Whether `NA` and its like are values, where `data.literal_columns` is set."""
 
 
 def has(field: pa.Field, mark: bytes) -> bool:
     return mark in (field.metadata or {})
 
 
-def value_of(field: pa.Field, mark: bytes) -> Any:
-    """None if the column has no such mark."""
-    return json.loads((field.metadata or {}).get(mark) or b"null")
+def value_of(field: pa.Field, mark: bytes, default: Any = None) -> Any:
+    stored = (field.metadata or {}).get(mark)
+    return json.loads(stored) if stored else default
 
 
 def marked(field: pa.Field, values: Mapping[bytes, Any]) -> pa.Field:

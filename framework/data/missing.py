@@ -1,33 +1,48 @@
-"""Turns the cells that stand for a missing value into nulls."""
+"""Turns the cells that stand for a missing value into nulls.
 
-from collections.abc import Sequence
+The reader leaves them as they are written, since two models may disagree on which they are.
+"""
+
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from framework.data import marks, numbers
+from framework.data import libsvm, marks, numbers
 from framework.data.conventions import Conventions
+from framework.data.header import key_of
 
 _USUAL = pa.array(numbers.GAPS)
 
 
-def without_usual(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A text file's column, with null for `NA`, `null` and their like."""
-    return _nulled(texts, pc.is_in(texts, _USUAL))
+def nulled(rows: pa.Table, conventions: Conventions, only: Collection[str] | None = None) -> pa.Table:
+    """The rows with null for each missing value. A setting that a column is marked with wins over the conventions.
 
-
-def without_declared(rows: pa.Table, conventions: Conventions) -> pa.Table:
-    """The rows, with null for each value of `data.missing`. A column that was treated before is left alone."""
-    spellings = list(conventions.missing)
-    values = numbers.values_of(spellings) if conventions.reads_by_value else []
+    `only` restricts this to some columns, by their `key_of`.
+    """
+    if libsvm.is_sparse(rows):
+        return rows
+    literal = set(map(key_of, conventions.literal_columns))
+    values_of: dict[tuple[str, ...], list[float]] = {}
     fields, columns = [], []
     for field, column in zip(rows.schema, rows.columns, strict=True):
-        if not marks.has(field, marks.MISSING):
-            column = _without(column, spellings, values) if spellings else column
-            field = marks.marked(field.with_type(column.type), {marks.MISSING: spellings})
+        if only is None or key_of(field.name) in only:
+            is_literal = marks.value_of(field, marks.LITERAL, bool(literal) and key_of(field.name) in literal)
+            if marks.has(field, marks.UNTYPED) and not is_literal:
+                column = without_usual(column)
+            if spellings := tuple(marks.value_of(field, marks.MISSING, conventions.missing)):
+                if spellings not in values_of:
+                    values_of[spellings] = numbers.values_of(spellings) if conventions.reads_by_value else []
+                column = _without(column, spellings, values_of[spellings])
+                field = marks.marked(field.with_type(column.type), {marks.MISSING: spellings})
         fields.append(field)
         columns.append(column)
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def without_usual(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column of text, with null for `NA`, `null` and their like."""
+    return _nulled(texts, pc.is_in(texts, _USUAL))
 
 
 def _without(column: pa.ChunkedArray, spellings: Sequence[str], values: Sequence[float]) -> pa.ChunkedArray:

@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from framework.contracts import Source
-from framework.data import archives, delimited, libsvm, marks, missing, records, workbooks
+from framework.data import archives, delimited, libsvm, marks, records, workbooks
 from framework.data.conventions import Inheriting, conventions_of
 from framework.data.files import find_files, local_copy, partition_of
 from framework.data.header import checked_names, key_of, spelled_as
@@ -42,7 +42,10 @@ _UNREADABLE = (
 
 
 def read_batches(source: Source, files: Iterable[Store] | None = None) -> Iterator[pa.Table]:
-    """The rows in order, in batches of bounded size that all have the same columns. There is at least one batch."""
+    """The rows in order, in batches of bounded size that all have the same columns. There is at least one batch.
+
+    Cells such as `NA` are still text. `missing.nulled` is the next step.
+    """
     first: tuple[str, list[str]] | None = None
     empty, has_rows = None, False
     for file in find_files(source) if files is None else files:
@@ -139,13 +142,8 @@ def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]
         if not has_warned and any(c.null_count < len(c) for n, c in zip(names, batch.columns, strict=True) if not n):
             log.warning("%s has a column without a name, which is left out.", path.name)
             has_warned = True
-        if kind != "parquet":
-            literal = set(map(key_of, conventions_of(reading).literal_columns))
-            columns = {
-                n: c if literal and key_of(n) in literal else missing.without_usual(c) for n, c in columns.items()
-            }
         added = {n: pa.repeat(pa.scalar(v, pa.string()), len(batch)) for n, v in partition.items() if n not in columns}
-        yield _marked(columns | added, set(added if kind == "parquet" else columns | added), reading)
+        yield _marked(columns, added, kind != "parquet", reading)
 
 
 def _format_of(path: Path) -> str:
@@ -170,22 +168,24 @@ def _read_parquet(path: Path, reading: Reading) -> Iterator[pa.Table]:
             yield pa.Table.from_batches([batch]).select(kept).rename_columns(names)
 
 
-def _marked(columns: dict[str, pa.ChunkedArray], untyped: set[str], reading: Reading) -> pa.Table:
-    """A table whose columns carry the settings that converting them will need, with `data.missing` applied."""
-    texts = set(map(key_of, reading.text_columns))
+def _marked(
+    columns: dict[str, pa.ChunkedArray], from_folders: dict[str, pa.Array], is_text: bool, reading: Reading
+) -> pa.Table:
+    """A table whose columns carry the settings that converting them will need."""
+    texts, literal = (set(map(key_of, names)) for names in (reading.text_columns, reading.literal_columns))
     fields = []
-    for name, column in columns.items():
+    for name, column in (columns | from_folders).items():
         values = {
-            marks.UNTYPED: name in untyped or None,
+            marks.UNTYPED: is_text or name in from_folders or None,
             marks.AS_TEXT: (bool(texts) and key_of(name) in texts) or None,
             marks.DAY_FIRST: reading.day_first,
             marks.TIMEZONE: reading.timezone,
+            # An empty list is a setting too: it turns off what a model has stored.
+            marks.MISSING: None if reading.missing == () else reading.missing,
+            marks.LITERAL: name in from_folders or (None if reading.literal_columns == () else key_of(name) in literal),
         }
         fields.append(marks.marked(pa.field(name, column.type), values))
-    table = pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
-    conventions = conventions_of(reading)
-    # An empty list is a setting too: it turns off the values that a model has stored.
-    return table if conventions.missing == () else missing.without_declared(table, conventions)
+    return pa.Table.from_arrays([*columns.values(), *from_folders.values()], schema=pa.schema(fields))
 
 
 def _aligned(batch: pa.Table, first_file: str, names: list[str]) -> pa.Table:

@@ -115,7 +115,7 @@ class Schema:
             if libsvm.count_beyond(rows, self.width):
                 notes.add(f"The model has no features from index {self.width:,} on, so those are left out.")
             return libsvm.matrix(rows, self.width)
-        rows, columns = self.with_missing(spelled_as(rows, self.columns)), []
+        rows, columns = missing.nulled(spelled_as(rows, self.columns), self.conventions), []
         for name in self.columns_of(rows, notes):
             if name in self.categories:
                 columns.append(self.codes(name, *as_text(rows, name), unseen))
@@ -124,12 +124,6 @@ class Schema:
             else:
                 columns.append(self.numbers(rows, name, notes))
         return stack(columns)
-
-    def with_missing(self, rows: pa.Table) -> pa.Table:
-        """The rows with null for what `data.missing` named in training, unless the reader has seen to that."""
-        if not self.conventions.missing or libsvm.is_sparse(rows):
-            return rows
-        return missing.without_declared(rows, self.conventions)
 
     def numbers(self, rows: pa.Table, name: str, notes: set[str]) -> NDArray[np.float32]:
         """A numeric column's feature."""

@@ -91,7 +91,8 @@ class Intake:
 
     def _table(self, source: Source) -> Rows:
         data, schema = self._data, self.schema
-        examples = Examples(source, read_batches(replace(source, reading=data)))
+        source = replace(source, reading=data)
+        examples = Examples(source, read_batches(source))
         if schema:
             data = replace(
                 data, drop=(), text_columns=(), weight=data.weight or schema.weight, group=data.group or schema.group

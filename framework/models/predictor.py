@@ -64,6 +64,7 @@ class Predictor:
     def _batches(self, data: Any) -> Iterable[pa.Table]:
         import pyarrow as pa
 
+        from framework.data import missing
         from framework.data.model import TableModel
 
         if isinstance(data, str | os.PathLike):
@@ -71,4 +72,4 @@ class Predictor:
         if isinstance(data, list):  # each row may leave out other columns
             data = {name: [row.get(name) for row in data] for name in {name: None for row in data for name in row}}
         rows = pa.table(data)
-        return [self.model.schema.with_missing(rows) if isinstance(self.model, TableModel) else rows]
+        return [missing.nulled(rows, self.model.schema.conventions) if isinstance(self.model, TableModel) else rows]

@@ -107,26 +107,25 @@ class Conditions(Gate):
         if not release.held_out:
             return {"promoted": False, "reason": "There are no held-out rows on which to compare it."}
 
+        from framework.data.held_out import HeldOut
         from framework.models.reference import load_files
         from framework.models.scoring import Rival, score
         from framework.publishing.labels import check_labels
 
-        candidate = load_files(release.files)
-        stick, scored = Yardstick(release, candidate), score(candidate, release.held_out())
+        candidate, rows = load_files(release.files), HeldOut.of(release.held_out).for_comparing
+        stick, scored = Yardstick(release, candidate), score(candidate, rows())
         conditions = conditions or [_no_worse(stick.default(scored))]
         wanted = {each.name for each in conditions}
         ours, theirs = stick.measure(scored, wanted), None
         _compare_with_training(release, ours, conditions)
         try:
             if champion and any(each.is_delta for each in conditions):
-                theirs = stick.measure(score(Rival(champion, candidate), release.held_out()), wanted)
+                theirs = stick.measure(score(Rival(champion, candidate), rows()), wanted)
         except ConfigError as error:
             return {"promoted": False, "reason": f"The champion cannot be scored on these rows. {error}"}
         decision = _decision(conditions, ours, theirs)
         if champion and release.new_rows and self._given is None and candidate.problem != "ranking":
-            decision["labels"] = found = check_labels(
-                candidate, Rival(champion, candidate), release.held_out(), release.new_rows
-            )
+            decision["labels"] = found = check_labels(candidate, Rival(champion, candidate), rows(), release.new_rows)
             if decision["promoted"] and not found["holds"]:
                 figures = f"{found['correlation']:.2f}, where {found['expected']:.2f} was expected"
                 reason = f"The new labels look unrelated to their rows: they correlate with the scores at {figures}."

@@ -54,17 +54,22 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
 
 def _read_once(model: Model, source: Source) -> Callable[[], Iterator[pa.Table]]:
     """The candidate and the champion get the same rows, even if the files change between their turns."""
+    from framework.data.held_out import HeldOut
+    from framework.data.model import TableModel, read_as_written
     from framework.data.spool import Spool
 
     @cache
     def copy() -> Spool:
         with temporary_folder() as folder:
             spool = Spool(folder)
-            for batch in model.read(source):
+            for batch in read_as_written(model, source):
                 spool.add(batch)
         return spool
 
-    return lambda: iter(copy())
+    def batches() -> Iterator[pa.Table]:
+        return iter(copy())
+
+    return HeldOut.of_model(model.schema, batches) if isinstance(model, TableModel) else batches
 
 
 def _usual_name(plain_xgboost: bytes) -> str:

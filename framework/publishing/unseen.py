@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from framework.contracts import Model, Release, Source
 from framework.data import split
+from framework.data.conventions import inheriting
 from framework.data.examples import Examples
 from framework.data.header import spelled_as
+from framework.data.held_out import HeldOut
 from framework.data.model import TableModel
 from framework.errors import ConfigError
 from framework.settings import DataSettings
@@ -26,17 +28,18 @@ def unseen_by(champion: Model, its_facts: Mapping[str, Any], release: Release) -
         return release
     if theirs and theirs["split"] == "hash" and isinstance(champion, TableModel):
         settings = DataSettings(valid_fraction=theirs["valid_fraction"], seed=theirs["seed"])
+        source = Source(Storage().root, "data", inheriting(settings, champion.schema.conventions))
+        held = HeldOut.of(held_out)
 
         def rows() -> Iterator[pa.Table]:
-            for batch in filter(len, held_out()):
-                as_read = champion.schema.with_missing(spelled_as(batch, [champion.label]))
-                examples = Examples(Source(Storage().root, "data"), [as_read])
+            for batch in filter(len, held.as_written()):
+                examples = Examples(source, [spelled_as(batch, [champion.label])])
                 examples.convert(champion.schema, infer_types=False)
                 yield batch.filter(split.validation_rows(settings, examples.hashes, examples.group_hashes))
 
         try:
             if champion.label == release.facts.get("label") and any(map(len, rows())):
-                return replace(release, held_out=rows)
+                return replace(release, held_out=replace(held, as_written=rows))
         except ConfigError:
             pass  # the gate says why the champion cannot read these rows
     log.warning("The champion was split another way, so it may have trained on the gate's rows. Set data.valid.")

@@ -55,12 +55,13 @@ class Predict(Task):
         return {"output": output.url, "rows": rows, "hard": self._hard if job.miner else None, "notes": model.notes()}
 
     def _predictions(self, model: Model, source: Source, job: Job) -> Iterator[pa.Table]:
+        from framework.data.model import read_as_written
         from framework.data.reader import naming
         from framework.mining.hard_rows import hard_rows
 
         sink = hard_rows(job.storage.open(self._hard_folder), model) if self._hard_folder else nullcontext()
         with sink as write_hard:
-            for rows in model.read(source):
+            for rows in read_as_written(model, source):
                 with naming(source):
                     table = self._predict(model, rows, job.miner)
                 if write_hard:

@@ -47,12 +47,21 @@ def test_the_input_changes_during_training(cli, runs, flights, tmp_path, trainer
     assert (confusion[0][0] + confusion[1][1]) / gate["rows"] == pytest.approx(gate["candidate_metrics"]["accuracy"])
 
 
-def test_the_champion_reads_the_gates_rows_by_its_own_conventions(cli, tmp_path):
-    rows = pd.DataFrame({"x": [-999, *range(1, 10)] * 60, "y": [95.5, *range(10, 100, 10)] * 60})
+@pytest.mark.parametrize(
+    ("champion", "candidate"),
+    [
+        ("data.missing=[-999]", "data.missing=[unknown]"),
+        ("data.missing=[unknown]", "data.missing=[-999]"),
+        ("data.literal_columns=[c]", "data.missing=[unknown]"),
+    ],
+)
+def test_the_champion_reads_the_gates_rows_by_its_own_conventions(cli, tmp_path, champion, candidate):
+    rows = pd.DataFrame({"x": [-999, *range(1, 10)] * 60, "c": ["NA", "EU", None] * 200})
+    rows["y"] = 10 * rows.x.replace(-999, 4.55) + 50 * (rows.c == "NA") * ("literal" in champion)
     rows.to_csv(tmp_path / "t.csv", index=False)
     rows.to_csv(tmp_path / "v.csv", index=False)
     settings = ["data.train=t.csv", "data.valid=v.csv", "data.label=y", "publishing=registry", "task.format=json"]
-    cli(*settings, "data.missing=[-999]", "trainer.rounds=30")
-    gate = cli(*settings, "data.missing=[unknown]", "trainer.rounds=5").json["published"]["registry"]["gate"]
+    cli(*settings, champion, "trainer.rounds=30")
+    gate = cli(*settings, candidate, "trainer.rounds=5").json["published"]["registry"]["gate"]
     assert gate["champion_metrics"]["rmse"] < 1
     assert not gate["promoted"]

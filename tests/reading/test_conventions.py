@@ -53,6 +53,14 @@ def test_a_later_setting_wins(fit, predict, save):
     assert predict("n.csv", "data.missing=[]") == near(0, 0)
 
 
+def test_kept_columns_are_written_as_they_came(cli, fit, save, tmp_path):
+    fit(save("t.csv", sensor()), "data.missing=[0]")
+    save("n.csv", "id,x\n0,0\nNA,5\n")
+    cli("task=predict", "task.model=m", "task.input=n.csv", "task.keep=[id,x]")
+    lines = (tmp_path / "predictions.csv").read_text().replace('"', "").splitlines()
+    assert [line.split(",")[:2] for line in lines[1:]] == [["0", "0"], ["NA", "5"]]
+
+
 def test_a_missing_number_matches_by_value_in_training(fit, predict, save):
     fit(save("t.csv", sensor("-999.0")), "data.missing=[-999]")
     assert len(set(predict(save("n.csv", "x,k\n,a\n-999.0,b\n-999,c\n-9.99e2,d\n")))) == 1

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from framework.data.columns import Kind
 from framework.data.dataset import Dataset, completed, describe, identity_of, reading_for, with_sample
 from framework.data.dates import DateStyle
 from framework.data.files import find_files, name_of
+from framework.data.held_out import HeldOut
 from framework.data.outline import Roles, outline
 from framework.data.schema import Schema
 from framework.data.spool import Spool
@@ -73,7 +73,7 @@ class Loading:
             next(samples),
             next(samples) or None,
             identity,
-            partial(iter, held_out) if sizes[1] else None,
+            HeldOut.of_model(schema, held_out.__iter__) if sizes[1] else None,
             sizes,
         )
         counts = [np.sum([side.class_counts for side in sides], axis=0) for sides in (train, valid)]

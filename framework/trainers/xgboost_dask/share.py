@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from framework.contracts import Setup, Source
 from framework.data import libsvm, split
 from framework.data.columns import Kind, as_text, kind_of, require
-from framework.data.dataset import class_counts, held_rows, read_valid
+from framework.data.dataset import class_counts, read_valid
 from framework.data.dates import DateStyle
 from framework.data.examples import Examples, Part
 from framework.data.header import spelled_as
+from framework.data.held_out import held_rows
 from framework.data.outline import MOST_CLASSES, Roles, assign_roles
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema

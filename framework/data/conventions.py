@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from framework.data import numbers
+import pyarrow as pa
+
+from framework.data import marks, numbers
 from framework.data.dates import DateStyle
 from framework.settings import DataSettings, Reading
 
@@ -16,7 +18,7 @@ _OTHER_SETTINGS = ("missing", "literal_columns", "day_first", "timezone", "decim
 
 @dataclass(frozen=True)
 class Conventions:
-    """What training was told about its input, and what it found out about the dates in it.
+    """What training was told about its input, and what it found out about the numbers and dates in it.
 
     The fields that `Reading` also has hold the values of those settings.
     """
@@ -41,6 +43,16 @@ class Conventions:
         given = {name: value for name, value in vars(reading).items() if value != getattr(unset, name, value)}
         layout = {**self.layout, **{name: given[name] for name in _LAYOUT if name in given}}
         return replace(self, layout=layout, **{name: given[name] for name in _OTHER_SETTINGS if name in given})
+
+    def with_decimal(self, shown: str | None) -> "Conventions":
+        """With the decimal mark that the training files showed, if none is known."""
+        return replace(self, decimal=self.decimal or shown) if self.reads_by_value else self
+
+    def with_points(self, texts: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+        """A column of text, with a decimal point in its numbers. The reader has seen to that in a text file."""
+        if marks.has(field, marks.UNTYPED):
+            return texts
+        return numbers.respelled(texts, marks.value_of(field, marks.DECIMAL, self.decimal or "."))
 
     @property
     def reads_by_value(self) -> bool:

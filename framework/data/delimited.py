@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from framework.data import formulas, numbers
+from framework.data import formulas, marks, numbers
 from framework.data.conventions import conventions_of, inherited_by
 from framework.data.header import Header, find_header
 from framework.scratch import temporary_folder
@@ -106,7 +106,10 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
     unescaped = formulas.unescaped if inherited_by(reading).reads_by_value else lambda texts: texts
     names = unescaped(pa.array(layout.header.names, pa.string())).to_pylist()
     places = [str(number) for number in range(len(names))]
-    yield pa.table([pa.array([], pa.string())] * len(places), names)
+    # A point between commas is the usual, and says nothing about later files.
+    shown = None if (layout.delimiter, layout.decimal) == (",", ".") else layout.decimal
+    schema = pa.schema(marks.marked(pa.field(name, pa.string()), {marks.DECIMAL: shown}) for name in names)
+    yield pa.Table.from_arrays([pa.array([], pa.string())] * len(places), schema=schema)
     layout.header.report(path.name)
     if not "".join(re.split(r"\r\n?|\n", sample, maxsplit=layout.lines_before + 1)[layout.lines_before :]).strip():
         return
@@ -127,7 +130,7 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
         ) as reader:
             for batch in reader:
                 columns = [numbers.respelled(unescaped(column), layout.decimal) for column in batch.columns]
-                yield _without_blank_rows(pa.table(columns, names))
+                yield _without_blank_rows(pa.Table.from_arrays(columns, schema=schema))
     except pa.ArrowInvalid as error:
         if "straddl" in str(error):
             raise ValueError(f"it has a line of over {LONGEST_LINE >> 20} MiB, or a quote that never closes") from error
@@ -167,6 +170,12 @@ def _decimal_mark(cells: set[str], delimiter: str, reading: Reading) -> str | No
     is_plain = delimiter == "," and trained == ","
     if is_plain and shown:
         return shown
+    if is_plain and doubtful and all("." in cell for cell in doubtful):
+        log.warning(
+            "'%s' is read with a decimal point, unlike in training. If it holds thousands, set data.decimal=,",
+            doubtful[0],
+        )
+        return "."
     if doubtful and (shown or (is_plain and any("." in cell for cell in doubtful))):
         raise ValueError(
             f"'{doubtful[0]}' may hold decimals or thousands, since the file differs from the model's training data. "

@@ -56,7 +56,9 @@ class Examples:
     def __init__(self, source: Source, batches: Iterable[pa.Table]) -> None:
         self.source = source
         conventions = conventions_of(source.reading)
-        self.table = joined((missing.nulled(batch, conventions) for batch in batches), source.key)
+        tables = [missing.nulled(batch, conventions) for batch in batches]
+        self.decimal = decimal_of(tables)
+        self.table = joined(tables, source.key)
         self._times: dict[str, Times] = {}
         self._numbers: dict[str, NDArray[np.float32]] = {}
         self._texts: dict[str, tuple[list[str], NDArray[np.int32]]] = {}
@@ -196,6 +198,12 @@ class Examples:
         if (indices < 0).any():
             raise ConfigError(f"data.group: '{name}' has an empty cell. Give every row a group.")
         return indices, split.of_text(texts, indices)
+
+
+def decimal_of(tables: Iterable[pa.Table]) -> str | None:
+    """The decimal mark that the files behind these rows showed, if they agree."""
+    shown = {marks.value_of(table.field(-1), marks.DECIMAL) for table in tables if table.num_columns} - {None}
+    return shown.pop() if len(shown) == 1 else None
 
 
 def read_categories(rows: pa.Table, name: str, schema: Schema) -> tuple[list[str], NDArray[np.int32]]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from framework.data import libsvm, marks, numbers
+from framework.data.columns import is_text
 from framework.data.conventions import Conventions
 from framework.data.header import key_of
 
@@ -33,7 +34,7 @@ def nulled(rows: pa.Table, conventions: Conventions, only: Collection[str] | Non
             if spellings := tuple(marks.value_of(field, marks.MISSING, conventions.missing)):
                 if spellings not in values_of:
                     values_of[spellings] = numbers.values_of(spellings) if conventions.reads_by_value else []
-                column = _without(column, spellings, values_of[spellings])
+                column = _without(column, field, spellings, values_of[spellings], conventions)
                 field = marks.marked(field.with_type(column.type), {marks.MISSING: spellings})
         fields.append(field)
         columns.append(column)
@@ -45,7 +46,13 @@ def without_usual(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     return _nulled(texts, pc.is_in(texts, _USUAL))
 
 
-def _without(column: pa.ChunkedArray, spellings: Sequence[str], values: Sequence[float]) -> pa.ChunkedArray:
+def _without(
+    column: pa.ChunkedArray,
+    field: pa.Field,
+    spellings: Sequence[str],
+    values: Sequence[float],
+    conventions: Conventions,
+) -> pa.ChunkedArray:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_string_view(column.type):
@@ -55,6 +62,7 @@ def _without(column: pa.ChunkedArray, spellings: Sequence[str], values: Sequence
     texts = pc.utf8_trim_whitespace(column.cast(pa.string()))
     is_missing = pc.is_in(texts, pa.array(spellings))
     if values:
+        texts = conventions.with_points(texts, field) if is_text(column) else texts
         # Through text, so that a float32 cell equals the number that it prints as.
         is_missing = pc.or_(is_missing, pc.is_in(_numbers_in(_nulled(texts, is_missing)), pa.array(values)))
     return _nulled(column, is_missing)

@@ -30,6 +30,8 @@ class Roles:
     features: Sequence[str]
     """Empty for libsvm data."""
     wanted: Literal["classification", "regression"] | None
+    decimal: str | None
+    """The mark that the files showed."""
 
 
 def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) -> Roles:
@@ -58,7 +60,7 @@ def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) ->
     if not features and not is_sparse:
         hint = layout_hint(table.column_names) or "Check data.drop and data.delimiter."
         raise ConfigError(f"No column is left to learn from. {hint}")
-    return Roles(label, labels.distinct(table, label), data.weight, group, features, data.problem)
+    return Roles(label, labels.distinct(table, label), data.weight, group, features, data.problem, examples.decimal)
 
 
 def outline(
@@ -80,7 +82,7 @@ def outline(
         schema = replace(schema, classes=values)
     for note in _overruled(roles, data, schema, base):
         log.warning("%s", note)
-    return replace(schema, conventions=conventions_of(data), **columns)  # type: ignore[arg-type]
+    return replace(schema, conventions=conventions_of(data).with_decimal(roles.decimal), **columns)  # type: ignore[arg-type]
 
 
 def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | None) -> Iterator[str]:

@@ -143,7 +143,8 @@ def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]
             log.warning("%s has a column without a name, which is left out.", path.name)
             has_warned = True
         added = {n: pa.repeat(pa.scalar(v, pa.string()), len(batch)) for n, v in partition.items() if n not in columns}
-        yield _marked(columns, added, kind != "parquet", reading)
+        shown = marks.value_of(batch.field(0), marks.DECIMAL) if batch.num_columns else None
+        yield _marked(columns, added, kind != "parquet", replace(reading, decimal=reading.decimal or shown))
 
 
 def _format_of(path: Path) -> str:
@@ -178,6 +179,7 @@ def _marked(
         values = {
             marks.UNTYPED: is_text or name in from_folders or None,
             marks.AS_TEXT: (bool(texts) and key_of(name) in texts) or None,
+            marks.DECIMAL: reading.decimal,
             marks.DAY_FIRST: reading.day_first,
             marks.TIMEZONE: reading.timezone,
             # An empty list is a setting too: it turns off what a model has stored.

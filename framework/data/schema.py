@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from framework.contracts import Problem
-from framework.data import categories, dates, libsvm, missing
-from framework.data.columns import Kind, as_numbers, as_text
+from framework.data import categories, dates, libsvm, marks, missing
+from framework.data.columns import Kind, as_numbers, as_text, is_text, plain
 from framework.data.conventions import FORMAT_1, VERSION, Conventions
 from framework.data.header import layout_hint, spelled_as
 from framework.data.times import Times, read_times
@@ -127,6 +127,11 @@ class Schema:
 
     def numbers(self, rows: pa.Table, name: str, notes: set[str]) -> NDArray[np.float32]:
         """A numeric column's feature."""
+        field = rows.schema.field(name)
+        if not marks.has(field, marks.UNTYPED) and is_text(column := plain(rows, name)):
+            # A frame or a Parquet file may hold its numbers as a text file spells them.
+            column = self.conventions.with_points(missing.without_usual(column), field)
+            rows = pa.Table.from_arrays([column], schema=pa.schema([field.with_type(column.type)]))
         return self._unless_ignored(as_numbers, rows, name, notes)
 
     def times(self, rows: pa.Table, name: str, notes: set[str]) -> Times:

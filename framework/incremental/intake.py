@@ -18,7 +18,7 @@ from framework.data.columns import as_numbers, as_text, kind_of, require
 from framework.data.conventions import Conventions, conventions_of
 from framework.data.dataset import reading_for
 from framework.data.dates import DateStyle
-from framework.data.examples import Examples, read_categories
+from framework.data.examples import Examples, decimal_of, read_categories
 from framework.data.header import key_of, spelled_as
 from framework.data.model import TableModel
 from framework.data.outline import assign_roles
@@ -69,7 +69,8 @@ class Intake:
     def conventions_for(self, rows: pa.Table) -> Conventions:
         """How the files behind these rows are written. A candidate trains on a typed copy, so it must be told."""
         known = self.schema.conventions.dates if self.schema else {}
-        return replace(conventions_of(self._data), dates={**known, **_styles_in(rows)})
+        conventions = conventions_of(self._data).with_decimal(decimal_of([rows]))
+        return replace(conventions, dates={**known, **_styles_in(rows)})
 
     def read(self, source: Source) -> Rows:
         """Raises ConfigError for rows that the model cannot learn from."""
@@ -136,7 +137,7 @@ def _revised(schema: Schema, data: DataSettings) -> Schema:
 
 
 def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
-    """The schema's columns, each with the one type of its kind, and each date column marked with its style."""
+    """The schema's columns, each with the one type of its kind, and marked with how the files wrote it."""
     label, classes = str(schema.label), schema.classes
     if classes:
         numbers = labels.encode(table, label, classes).astype(np.intp)
@@ -159,7 +160,9 @@ def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
         else:
             columns[name] = pa.array(schema.numbers(table, name, notes))
     table = pa.table(columns | {label: truth})
-    fields = (marks.marked(f, {_STYLE: asdict(styles[f.name])}) if f.name in styles else f for f in table.schema)
+    noted: dict[str, dict[bytes, Any]] = {name: {_STYLE: asdict(style)} for name, style in styles.items()}
+    noted[label] = {marks.DECIMAL: schema.conventions.decimal}
+    fields = (marks.marked(field, noted.get(field.name, {})) for field in table.schema)
     return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 
 

@@ -118,6 +118,29 @@ def test_the_order_of_day_and_month_is_stored(cli, fit, predict, save, runs):
     assert "data.day_first=false" in cli("task=predict", "task.model=settled", "task.input=n.csv", code=2).err
 
 
+def thousandths():
+    rows = pd.DataFrame({"x": [1.234, 2.5, 1234, -999] * 50, "y": [10.5, 50.5, 90.5, 70.5] * 50})
+    return rows.to_csv(index=False, decimal=",")
+
+
+@pytest.mark.parametrize("settings", ["", "data.decimal=,", "trainer=xgboost_dask"])
+def test_the_decimal_mark_is_stored(fit, predict, save, runs, settings):
+    fit(save("t.csv", thousandths()), "data.missing=[-999]", *settings.split())
+    assert predict(save("n.csv", 'x,k\n"1,234",a\n')) == near(10.5)
+    assert predict(save("n.csv", "x;k\n1,234;a\n")) == near(10.5)
+    cells = pd.DataFrame({"x": ["1,234", "2,5", "-999,0", "NA"]})
+    assert predict(save("n.parquet", cells)) == near(10.5, 50.5, 70.5, 70.5)
+    assert framework.load(f"{runs.url}/m").predict(cells)["prediction"].to_pylist() == near(10.5, 50.5, 70.5, 70.5)
+    assert predict(save("n.csv", "x,k\n1.234,a\n")) == near(10.5)
+    assert "data.decimal=," in predict.err
+
+
+def test_the_inbox_stores_the_decimal_mark(cli, predict, save):
+    save("inbox/1.csv", thousandths())
+    cli(*LOOP, "data.label=y", "gate.conditions=[]", "trainer.params.eta=1")
+    assert predict(save("n.csv", 'x,k\n"1,234",a\n'), "task.model=models:/loop/1") == near(10.5)
+
+
 HOURS = """t,k
 2024-01-10 09:00:00-05:00,aware
 2024-01-10 09:00:00,naive

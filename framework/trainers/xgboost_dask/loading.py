@@ -95,7 +95,9 @@ def _deal(whole: Partition, workers: int, has_groups: bool) -> list[Partition]:
 def _agreed(roles: Sequence[Roles]) -> Roles:
     if different := sorted({name for each in roles for name in set(each.features) ^ set(roles[0].features)}):
         raise ConfigError(f"data.train: only some of the files have the column '{different[0]}'. Save them alike.")
-    return replace(roles[0], label_values=labels.merged([value for each in roles for value in each.label_values]))
+    values = labels.merged([value for each in roles for value in each.label_values])
+    shown = {each.decimal for each in roles} - {None}
+    return replace(roles[0], label_values=values, decimal=shown.pop() if len(shown) == 1 else None)
 
 
 def _with_kinds(schema: Schema, kinds: Sequence[dict[str, Kind]]) -> Schema:

@@ -1,5 +1,6 @@
 """Reads one column as dates and times, each with the clock of its zone."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -36,6 +37,8 @@ def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
     field, stored = rows.schema.field(name), conventions.dates.get(name)
     orders = (marks.value_of(field, marks.DAY_FIRST), conventions.day_first, stored.day_first if stored else None)
     written = _as_written(rows, name, next((order for order in orders if order is not None), None))
+    if conventions.reads_by_value:
+        written = _without_missing(written, marks.value_of(field, marks.MISSING, ()))
     seen = [zones.name_of(offset) for offset in np.unique(written.offsets[~np.isnan(written.offsets)])]
     style = stored or _style_shown(conventions.timezone or written.zone, seen)
     style = replace(style, day_first=written.day_first)
@@ -49,6 +52,18 @@ def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
         return Times(moments, np.where(np.isnan(moments), 0, zones.offsets_at(moments, style.zone)), style)
     foreign = next((zone for zone in seen if zone not in (style.offsets or ["UTC"])), None)
     return Times(moments, offsets, style, foreign)
+
+
+def _without_missing(written: Written, spellings: Sequence[str]) -> Written:
+    """A date in `data.missing`, such as 1900-01-01, matches by value: in any spelling, and as a timestamp."""
+    is_missing = np.zeros(len(written.moments), bool)
+    for text in filter(dates.looks_like_one, spellings):
+        with suppress(ConfigError):  # with no known order of day and month, it matches by its spelling alone
+            date = dates.parse([text], "", written.day_first)
+            clocks = written.moments + np.nan_to_num(written.offsets) * np.isnan(date.offsets)
+            is_missing |= clocks == date.moments
+    moments, offsets = (np.where(is_missing, np.nan, each) for each in (written.moments, written.offsets))
+    return replace(written, moments=moments, offsets=offsets)
 
 
 def _style_shown(zone: str | None, offsets: list[str]) -> DateStyle:

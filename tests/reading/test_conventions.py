@@ -66,6 +66,15 @@ def test_a_missing_number_matches_by_value_in_training(fit, predict, save):
     assert len(set(predict(save("n.csv", "x,k\n,a\n-999.0,b\n-999,c\n-9.99e2,d\n")))) == 1
 
 
+def test_a_missing_date_matches_by_value(fit, predict, save):
+    rows = pd.DataFrame({"d": ["1900-01-01", "2023-05-01", "2024-05-01"] * 40, "y": [90.5, 10.5, 50.5] * 40})
+    fit(save("t.csv", rows), "data.missing=[1900-01-01]")
+    assert predict(save("n.csv", "d,k\n1900-01-01 00:00:00,a\n1 Jan 1900,b\n,c\n")) == near(90.5, 90.5, 90.5)
+    typed = rows.assign(d=pd.to_datetime(rows.d))
+    assert predict(save("n.parquet", typed[:3])) == near(90.5, 10.5, 50.5)
+    assert "already finished" in fit(save("t.parquet", typed), "data.missing=[1900-01-01]").err
+
+
 def test_a_row_of_missing_values_gets_its_prediction(fit, predict, save):
     fit(save("t.csv", sensor()), "data.missing=[-999]")
     assert predict(save("n.csv", "x,y\n-999,-999\nNA,NA\n,\n5,1\n")) == near(95, 95, 50)

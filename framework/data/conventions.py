@@ -31,6 +31,8 @@ class Conventions:
     encoding: str | None = None
     layout: Mapping[str, Any] = field(default_factory=dict)
     """The settings that find the columns in a file. They are used for a file that lacks the model's without them."""
+    unnamed_columns: int | None = None
+    """How many columns the input had, label and dropped ones included, where it had no header."""
     dates: Mapping[str, DateStyle] = field(default_factory=dict)
     merges_whole_numbers: bool = True
     """Whether `3.0` and `3` are one category in training."""

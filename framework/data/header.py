@@ -142,3 +142,9 @@ def spelled_as(rows: pa.Table, wanted: Iterable[str | None]) -> pa.Table:
         for field, key in zip(rows.schema, keys, strict=True)
     )
     return pa.Table.from_arrays(rows.columns, schema=pa.schema(fields))
+
+
+def count_unnamed(names: Iterable[str]) -> int:
+    """The number of columns that are called by their place, as in a table without a header."""
+    present = set(names)
+    return next(place for place in range(len(present) + 1) if str(place) not in present)

@@ -11,7 +11,7 @@ from framework.data import labels, libsvm
 from framework.data.columns import require
 from framework.data.conventions import conventions_of
 from framework.data.examples import Examples
-from framework.data.header import key_of, layout_hint, spelled_as
+from framework.data.header import count_unnamed, key_of, layout_hint, spelled_as
 from framework.data.schema import Schema
 from framework.errors import ConfigError, suggest
 from framework.settings import DataSettings
@@ -32,6 +32,7 @@ class Roles:
     wanted: Literal["classification", "regression"] | None
     decimal: str | None
     """The mark that the files showed."""
+    unnamed_columns: int | None
 
 
 def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) -> Roles:
@@ -60,7 +61,10 @@ def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) ->
     if not features and not is_sparse:
         hint = layout_hint(table.column_names) or "Check data.drop and data.delimiter."
         raise ConfigError(f"No column is left to learn from. {hint}")
-    return Roles(label, labels.distinct(table, label), data.weight, group, features, data.problem, examples.decimal)
+    unnamed = count_unnamed(table.column_names) if data.header is False else None
+    return Roles(
+        label, labels.distinct(table, label), data.weight, group, features, data.problem, examples.decimal, unnamed
+    )
 
 
 def outline(
@@ -82,7 +86,9 @@ def outline(
         schema = replace(schema, classes=values)
     for note in _overruled(roles, data, schema, base):
         log.warning("%s", note)
-    return replace(schema, conventions=conventions_of(data).with_decimal(roles.decimal), **columns)  # type: ignore[arg-type]
+    conventions = conventions_of(data).with_decimal(roles.decimal)
+    conventions = replace(conventions, unnamed_columns=conventions.unnamed_columns or roles.unnamed_columns)
+    return replace(schema, conventions=conventions, **columns)  # type: ignore[arg-type]
 
 
 def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | None) -> Iterator[str]:

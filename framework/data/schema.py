@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from framework.contracts import Problem
 from framework.data import categories, dates, libsvm, marks, missing
 from framework.data.columns import Kind, as_numbers, as_text, is_text, plain
 from framework.data.conventions import FORMAT_1, VERSION, Conventions
-from framework.data.header import layout_hint, spelled_as
+from framework.data.header import count_unnamed, layout_hint, spelled_as
 from framework.data.times import Times, read_times
 from framework.errors import ConfigError, DamageError, check_format, suggest
 
@@ -115,6 +115,7 @@ class Schema:
             if libsvm.count_beyond(rows, self.width):
                 notes.add(f"The model has no features from index {self.width:,} on, so those are left out.")
             return libsvm.matrix(rows, self.width)
+        notes.update(self._shifted(rows))
         rows, columns = missing.nulled(spelled_as(rows, self.columns), self.conventions), []
         for name in self.columns_of(rows, notes):
             if name in self.categories:
@@ -124,6 +125,17 @@ class Schema:
             else:
                 columns.append(self.numbers(rows, name, notes))
         return stack(columns)
+
+    def _shifted(self, rows: pa.Table) -> Iterator[str]:
+        """A note if a table without a header lacks a column or has one more, since nothing shows which it is."""
+        then = self.conventions.unnamed_columns
+        if not then or (now := count_unnamed(rows.column_names)) in (0, then):
+            return
+        if not now == len(self.columns) == count_unnamed(self.columns):  # all but the features come after them
+            yield (
+                f"The table has {now} columns without a header, and training had {then}, so they may have shifted. "
+                "Keep every column in its place. The label's cells may be empty."
+            )
 
     def numbers(self, rows: pa.Table, name: str, notes: set[str]) -> NDArray[np.float32]:
         """A numeric column's feature."""

@@ -229,6 +229,18 @@ def test_the_layout_of_the_training_file_is_remembered(fit, predict, save, setti
     assert predict(save("clean.csv", f"{header}\nШиш,2002\nЛяды,3003.5\n")) == near(120, 30)
 
 
+def test_a_table_without_a_header_that_lacks_a_column_gets_a_warning(fit, predict, save):
+    save("t.csv", "".join(f"{n}.5,{n},{n % 3},{n % 7}\n" for n in range(40)))
+    fit("t.csv", "data.header=false", "data.label=0", "data.drop=[3]")
+    predict("t.csv")
+    assert "shifted" not in predict.err
+    predict(save("n.csv", "1,2,3\n4,5,6\n"))
+    assert "3 columns without a header, and training had 4" in predict.err
+    fit("t.csv", "data.header=false", "data.label=3", "run.name=last")
+    predict("n.csv", "task.model=last")
+    assert "shifted" not in predict.err
+
+
 def test_a_category_called_na_stays_one_in_a_text_file(fit, predict, save):
     fit(save("t.parquet", pd.DataFrame({"country": ["NA", None, "ZA"] * 40, "y": [10.5, 50.5, 90.5] * 40})))
     assert predict(save("n.csv", "country,k\nNA,a\n,b\nZA,c\n")) == near(10.5, 50.5, 90.5)

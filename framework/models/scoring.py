@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
-from framework.data import labels
+from framework.data import categories, labels
 from framework.data.columns import as_numbers, as_text, require
 from framework.data.header import spelled_as
 from framework.errors import ConfigError
@@ -150,7 +150,7 @@ def _groups(rows: pa.Table, column: str | None, numbers: dict[str, int]) -> NDAr
     if not column:
         raise ConfigError("Ranking needs to know which rows compete. Add data.group=<column>.")
     require(rows, column, "data.group")
-    texts, indices = as_text(rows, column)
+    texts, indices = categories.with_whole_numbers_merged(*as_text(rows, column))
     if (indices < 0).any():
         raise ConfigError(f"data.group: '{column}' has an empty cell. Give every row a group.")
     return np.array([numbers.setdefault(text, len(numbers)) for text in texts], np.intp)[indices]

@@ -110,6 +110,15 @@ def test_a_category_matches_by_value(fit, predict, save):
     assert "already finished" in fit(save("u.csv", stores.astype({"store": float})), "data.text_columns=[store]").err
 
 
+def test_a_group_matches_by_value(fit, save, runs):
+    rows = pd.DataFrame({"q": [1, 2, 3] * 40, "x": np.arange(120) % 7, "y": np.arange(120) % 5 // 3})
+    fit(save("t.csv", rows), "data.group=q", "trainer.rounds=2")
+    save("parts/1.csv", rows[:60])
+    save("parts/2.csv", rows[60:].astype({"q": float}))
+    model = framework.load(f"{runs.url}/m")
+    assert model.evaluate("parts") == model.evaluate("t.csv")
+
+
 def test_codes_and_versions_keep_their_spelling(fit, predict, save):
     fit(save("t.csv", "v,y\n" + "1.1,0\n1.10,1\n007,1\n7,0\n2.1,0\n" * 30), "data.text_columns=[v]")
     assert predict(save("n.csv", "v,k\n1.1,a\n1.10,a\n007,a\n7.0,a\n2.10,a\n"))[:4] == [0, 1, 1, 0]

@@ -34,8 +34,11 @@ class Conventions:
     unnamed_columns: int | None = None
     """How many columns the input had, label and dropped ones included, where it had no header."""
     dates: Mapping[str, DateStyle] = field(default_factory=dict)
-    merges_whole_numbers: bool = True
-    """Whether `3.0` and `3` are one category in training."""
+    matches_by_value: bool = True
+    """Whether `-999.0` is `-999` in `missing`, and `3.0` and `3` are one category in training.
+
+    A model that is trained on from another takes this over, so a row keeps its hash and its side of the split.
+    """
     version: int = VERSION
     """The format of the schema that stores them."""
 
@@ -48,7 +51,7 @@ class Conventions:
 
     def with_decimal(self, shown: str | None) -> "Conventions":
         """With the decimal mark that the training files showed, if none is known."""
-        return replace(self, decimal=self.decimal or shown) if self.reads_by_value else self
+        return replace(self, decimal=self.decimal or shown) if self.are_stored else self
 
     def with_points(self, texts: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
         """A column of text, with a decimal point in its numbers. The reader has seen to that in a text file."""
@@ -57,13 +60,13 @@ class Conventions:
         return numbers.respelled(texts, marks.value_of(field, marks.DECIMAL, self.decimal or "."))
 
     @property
-    def reads_by_value(self) -> bool:
-        """Whether a cell means its value, and not its spelling: `-999.0` is `-999`, and `'=1` is the text `=1`."""
+    def are_stored(self) -> bool:
+        """False for a run that goes on in format 1."""
         return self.version > 1
 
     def identity(self) -> dict[str, Any]:
         """The settings that change what the model predicts for some input, even if they change no training row."""
-        if not self.reads_by_value:
+        if not self.are_stored:
             return {}
         values = {
             "reading.missing": numbers.values_of(self.missing),
@@ -73,7 +76,7 @@ class Conventions:
         return {key: value for key, value in values.items() if value not in (None, [])}
 
 
-FORMAT_1 = Conventions(timezone="UTC", merges_whole_numbers=False, version=1)
+FORMAT_1 = Conventions(timezone="UTC", matches_by_value=False, version=1)
 """The rules of schema format 1, which stored none of this: hours are UTC's, and cells match by their spelling."""
 
 

@@ -54,7 +54,7 @@ class Dataset:
         conventions = self.schema.conventions
         if declared := conventions.identity():
             settings["reading"] = declared
-        if conventions.merges_whole_numbers and any(map(categories.has_numbers, self.schema.categories.values())):
+        if conventions.matches_by_value and any(map(categories.has_numbers, self.schema.categories.values())):
             settings["categories"] = "by value"
         return settings | {"columns": sha256(repr(kinds).encode()).hexdigest()[:16]}
 

@@ -103,7 +103,7 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
         ragged.append(row)
         return "skip" if reading.ragged_rows == "skip" else "error"
 
-    unescaped = formulas.unescaped if inherited_by(reading).reads_by_value else lambda texts: texts
+    unescaped = formulas.unescaped if inherited_by(reading).are_stored else lambda texts: texts
     names = unescaped(pa.array(layout.header.names, pa.string())).to_pylist()
     places = [str(number) for number in range(len(names))]
     # A point between commas is the usual, and says nothing about later files.

@@ -163,7 +163,7 @@ class Examples:
         columns = []
         for name in self._columns:
             if name in self._texts:
-                columns.append(schema.codes(name, *self._texts.pop(name), unseen, schema.conventions.reads_by_value))
+                columns.append(schema.codes(name, *self._texts.pop(name), unseen, schema.conventions.are_stored))
             elif name in self._times:
                 columns += self._times[name].features()
             else:
@@ -209,6 +209,6 @@ def decimal_of(tables: Iterable[pa.Table]) -> str | None:
 def read_categories(rows: pa.Table, name: str, schema: Schema) -> tuple[list[str], NDArray[np.int32]]:
     """A text column's distinct values as training knows them, and each row's index among them."""
     texts, indices = as_text(rows, name)
-    if schema.conventions.merges_whole_numbers:
+    if schema.conventions.matches_by_value:
         return categories.with_whole_numbers_merged(texts, indices)
     return texts, indices

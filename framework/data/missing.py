@@ -3,10 +3,12 @@
 The reader leaves them as they are written, since two models may disagree on which they are.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from framework.data import libsvm, marks, numbers
 from framework.data.columns import is_text
@@ -33,7 +35,7 @@ def nulled(rows: pa.Table, conventions: Conventions, only: Collection[str] | Non
                 column = without_usual(column)
             if spellings := tuple(marks.value_of(field, marks.MISSING, conventions.missing)):
                 if spellings not in values_of:
-                    values_of[spellings] = numbers.values_of(spellings) if conventions.reads_by_value else []
+                    values_of[spellings] = numbers.values_of(spellings) if conventions.matches_by_value else []
                 column = _without(column, field, spellings, values_of[spellings], conventions)
                 field = marks.marked(field.with_type(column.type), {marks.MISSING: spellings})
         fields.append(field)
@@ -44,6 +46,16 @@ def nulled(rows: pa.Table, conventions: Conventions, only: Collection[str] | Non
 def without_usual(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column of text, with null for `NA`, `null` and their like."""
     return _nulled(texts, pc.is_in(texts, _USUAL))
+
+
+def spelled_otherwise(field: pa.Field, values: NDArray[np.float32]) -> Iterator[str]:
+    """A note if a column still holds a number of `data.missing`, under rules by which only its spelling matches."""
+    declared = marks.value_of(field, marks.MISSING, ())
+    if declared and len(left := values[np.isin(values, np.array(numbers.values_of(declared), np.float32))]):
+        yield (
+            f"The column '{field.name}' has {left[0]:g} in another spelling than data.missing, so under the rules of "
+            "format 1 it is a number. If it is missing, add that spelling to data.missing, or train a new model."
+        )
 
 
 def _without(

@@ -144,7 +144,10 @@ class Schema:
             # A frame or a Parquet file may hold its numbers as a text file spells them.
             column = self.conventions.with_points(missing.without_usual(column), field)
             rows = pa.Table.from_arrays([column], schema=pa.schema([field.with_type(column.type)]))
-        return self._unless_ignored(as_numbers, rows, name, notes)
+        values = self._unless_ignored(as_numbers, rows, name, notes)
+        if not self.conventions.matches_by_value:
+            notes.update(missing.spelled_otherwise(field, values))
+        return values
 
     def times(self, rows: pa.Table, name: str, notes: set[str]) -> Times:
         """A date column, on the clock of its zone in training."""
@@ -193,7 +196,10 @@ class Schema:
     def codes(
         self, name: str, texts: Sequence[str], indices: NDArray[np.int32], unseen: Counter[str], by_value: bool = True
     ) -> NDArray[np.float32]:
-        """A text column's feature, from its distinct values and each row's index among them."""
+        """A text column's feature, from its distinct values and each row's index among them.
+
+        Without `by_value` only the same spelling matches, as a run of format 1 needs for its validation rows.
+        """
         codes = np.array([*categories.codes_of(texts, self.categories[name], by_value), np.nan], np.float32)[indices]
         if count := int((np.isnan(codes) & (indices >= 0)).sum()):
             unseen[name] += count

@@ -37,7 +37,7 @@ def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
     field, stored = rows.schema.field(name), conventions.dates.get(name)
     orders = (marks.value_of(field, marks.DAY_FIRST), conventions.day_first, stored.day_first if stored else None)
     written = _as_written(rows, name, next((order for order in orders if order is not None), None))
-    if conventions.reads_by_value:
+    if conventions.matches_by_value:
         written = _without_missing(written, marks.value_of(field, marks.MISSING, ()))
     seen = [zones.name_of(offset) for offset in np.unique(written.offsets[~np.isnan(written.offsets)])]
     style = stored or _style_shown(conventions.timezone or written.zone, seen)

@@ -73,3 +73,15 @@ def test_a_run_that_continues_from_the_model_keeps_its_terms(cli, runs, version,
     assert (schema["format"], schema["constraints"]) == (2, {"monotone_constraints": {"x": 1}})
     assert schema["conventions"]["missing"] == ["-999"]
     assert schema["conventions"]["dates"]["when"]["zone"] == {1: "UTC", 2: None}[version]
+    assert schema["conventions"]["matches_by_value"] == (version == 2)
+
+
+def test_another_spelling_of_a_missing_value_matches_or_gets_a_warning(cli, version, name):
+    rows = pd.read_csv("visits.csv", dtype=str)
+    rows.replace({"x": {"-999": "-999.0"}}).to_csv("respelled.csv", index=False)
+    evaluate = ["task=evaluate", f"task.models=unbroken/{name}", "task.format=json"]
+    plain, respelled = (cli(*evaluate, f"task.input={file}.csv") for file in ("visits", "respelled"))
+    if version == 1:
+        assert "add that spelling to data.missing" in respelled.err
+    else:
+        assert respelled.json["models"] == plain.json["models"]

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from framework.data import marks, numbers
+from framework.data import numbers
 from framework.data.dates import DateStyle
 from framework.settings import DataSettings, Reading
 
@@ -31,6 +32,8 @@ class Conventions:
     encoding: str | None = None
     layout: Mapping[str, Any] = field(default_factory=dict)
     """The settings that find the columns in a file. They are used for a file that lacks the model's without them."""
+    found_decimal: str | None = None
+    """The mark that the training files showed. It settles a cell such as `1,234` that holds this mark."""
     unnamed_columns: int | None = None
     """How many columns the input had, label and dropped ones included, where it had no header."""
     dates: Mapping[str, DateStyle] = field(default_factory=dict)
@@ -49,15 +52,14 @@ class Conventions:
         layout = {**self.layout, **{name: given[name] for name in _LAYOUT if name in given}}
         return replace(self, layout=layout, **{name: given[name] for name in _OTHER_SETTINGS if name in given})
 
-    def with_decimal(self, shown: str | None) -> "Conventions":
-        """With the decimal mark that the training files showed, if none is known."""
-        return replace(self, decimal=self.decimal or shown) if self.are_stored else self
+    def with_found_decimal(self, shown: str | None) -> "Conventions":
+        return replace(self, found_decimal=self.found_decimal or shown) if self.are_stored else self
 
-    def with_points(self, texts: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
-        """A column of text, with a decimal point in its numbers. The reader has seen to that in a text file."""
-        if marks.has(field, marks.UNTYPED):
-            return texts
-        return numbers.respelled(texts, marks.value_of(field, marks.DECIMAL, self.decimal or "."))
+    def with_points(self, texts: pa.Array, given: str | None = None) -> pa.Array:
+        """Text that has no file around it to show its decimal mark, with a point in its numbers."""
+        if (mark := given or self.decimal) or self.found_decimal != ",":
+            return numbers.respelled(texts, mark or ".")
+        return pc.if_else(pc.match_substring(texts, ","), numbers.respelled(texts, ","), texts)
 
     @property
     def are_stored(self) -> bool:

@@ -162,10 +162,15 @@ def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
 
 def _decimal_mark(cells: set[str], delimiter: str, reading: Reading) -> str | None:
     """The mark that the cells show, or else the one that the model was trained with. None if nothing settles it."""
-    shown, trained = numbers.decimal_mark(cells), inherited_by(reading).decimal
-    if not trained or trained == shown:
-        return shown or ("." if delimiter == "," else None)
-    doubtful = sorted(numbers.doubtful(cells))
+    shown, stored = numbers.decimal_mark(cells), inherited_by(reading)
+    trained, found = stored.decimal, stored.found_decimal
+    if shown and trained in (None, shown):
+        return shown
+    doubtful = sorted(numbers.doubtful(cells)) if trained or found else []
+    if not trained:
+        if found and doubtful and all(found in cell for cell in doubtful):
+            return found
+        return "." if delimiter == "," else None
     # Between commas a point is nearly always a decimal point, whatever the training file had.
     is_plain = delimiter == "," and trained == ","
     if is_plain and shown:

@@ -74,7 +74,8 @@ def _without(
     texts = pc.utf8_trim_whitespace(column.cast(pa.string()))
     is_missing = pc.is_in(texts, pa.array(spellings))
     if values:
-        texts = conventions.with_points(texts, field) if is_text(column) else texts
+        if is_text(column) and not marks.has(field, marks.UNTYPED):
+            texts = conventions.with_points(texts, marks.value_of(field, marks.DECIMAL))
         # Through text, so that a float32 cell equals the number that it prints as.
         is_missing = pc.or_(is_missing, pc.is_in(_numbers_in(_nulled(texts, is_missing)), pa.array(values)))
     return _nulled(column, is_missing)

@@ -86,7 +86,7 @@ def outline(
         schema = replace(schema, classes=values)
     for note in _overruled(roles, data, schema, base):
         log.warning("%s", note)
-    conventions = conventions_of(data).with_decimal(roles.decimal)
+    conventions = conventions_of(data).with_found_decimal(roles.decimal)
     conventions = replace(conventions, unnamed_columns=conventions.unnamed_columns or roles.unnamed_columns)
     return replace(schema, conventions=conventions, **columns)  # type: ignore[arg-type]
 

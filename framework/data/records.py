@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from framework.data import numbers
 from framework.data.conventions import conventions_of
 from framework.data.delimited import LONGEST_LINE, encoding_of, report_encoding
 from framework.settings import Reading
@@ -31,13 +30,13 @@ def read_json(path: Path, reading: Reading) -> Iterator[pa.Table]:
 def tables_of(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Reading) -> Iterator[pa.Table]:
     """An empty table with these names, and then the rows in batches."""
     yield pa.table([pa.array([], pa.string())] * len(names), list(names))
-    remaining, mark = iter(rows), conventions_of(reading).decimal or "."
+    remaining, conventions = iter(rows), conventions_of(reading)
     while batch := list(islice(remaining, max(1, _BATCH_CELLS // len(names)))):
         columns = []
         for cells in zip(*batch, strict=True):
             column = pa.array([text_of(cell) for cell in cells], pa.string())
             if not any(isinstance(cell, float) for cell in cells):  # numbers typed in as text
-                column = numbers.respelled(column, mark)
+                column = conventions.with_points(column)
             columns.append(column)
         yield pa.table(columns, list(names))
 

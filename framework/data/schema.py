@@ -142,7 +142,7 @@ class Schema:
         field = rows.schema.field(name)
         if not marks.has(field, marks.UNTYPED) and is_text(column := plain(rows, name)):
             # A frame or a Parquet file may hold its numbers as a text file spells them.
-            column = self.conventions.with_points(missing.without_usual(column), field)
+            column = self.conventions.with_points(missing.without_usual(column), marks.value_of(field, marks.DECIMAL))
             rows = pa.Table.from_arrays([column], schema=pa.schema([field.with_type(column.type)]))
         values = self._unless_ignored(as_numbers, rows, name, notes)
         if not self.conventions.matches_by_value:

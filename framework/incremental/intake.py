@@ -69,7 +69,7 @@ class Intake:
     def conventions_for(self, rows: pa.Table) -> Conventions:
         """How the files behind these rows are written. A candidate trains on a typed copy, so it must be told."""
         known = self.schema.conventions.dates if self.schema else {}
-        conventions = conventions_of(self._data).with_decimal(decimal_of([rows]))
+        conventions = conventions_of(self._data).with_found_decimal(decimal_of([rows]))
         return replace(conventions, dates={**known, **_styles_in(rows)})
 
     def read(self, source: Source) -> Rows:
@@ -161,7 +161,7 @@ def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
             columns[name] = pa.array(schema.numbers(table, name, notes))
     table = pa.table(columns | {label: truth})
     noted: dict[str, dict[bytes, Any]] = {name: {_STYLE: asdict(style)} for name, style in styles.items()}
-    noted[label] = {marks.DECIMAL: schema.conventions.decimal}
+    noted[label] = {marks.DECIMAL: schema.conventions.found_decimal}
     fields = (marks.marked(field, noted.get(field.name, {})) for field in table.schema)
     return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 

@@ -150,7 +150,13 @@ def test_the_decimal_mark_is_stored(fit, predict, save, runs, settings):
     assert predict(save("n.parquet", cells)) == near(10.5, 50.5, 70.5, 70.5)
     assert framework.load(f"{runs.url}/m").predict(cells)["prediction"].to_pylist() == near(10.5, 50.5, 70.5, 70.5)
     assert predict(save("n.csv", "x,k\n1.234,a\n")) == near(10.5)
-    assert "data.decimal=," in predict.err
+    assert ("data.decimal=," in predict.err) == (settings == "data.decimal=,")
+
+
+def test_a_found_decimal_mark_gives_way_to_that_of_a_later_file(fit, predict, save):
+    fit(save("t.csv", thousandths()))
+    assert predict(save("n.tsv", "x\tk\n1.234\ta\n2.5\tb\n")) == near(10.5, 50.5)
+    assert predict(save("n.jsonl", '{"x": "1.234"}\n{"x": "1,234"}\n')) == near(10.5, 10.5)
 
 
 def test_the_inbox_stores_the_decimal_mark(cli, predict, save):

@@ -31,10 +31,10 @@ _ADDED_PREFIXES = ("reading.", "files.", "runner.", "code.")
 # The keys of an MMEngine config that format 1 took for paths, and left out.
 _LEFT_OUT = re.compile(r"(.*[._])?(root|dir|folder|path|file|prefix|checkpoint|pretrained|from)")
 _READS_AT_ONCE = 32
-_SCHEMA = "schema.json"
+_SCHEMA, _MISSING = "schema.json", "data.missing"
 
-_known: dict[str, "OldRun | None"] = {}
-"""By URL. An identity is never rewritten, so the jobs of a sweep read each one once."""
+_not_old: set[str] = set()
+"""The URLs of runs in today's format. No run goes back to format 1, so the jobs of a sweep look at each one once."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,20 @@ class OldRun:
         then, now = self.identity.values, records.without_nan(identity.values)
         changed = [key for key in then if not _fits(then[key], key, now)]
         changed += [key for key in self._unrecorded(now) if not _was_left_out(key)]
+        if not changed and reads_tables(identity):
+            before = _missing_values(status.settings(self.folder) or job.config)
+            changed += [] if set(before) == set(_missing_values(job.config)) else [_MISSING]
         return changed or self._changed_elsewhere(self._unrecorded(now), now, job)
+
+    def check(self, identity: Identity, job: Job) -> None:
+        """Refuse a command that means another model than this run's."""
+        if differences := self.differences(identity, job):
+            then = self.identity.values | {_MISSING: _missing_values(status.settings(self.folder))}
+            now = Identity(identity.values | {_MISSING: _missing_values(job.config)})
+            raise ConfigError(
+                f"{now.refusal(self.folder, then, differences)} If you changed nothing, the run, which has format 1, "
+                "took the command to mean something else. docs/upgrading.md lists those cases."
+            )
 
     def _changed_elsewhere(self, keys: list[str], values: Mapping[str, Any], job: Job) -> list[str]:
         """What the identity lacks may still show in the settings that the run stored, or in its exported network."""
@@ -126,12 +139,11 @@ def _runs_named(root: Store, stem: str) -> list[OldRun]:
 
     def read(name: str) -> OldRun | None:
         folder = root / name
-        try:
-            if folder.url not in _known or _known[folder.url]:
-                _known[folder.url] = OldRun.at(folder)
-        except (ConfigError, DamageError):
-            return None  # a newer format, or damage, in a run that is not ours
-        return _known[folder.url]
+        with suppress(ConfigError, DamageError):  # a newer format, or damage, in a run that is not ours
+            if folder.url not in _not_old and (old := OldRun.at(folder)):
+                return old
+        _not_old.add(folder.url)
+        return None
 
     names = [name for name in root.folders() if re.fullmatch(rf"{re.escape(stem)}-[0-9a-f]{{8}}", name)]
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
@@ -141,7 +153,7 @@ def _runs_named(root: Store, stem: str) -> list[OldRun]:
 def _may_be_due_to_rules(differences: set[str], run: OldRun, identity: Identity) -> bool:
     """Whether reading the tables as format 1 did could remove these differences."""
     sizes = {str(each.values.get("data.train")).rpartition(", ")[0] for each in (run.identity, identity)}
-    content = {"data.train", "data.valid", "data.columns", "data.classes"}
+    content = {"data.train", "data.valid", "data.columns", "data.classes", "trainer.params.interaction_constraints"}
     return reads_tables(identity) and len(sizes) == 1 and differences <= content
 
 
@@ -159,16 +171,18 @@ def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> M
         except (ConfigError, DamageError):
             continue
         if old and old.identity.values.get("data.columns") == schema["columns"]:
-            data, values = status.settings(run).get("data") or {}, old.identity.values
-            missing = data.get("missing") or []
-            schema["conventions"] = {
-                "missing": [str(value) for value in (missing if isinstance(missing, list) else [missing])],
-                "day_first": data.get("day_first"),
-            }
+            settings, values = status.settings(run), old.identity.values
+            day_first = (settings.get("data") or {}).get("day_first")
+            schema["conventions"] = {"missing": _missing_values(settings), "day_first": day_first}
             constraints = (key for key in values if re.fullmatch(r"trainer\.params\.\w+_constraints", key))
             schema["constraints"] = {key.rpartition(".")[2]: values[key] for key in constraints}
             return {**files, _SCHEMA: json.dumps(schema).encode()}
     return files
+
+
+def _missing_values(settings: Mapping[str, Any]) -> list[str]:
+    given = (settings.get("data") or {}).get("missing")
+    return [str(value) for value in (given if isinstance(given, list) else [given]) if value is not None]
 
 
 def _was_left_out(key: str) -> bool:

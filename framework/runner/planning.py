@@ -66,8 +66,7 @@ def plan_run(job: Job, scratch: Path, findings: Findings) -> Planned:
     if _follows_champion(job) and (pinned := _pinned(job, name)) and pinned != values[_VERSION]:
         raise PlanAgainError(replace(findings, base=pinned))
     if old:
-        if differences := old.differences(identity, job):
-            raise identity.refusal(old.folder, old.identity.values, differences)
+        old.check(identity, job)
         old.announce(identity)
     return Planned(plan, monitor, old.identity if old else identity, job.storage.root / _distinct(job, name))
 

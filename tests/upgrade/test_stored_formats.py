@@ -40,7 +40,14 @@ def test_the_same_command_finds_its_run_and_ends_it(cli, runs, tmp_path, name, i
 
 
 @pytest.mark.parametrize(
-    "change", ["trainer.params.eta=0.1", "trainer.rounds=7", "data.timezone=Asia/Tokyo", "data.missing=[1]"]
+    "change",
+    [
+        "trainer.params.eta=0.1",
+        "trainer.rounds=7",
+        "data.timezone=Asia/Tokyo",
+        "data.missing=[1]",
+        "data.missing=[-999,77]",
+    ],
 )
 def test_another_command_gets_a_run_of_today(cli, runs, name, change):
     new = cli(*SETTINGS, change, "task.format=json").json["name"]
@@ -53,6 +60,10 @@ def test_another_setting_under_its_name_is_refused(cli, name):
     assert [line.strip() for line in err.splitlines() if ": was " in line] == [
         "trainer.params.eta: was not set, now 0.1"
     ]
+
+
+def test_another_missing_value_under_its_name_is_refused(cli, name):
+    assert "missing: was [" in cli(*SETTINGS, f"run.name={name}", "data.missing=[-999,77]", code=2).err
 
 
 @pytest.mark.parametrize("reference", ["{}", "{}@6", "unbroken/{}/model", "models:/visits@champion"])

@@ -26,11 +26,20 @@ def for_features(params: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     chosen = {**schema.constraints, **{name: params[name] for name in NAMES if name in params}}
     for name in sorted(chosen.keys() - params.keys()):
         log.info("Keeping the base model's %s. trainer.params.%s=[] would drop them.", name, name)
+    for name, stored in schema.constraints.items():
+        if params.get(name) and params[name] != stored:
+            log.info("trainer.params.%s takes the place of all of the base model's: %s.", name, json.dumps(stored))
     if not schema.columns:
         return chosen
     features = _Features(schema)
     translate = {MONOTONE: _monotone, INTERACTION: _interaction}
+    if not schema.conventions.are_stored and _only_names_features(chosen.get(INTERACTION), features):
+        translate[INTERACTION] = lambda given, _: given  # in a run of format 1, a date's name is its moment alone
     return {name: translate[name](value, features) for name, value in chosen.items()}
+
+
+def _only_names_features(groups: Any, features: "_Features") -> bool:
+    return bool(groups) and all(item in features.names for group in _groups(groups) for item in group)
 
 
 class _Features:

@@ -46,7 +46,9 @@ def _flattened(objective: Mapping[str, Any]) -> dict[str, Any]:
 def _matrix(scored: Scored, objective: str) -> xgboost.DMatrix:
     margins, weights = _margins(scored.scores, objective), scored.weights
     if scored.groups is None:
-        return xgboost.DMatrix(np.zeros((len(margins), 1)), scored.truth, weight=weights, base_margin=margins)
+        # Ranking metrics then take all rows as one group, and refuse a weight for each row.
+        weight = None if (weights == 1).all() else weights
+        return xgboost.DMatrix(np.zeros((len(margins), 1)), scored.truth, weight=weight, base_margin=margins)
     order = np.argsort(scored.groups, kind="stable")
     _, firsts, sizes = np.unique(scored.groups, return_index=True, return_counts=True)
     return xgboost.DMatrix(

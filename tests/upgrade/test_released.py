@@ -77,7 +77,15 @@ def predictions(command, tmp_path, model, *settings):
 
 
 @pytest.mark.parametrize(
-    "extra", ["", "run.name=named", "trainer=xgboost_dask", "trainer=lightgbm", "-m trainer.params.max_depth=2,3"]
+    "extra",
+    [
+        "",
+        "run.name=named",
+        "trainer=xgboost_dask",
+        "trainer=lightgbm",
+        "-m trainer.params.max_depth=2,3",
+        "trainer.params.interaction_constraints=[[when,temp],[distance]]",
+    ],
 )
 def test_a_table_run(released, command, dated, tmp_path, extra):
     if "lightgbm" in extra:
@@ -177,3 +185,14 @@ def test_an_incremental_model(released, command, dated, tmp_path, warm_start, st
     dated[1::3][::-1].to_csv(tmp_path / "inbox/used-before.csv", index=False)
     dated[0::3].to_csv(tmp_path / "inbox/new.csv", index=False)
     assert command(*loop).json.items() >= {"cycle": stopped + 1, "batches": ["new.csv"], "promoted": True}.items()
+
+
+def test_an_inbox_knows_its_rows_whatever_their_spelling(released, command, dated, tmp_path):
+    loop = ["task=incremental", "model.name=m", "task.inbox=inbox", "task.settle_seconds=0", "task.min_rows=10"]
+    loop += [*READING, "trainer.rounds=2", "gate.conditions=[]"]
+    (tmp_path / "inbox").mkdir()
+    dated[:300].to_csv(tmp_path / "inbox/grows.csv", index=False)
+    assert "-999.0" in (tmp_path / "inbox/grows.csv").read_text()
+    released(*loop)
+    dated[:400].to_csv(tmp_path / "inbox/grows.csv", index=False)
+    assert "Cycle 2: 100 new rows" in command(*loop).err

@@ -15,6 +15,7 @@ from framework.data.split import Hashes
 
 _SURPRISE = 14  # chance gets this far less than once in a million times
 _FEWEST_ROWS, _MOST = 10, 0.9
+_FEWEST_DISTINCT = 100
 
 
 class Overlaps:
@@ -32,6 +33,15 @@ class Overlaps:
     def sharing(self, number: int) -> list[int]:
         """The batches before this one that have any of its rows."""
         return [int(owner) for owner in np.unique(self._shared(number)[0])]
+
+    def identified_in(self, number: int) -> list[int]:
+        """Of the batches that share rows with this one, those where features seem to identify a row: none repeats."""
+        return [
+            other
+            for other in self.sharing(number)
+            if self._sizes[other] >= _FEWEST_DISTINCT
+            and all(len(self._tallies[each][0]) == self._sizes[each] for each in (other, number))
+        ]
 
     def repeated_by(self, number: int) -> list[int]:
         """The batches before this one that share more rows with it than chance explains."""

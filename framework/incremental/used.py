@@ -63,15 +63,18 @@ class Used:
         sifted = []
         for batch in batches:
             numbers = (overlaps.sharing if _is_images(batch.rows) else overlaps.repeated_by)(len(traces))
-            sifted.append(rest := self._without(batch, [traces[number] for number in numbers]))
+            suspects = sorted({*numbers, *overlaps.identified_in(len(traces))})
+            rest = self._without(batch, [traces[number] for number in numbers], [traces[number] for number in suspects])
+            sifted.append(rest)
             traces.append(Trace(batch.record["name"], rest.rows.hashes, rest.rows.feature_hashes))
         return sifted
 
-    def _without(self, batch: Batch, sources: Sequence[Trace]) -> Batch:
+    def _without(self, batch: Batch, sources: Sequence[Trace], suspects: Sequence[Trace]) -> Batch:
+        """The rows of `sources` are taken out. A warning needs less proof, so labels are compared with `suspects`."""
         rows, start = batch.rows, np.arange(len(batch.rows.hashes)) < self._used_start(batch)
         used = start | _among(rows.hashes, [source.hashes for source in sources])
         relabelled, contradicts = np.zeros(len(used), bool), []
-        for source in sources:
+        for source in suspects:
             unconfirmed = source.features[~_among(source.hashes, [rows.hashes])]
             if (changed := ~used & np.isin(rows.feature_hashes, unconfirmed)).any():
                 relabelled |= changed

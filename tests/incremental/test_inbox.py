@@ -58,6 +58,13 @@ def test_corrected_labels_are_pointed_out_and_the_rest_counts_once(cli, send, ru
     assert done.err.count(f"{name}: 30 rows are known from a.csv, and return with other labels") == 1
 
 
+def test_one_corrected_label_among_new_rows_is_pointed_out(cli, send):
+    send("a.csv", table(0))
+    cli(*LOOP)
+    send("b.csv", pd.concat([corrected(table(0))[:1], table(1)]))
+    assert cli(*LOOP, ALWAYS).json["relabelled"] == {"b.csv": 1}
+
+
 def test_a_batch_that_was_rolled_back_is_learnt_whole_once_corrected(cli, send, runs):
     for name, rows in (("a.csv", table(0)), ("b.csv", table(1))):
         send(name, rows)

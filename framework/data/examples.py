@@ -87,6 +87,7 @@ class Examples:
         """Consume the table. With `infer_types` the data decides which columns are text, and otherwise the schema."""
         assert schema.label is not None
         self._labels = labels.encode(self.table, schema.label, schema.classes)
+        self.notes.update(suspects.lost_in_label(self.table, schema.label, self._labels, schema.classes))
         self._weights = self._read_weights(schema.weight) if schema.weight else None
         if schema.group:
             self._groups, self.group_hashes = self._read_groups(schema)

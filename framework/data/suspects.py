@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from framework.data import columns
+from framework.data.categories import with_whole_numbers_merged
 from framework.data.columns import list_setting
 from framework.data.schema import Schema
 
@@ -21,6 +22,7 @@ _FEWEST_ROWS, _SAMPLE_CELLS = 50, 200_000
 _MOST_VALUES = 5000
 _FIRST_INEXACT = 2**24
 """From here on, a float32 stands for several whole numbers."""
+_TOO_LARGE = "has values that are too large to stay apart in a float32, which keeps 7 digits."
 _WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?([^\d\s.,]{1,6})")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr|number|row|uuid))|.*[a-z]I[Dd]|Unnamed: 0")
 
@@ -54,14 +56,32 @@ def lost_in_numbers(rows: pa.Table, name: str, values: NDArray[np.float32]) -> I
         codes = padded.filter(pc.and_(pc.ascii_is_decimal(padded), pc.not_equal(padded, "0")))
         if len(codes):
             yield f"The column '{name}' is read as numbers, so '{codes[0]}' loses its zero. For codes, set {fix}."
-    if (np.abs(values) > _FIRST_INEXACT).any():
-        sample = np.arange(0, len(rows), 1 + len(rows) // _MOST_VALUES)
-        exact = columns.as_numbers(rows.take(sample), name, np.float64)
-        if len(np.unique(values[sample])) < 0.95 * len(np.unique(exact)):
-            yield (
-                f"The column '{name}' has values that are too large to stay apart in a float32, which keeps 7 digits. "
-                f"Save it as dates, subtract a constant, or take it as categories with {fix}."
-            )
+    if _are_merged(rows, name, values):
+        yield (
+            f"The column '{name}' {_TOO_LARGE} "
+            f"Save it as dates, subtract a constant, or take it as categories with {fix}."
+        )
+
+
+def lost_in_label(rows: pa.Table, name: str, values: NDArray[np.float32], classes: Sequence[Any]) -> Iterator[str]:
+    """As `lost_in_numbers`. `values` are class numbers if there are `classes`."""
+    fix = list_setting("data.text_columns", [name])
+    if not classes and _are_merged(rows, name, values):
+        yield f"The label '{name}' {_TOO_LARGE} Subtract a constant, or take it as classes with {fix}."
+    if classes and isinstance(classes[0], float):
+        first_by_value: dict[float, str] = {}
+        for text in with_whole_numbers_merged(*columns.as_text(rows, name))[0]:
+            if (first := first_by_value.setdefault(float(text), text)) != text:
+                yield f"The label '{name}' has '{first}' and '{text}' as one class. If they differ, set {fix}."
+                break
+
+
+def _are_merged(rows: pa.Table, name: str, values: NDArray[np.float32]) -> bool:
+    if not (np.abs(values) > _FIRST_INEXACT).any():
+        return False
+    sample = np.arange(0, len(rows), 1 + len(rows) // _MOST_VALUES)
+    exact = columns.as_numbers(rows.take(sample), name, np.float64)
+    return len(np.unique(values[sample])) < 0.95 * len(np.unique(exact))
 
 
 def unbalanced_classes(classes: Sequence[Any], train: NDArray[Any], valid: NDArray[Any]) -> Iterator[str]:

@@ -52,6 +52,14 @@ def test_large_whole_numbers_are_distinct_classes(fit, predict, save, file):
     assert predict(file)[:3] == classes
 
 
+def test_a_label_that_loses_values(fit, save):
+    err = fit(save("t.csv", "x,y\n" + "".join(f"{n % 5},{1016777217 + n % 5}\n" for n in range(60)))).err
+    assert "The label 'y' has values that are too large" in err
+    save("v.csv", "x,y\n" + "1,1.1\n2,1.10\n3,1.2\n" * 20)
+    assert "'1.1' and '1.10' as one class" in fit("v.csv", "data.problem=classification", "run.name=two").err
+    assert "multiclass: 1.1, 1.10, 1.2" in fit("v.csv", "data.text_columns=[y]", "run.name=three").err
+
+
 def test_a_class_called_na(cli, fit, predict, save):
     save("t.csv", "a,y\n" + "0,AS\n1,EU\n2,NA\n" * 30)
     err = fit("t.csv", "run.name=two").err

@@ -83,3 +83,23 @@ def test_an_objective_on_another_scale_is_refused(train, runs, trainer, poisson,
     train("b", chosen, "trainer.base_model=plain", f"trainer.params.objective={absolute}")
     train("counts", chosen, f"trainer.params.objective={poisson}")
     assert f"Objective: {poisson}" in train("c", chosen, "trainer.base_model=counts").err
+
+
+def test_lightgbm_keeps_the_square_root_of_its_base(train, runs):
+    train("root", "trainer=lightgbm", "trainer.params.reg_sqrt=true")
+    train("plain", "trainer=lightgbm")
+    train("more", "trainer=lightgbm", "trainer.base_model=root")
+    root, more = (
+        framework.load(f"{runs.url}/{name}").evaluate("t.csv")["metrics"]["rmse"] for name in ("root", "more")
+    )
+    assert more < root
+    assert (
+        "reg_sqrt"
+        in train("b", "trainer=lightgbm", "trainer.base_model=plain", "trainer.params.reg_sqrt=true", code=2).err
+    )
+
+
+def test_lightgbm_takes_interactions_in_its_own_spelling(train, runs, tmp_path):
+    for name, groups in (("text", "[0],[1,2]"), ("list", [[0], [1, 2]])):
+        train(name, "trainer=lightgbm", *experiment(tmp_path, interaction_constraints=groups))
+    assert runs.get("text/model/model.txt") == runs.get("list/model/model.txt") is not None

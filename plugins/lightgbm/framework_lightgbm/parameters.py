@@ -1,5 +1,6 @@
 """The parameters that depend on the data's columns, or on the base model."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,6 +39,8 @@ def for_features(params: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
                 0 if part and name in _MONOTONE else value for value, own in pairs for part in range(len(own))
             ]
     groups = params.get(_INTERACTION)
+    if isinstance(groups, str):  # LightGBM's own spelling, "[0],[1,2]"
+        groups = [list(map(int, re.findall(r"\d+", group))) for group in re.findall(r"\[([^\[\]]*)\]", groups)]
     if isinstance(groups, list) and all(number in range(len(by_column)) for group in groups for number in group):
         ready[_INTERACTION] = [[position for number in group for position in by_column[number]] for group in groups]
     return ready
@@ -50,7 +53,10 @@ def constraints_among(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def follow_base_objective(params: dict[str, Any], described: str) -> None:
     """Keep the scale that a base model's trees add up to. `described` is its objective, followed by options."""
-    base = described.partition(" ")[0]
+    base, *options = described.split()
+    sigmoid = next((float(option.partition(":")[2]) for option in options if option.startswith("sigmoid:")), 1)
+    _keep(params, "sigmoid", sigmoid, usual=1)
+    _keep(params, "reg_sqrt", "sqrt" in options, usual=False)
     if base in _SCALES:
         params.setdefault("objective", base)
     objective = params.get("objective", base)
@@ -59,4 +65,15 @@ def follow_base_objective(params: dict[str, Any], described: str) -> None:
         raise ConfigError(
             f"trainer.params.objective is {objective}, whose trees add up to {ours}, but the base model's ({base}) add "
             f"up to {theirs}. Remove the objective, or train without trainer.base_model."
+        )
+
+
+def _keep(params: dict[str, Any], name: str, value: float, usual: float) -> None:
+    """Keep an option of the base model's objective that scales its scores."""
+    if value != usual:
+        params.setdefault(name, value)
+    if params.get(name, value) != value:
+        raise ConfigError(
+            f"trainer.params.{name} is {params[name]}, but the base model's trees add up to the scale of {value}. "
+            "Remove it, or train without trainer.base_model."
         )

@@ -1,6 +1,7 @@
 """JSON Lines and other rows of Python values, turned into the text that a CSV file of the same table would hold."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,18 +14,34 @@ from framework.data.delimited import LONGEST_LINE, encoding_of, report_encoding
 from framework.settings import Reading
 
 _BATCH_CELLS = 2**20
+# Every key becomes a column, however few records have it.
+ALWAYS_ALLOWED_CELLS = 20_000_000
+MOST_CELLS_PER_FILLED = 100
 
 
 def read_json(path: Path, reading: Reading) -> Iterator[pa.Table]:
     """One pass finds the names, since any record may leave some out."""
     encoding = encoding_of(path, reading)
-    names = list({name: None for record in _records(path, encoding) for name in record})
-    if not names:
-        raise ValueError("it is empty")
+    names = _names(_records(path, encoding))
     tables = tables_of(names, ([record.get(name) for name in names] for record in _records(path, encoding)), reading)
     yield next(tables)
     report_encoding(path, encoding, reading)
     yield from tables
+
+
+def _names(records: Iterable[dict[str, Any]]) -> list[str]:
+    counts, rows = Counter[str](), 0
+    for record in records:
+        counts.update(record.keys())
+        rows += 1
+    if not counts:
+        raise ValueError("it is empty")
+    if rows * len(counts) > max(ALWAYS_ALLOWED_CELLS, MOST_CELLS_PER_FILLED * counts.total()):
+        raise ValueError(
+            f"its {rows:,} records have {len(counts):,} different keys, which fill {counts.total():,} cells of that "
+            f"table, and the limit is one in {MOST_CELLS_PER_FILLED}. Give the records the same keys, or use libsvm"
+        )
+    return list(counts)
 
 
 def tables_of(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Reading) -> Iterator[pa.Table]:

@@ -10,12 +10,11 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from framework.data.header import find_header
-from framework.data.records import tables_of, text_of
+from framework.data.records import MOST_CELLS_PER_FILLED, tables_of, text_of
 from framework.settings import Reading
 
 # A sheet is loaded as the whole rectangle from A1 to its last cell, however few cells are filled.
-ALWAYS_ALLOWED_CELLS = 500_000
-MOST_CELLS_PER_FILLED = 100
+ALWAYS_ALLOWED_CELLS = 1_000_000
 
 _FILLED_CELL = re.compile(rb"<(?:\w+:)?c\s(?:[^>]*\s)?r=[\"']([A-Z]+)(\d+)[\"'][^>]*(?<!/)>(?!</)")
 
@@ -55,7 +54,7 @@ def _check_extent(path: Path, chosen: str | None) -> None:
                 if width * row > max(ALWAYS_ALLOWED_CELLS, MOST_CELLS_PER_FILLED * filled):
                     raise ValueError(
                         f"the sheet '{name}' reaches to {column}{row}, but only {filled:,} cells are filled, and the "
-                        f"limit is one in {MOST_CELLS_PER_FILLED}. Delete the stray cells, or save the table as CSV"
+                        f"limit is one in {MOST_CELLS_PER_FILLED}. Delete the stray cells, or choose another data.sheet"
                     )
 
 

@@ -46,6 +46,11 @@ def test_a_large_libsvm_index(capped, save):
     assert "the limit is 5,000,000" in capped("data.train=t.svm").err
 
 
+def test_records_that_share_no_keys(fit, save):
+    save("t.jsonl", "".join(f'{{"y": {n % 2}, "k{n}": 1}}\n' for n in range(30_000)))
+    assert "30,001 different keys" in fit("t.jsonl", code=2).err
+
+
 @pytest.mark.slow
 def test_a_table_at_a_fifth_of_the_limit_on_columns(fit, predict, save):
     """Work that grew with the square of the columns would take this past the suite's timeout."""

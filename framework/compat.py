@@ -177,6 +177,8 @@ def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> M
             constraints = (key for key in values if re.fullmatch(r"trainer\.params\.\w+_constraints", key))
             schema["constraints"] = {key.rpartition(".")[2]: values[key] for key in constraints}
             return {**files, _SCHEMA: json.dumps(schema).encode()}
+    if schema.get("label"):
+        log.info("The model has format 1, so repeat any data.missing, data.day_first or constraints of its training.")
     return files
 
 

@@ -46,6 +46,12 @@ def test_a_large_libsvm_index(capped, save):
     assert "the limit is 5,000,000" in capped("data.train=t.svm").err
 
 
+@pytest.mark.slow
+def test_a_libsvm_index_that_needs_more_memory_than_there_is(capped, save):
+    save("t.svm", "1 0:1 4999999:1\n0 0:2\n" * 20)
+    assert "too little memory for 5,000,000 features" in capped("data.train=t.svm").err
+
+
 def test_records_that_share_no_keys(fit, save):
     save("t.jsonl", "".join(f'{{"y": {n % 2}, "k{n}": 1}}\n' for n in range(30_000)))
     assert "30,001 different keys" in fit("t.jsonl", code=2).err

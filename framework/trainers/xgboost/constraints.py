@@ -33,9 +33,10 @@ def for_features(params: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
         return chosen
     features = _Features(schema)
     translate = {MONOTONE: _monotone, INTERACTION: _interaction}
+    translated = {name: translate[name](value, features) for name, value in chosen.items()}
     if not schema.conventions.are_stored and _only_names_features(chosen.get(INTERACTION), features):
-        translate[INTERACTION] = lambda given, _: given  # in a run of format 1, a date's name is its moment alone
-    return {name: translate[name](value, features) for name, value in chosen.items()}
+        translated[INTERACTION] = chosen[INTERACTION]  # in a run of format 1, a date's name is its moment alone
+    return translated
 
 
 def _only_names_features(groups: Any, features: "_Features") -> bool:

@@ -33,7 +33,7 @@ class Conventions:
     layout: Mapping[str, Any] = field(default_factory=dict)
     """The settings that find the columns in a file. They are used for a file that lacks the model's without them."""
     found_decimal: str | None = None
-    """The mark that the training files showed. It settles a cell such as `1,234` that holds this mark."""
+    """A comma, if comma-separated training files had decimal commas. It settles a later cell such as `1,234`."""
     unnamed_columns: int | None = None
     """How many columns the input had, label and dropped ones included, where it had no header."""
     dates: Mapping[str, DateStyle] = field(default_factory=dict)

@@ -106,8 +106,9 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
     unescaped = formulas.unescaped if inherited_by(reading).are_stored else lambda texts: texts
     names = unescaped(pa.array(layout.header.names, pa.string())).to_pylist()
     places = [str(number) for number in range(len(names))]
-    # A point between commas is the usual, and says nothing about later files.
-    shown = None if (layout.delimiter, layout.decimal) == (",", ".") else layout.decimal
+    # Between commas, a later `1,234` would pass for thousands. With other delimiters it is refused, so they need no
+    # note, and their model is the same as a clean file's in every byte.
+    shown = "," if layout.delimiter == layout.decimal == "," else None
     schema = pa.schema(marks.marked(pa.field(name, pa.string()), {marks.DECIMAL: shown}) for name in names)
     yield pa.Table.from_arrays([pa.array([], pa.string())] * len(places), schema=schema)
     layout.header.report(path.name)

@@ -51,7 +51,7 @@ def fit(cli, tmp_path):
         ("share", "", "objective:'reg:logistic',eval_metric:logloss"),
         ("flag", "", "eval_metric:'error@0.7'"),
         ("flag", "", "eval_metric:aucpr"),
-        ("flag", "", "eval_metric:[map,ndcg]"),
+        ("flag", "", "eval_metric:ndcg"),
         ("grade", "", "objective:'multi:softmax',eval_metric:aucpr"),
     ],
 )

@@ -110,13 +110,13 @@ def test_a_category_matches_by_value(fit, predict, save):
     assert "already finished" in fit(save("u.csv", stores.astype({"store": float})), "data.text_columns=[store]").err
 
 
-def test_a_group_matches_by_value(fit, save, runs):
+def test_a_group_matches_by_value(fit, save, runs, tmp_path):
     rows = pd.DataFrame({"q": [1, 2, 3] * 40, "x": np.arange(120) % 7, "y": np.arange(120) % 5 // 3})
     fit(save("t.csv", rows), "data.group=q", "trainer.rounds=2")
     save("parts/1.csv", rows[:60])
     save("parts/2.csv", rows[60:].astype({"q": float}))
     model = framework.load(f"{runs.url}/m")
-    assert model.evaluate("parts") == model.evaluate("t.csv")
+    assert model.evaluate(tmp_path / "parts") == model.evaluate(tmp_path / "t.csv")
 
 
 def test_codes_and_versions_keep_their_spelling(fit, predict, save):
@@ -249,7 +249,7 @@ def test_a_table_without_a_header_that_lacks_a_column_gets_a_warning(fit, predic
     fit("t.csv", "data.header=false", "data.label=0", "data.drop=[3]")
     predict("t.csv")
     assert "shifted" not in predict.err
-    predict(save("n.csv", "1,2,3\n4,5,6\n"))
+    predict(save("n.csv", "11,2,3\n14,0,6\n"))
     assert "3 columns without a header, and training had 4" in predict.err
     fit("t.csv", "data.header=false", "data.label=3", "run.name=last")
     predict("n.csv", "task.model=last")

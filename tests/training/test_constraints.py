@@ -85,12 +85,13 @@ def test_an_objective_on_another_scale_is_refused(train, runs, trainer, poisson,
     assert f"Objective: {poisson}" in train("c", chosen, "trainer.base_model=counts").err
 
 
-def test_lightgbm_keeps_the_square_root_of_its_base(train, runs):
+def test_lightgbm_keeps_the_square_root_of_its_base(train, runs, tmp_path):
     train("root", "trainer=lightgbm", "trainer.params.reg_sqrt=true")
     train("plain", "trainer=lightgbm")
     train("more", "trainer=lightgbm", "trainer.base_model=root")
     root, more = (
-        framework.load(f"{runs.url}/{name}").evaluate("t.csv")["metrics"]["rmse"] for name in ("root", "more")
+        framework.load(f"{runs.url}/{name}").evaluate(tmp_path / "t.csv")["metrics"]["rmse"]
+        for name in ("root", "more")
     )
     assert more < root
     assert (

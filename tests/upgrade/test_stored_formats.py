@@ -87,9 +87,9 @@ def test_a_run_that_continues_from_the_model_keeps_its_terms(cli, runs, version,
     assert schema["conventions"]["matches_by_value"] == (version == 2)
 
 
-def test_another_spelling_of_a_missing_value_matches_or_gets_a_warning(cli, version, name):
-    rows = pd.read_csv("visits.csv", dtype=str)
-    rows.replace({"x": {"-999": "-999.0"}}).to_csv("respelled.csv", index=False)
+def test_another_spelling_of_a_missing_value_matches_or_gets_a_warning(cli, tmp_path, version, name):
+    rows = pd.read_csv(tmp_path / "visits.csv", dtype=str)
+    rows.replace({"x": {"-999": "-999.0"}}).to_csv(tmp_path / "respelled.csv", index=False)
     evaluate = ["task=evaluate", f"task.models=unbroken/{name}", "task.format=json"]
     plain, respelled = (cli(*evaluate, f"task.input={file}.csv") for file in ("visits", "respelled"))
     if version == 1:

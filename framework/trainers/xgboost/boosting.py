@@ -87,8 +87,8 @@ def try_out(
         except (ValueError, TypeError) as error:
             if "bad_alloc" in str(error):
                 raise ConfigError(
-                    f"XGBoost has too little memory for {train.features.shape[1]:,} features. In libsvm data each index "
-                    "up to the highest takes some, so number the features without gaps. Or allow more memory."
+                    f"XGBoost has too little memory for {train.features.shape[1]:,} features. In libsvm data each "
+                    "index up to the highest takes some, so number the features without gaps. Or allow more memory."
                 ) from error
             raise ConfigError(
                 f"XGBoost refuses trainer.params for this data: {plain_message(error)}. Correct that parameter."

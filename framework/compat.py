@@ -30,6 +30,13 @@ log = logging.getLogger(__name__)
 _ADDED_PREFIXES = ("reading.", "files.", "runner.", "code.")
 # The keys of an MMEngine config that format 1 took for paths, and left out.
 _LEFT_OUT = re.compile(r"(.*[._])?(root|dir|folder|path|file|prefix|checkpoint|pretrained|from)")
+_DEPEND_ON_RULES = {
+    "data.train",
+    "data.valid",
+    "data.columns",
+    "data.classes",
+    "trainer.params.interaction_constraints",
+}
 _READS_AT_ONCE = 32
 _SCHEMA, _MISSING = "schema.json", "data.missing"
 
@@ -55,7 +62,7 @@ class OldRun:
         then, now = self.identity.values, records.without_nan(identity.values)
         changed = [key for key in then if not _fits(then[key], key, now)]
         changed += [key for key in self._unrecorded(now) if not _was_left_out(key)]
-        if not changed and reads_tables(identity):
+        if reads_tables(identity) and set(changed) <= _DEPEND_ON_RULES:
             before = _missing_values(status.settings(self.folder) or job.config)
             changed += [] if set(before) == set(_missing_values(job.config)) else [_MISSING]
         return changed or self._changed_elsewhere(self._unrecorded(now), now, job)
@@ -153,8 +160,7 @@ def _runs_named(root: Store, stem: str) -> list[OldRun]:
 def _may_be_due_to_rules(differences: set[str], run: OldRun, identity: Identity) -> bool:
     """Whether reading the tables as format 1 did could remove these differences."""
     sizes = {str(each.values.get("data.train")).rpartition(", ")[0] for each in (run.identity, identity)}
-    content = {"data.train", "data.valid", "data.columns", "data.classes", "trainer.params.interaction_constraints"}
-    return reads_tables(identity) and len(sizes) == 1 and differences <= content
+    return reads_tables(identity) and len(sizes) == 1 and differences <= _DEPEND_ON_RULES
 
 
 def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> Mapping[str, bytes]:

@@ -74,6 +74,6 @@ def _keep(params: dict[str, Any], name: str, value: float, usual: float) -> None
         params.setdefault(name, value)
     if params.get(name, value) != value:
         raise ConfigError(
-            f"trainer.params.{name} is {params[name]}, but the base model's trees add up to the scale of {value}. "
+            f"trainer.params.{name} is {params[name]}, but the base model's is {value}, which is another scale. "
             "Remove it, or train without trainer.base_model."
         )

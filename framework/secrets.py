@@ -5,7 +5,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -28,20 +28,24 @@ _ACCESS_WORD = (
     r"((^|_)(secret|password|passwd|passphrase|token|credentials?|auth|authorization|cookie|headers|sas"
     r"|connection_string)(?=$|_)|(access|account|api|private|customer|subscription)_?key(_id)?)"
 )
-_DESCRIBING_WORDS = frozenset({"column", "dir", "file", "kind", "length", "method", "mode", "name", "path", "type"})
+_OTHER_SPELLING = r"(^|_)(pass|pwd|secrets|passwords|tokens|cookies)$"
+_PLACE_WORDS = frozenset({"dir", "file", "path"})
+_DESCRIBING_WORDS = _PLACE_WORDS | {"column", "dim", "dims", "kind", "length", "method", "mode", "name", "size", "type"}
 """A name that ends in one of these tells about a secret, and holds none."""
 _TOKENIZER_KEYS = frozenset(f"{kind}_token" for kind in ("bos", "cls", "eos", "mask", "pad", "sep", "unk"))
 _SIGNING_PARAMETERS = frozenset({"code", "key", "pass", "pw", "pwd", "sig", "signature"})
 
 _WORD = re.compile(r"(?:(?:[A-Z]?[a-z]{2,15}|[A-Z]{1,12}){1,4}+|[a-z])?+\d{0,4}")
+_BASE_64 = re.compile(r"[A-Za-z0-9+/=]{16,}")
 _USER_INFO = re.compile(r"(?<=://)([^/\s:@\[\]]*:(?!\d+/)[^\s@]*(?:@[^/\s@]*)*|[^/\s@]+)@")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?([^\s'\"]+)")
 # Shorter values turn up in ordinary text, so they are masked by their key alone.
 _SHORTEST_REDACTED = 6
 _LONGEST_COINCIDENCE = 16
+_SHORTEST_GENERATED = 8
 _SMALLEST_SECRET_NUMBER = 100
-_ONLY_SHOWN = ("hooks", "publishing", "storage", "vars")
-"""The sections of a stored configuration that no code reads back."""
+_ONLY_SHOWN = ("data.options", "hooks", "publishing", "storage", "vars")
+"""The parts of a stored configuration that no code reads back, so that hiding too much there does no harm."""
 
 _known: set[str] = set()
 _unmistakable: set[str] = set()
@@ -68,6 +72,8 @@ def remember_interpolated(variable: str) -> None:
     if _is_secret_variable(variable, value) and len(value) >= _SHORTEST_REDACTED:
         _known.add(value)
         _unmistakable.add(value)
+    elif _may_be_secret(variable, value) and not _is_path(value):
+        _remember_doubtful(variable, value)
 
 
 def is_credential(name: str) -> bool:
@@ -112,12 +118,7 @@ def mask(settings: Any) -> Any:
     even if some password happens to be that word.
     """
     _collect(settings)
-    if not isinstance(settings, Mapping):
-        return _masked(settings, is_read_back=True)
-    return {
-        name: MASK if _is_secret(str(name), section) else _masked(section, is_read_back=name not in _ONLY_SHOWN)
-        for name, section in settings.items()
-    }
+    return _masked(settings)
 
 
 def without_credentials(settings: Any) -> Any:
@@ -162,11 +163,28 @@ def _is_everyday(text: str) -> bool:
     return len(text) <= _LONGEST_COINCIDENCE and _is_words(text)
 
 
+def _looks_generated(text: str) -> bool:
+    """Whether it holds a long run of letters and digits that is no word."""
+    return any(len(run) >= _SHORTEST_GENERATED and not _WORD.fullmatch(run) for run in re.findall("[A-Za-z0-9]+", text))
+
+
+def _is_plain(text: str) -> bool:
+    """Whether it is a few words without digits, as a choice such as `pooling` is."""
+    return _is_everyday(text) and not re.search(r"\d", text)
+
+
+def _is_path(text: str) -> bool:
+    """One AWS key in 64 begins with a slash too."""
+    is_key = _BASE_64.fullmatch(text) and _looks_generated(text) and not os.path.exists(text)  # noqa: PTH110
+    return os.path.isabs(text) and not is_key  # noqa: PTH117
+
+
 def _is_secret_variable(name: str, value: str) -> bool:
-    return _is_secret(name, value) and not os.path.isabs(value)  # noqa: PTH117
+    return _is_secret(name, value) and not _is_path(value)
 
 
 def _is_secret(name: str, value: object) -> bool:
+    """The rule for a value that may be in use, so that it is hidden only if there is a sign of a secret."""
     if value is None or isinstance(value, bool):
         return False
     if isinstance(value, int | float):
@@ -175,35 +193,82 @@ def _is_secret(name: str, value: object) -> bool:
         return True
     name = _snake_case(name)
     words = name.split("_")
-    if not isinstance(value, str) or words[-1] in _DESCRIBING_WORDS or name in _TOKENIZER_KEYS:
+    if name in _TOKENIZER_KEYS or words[-1] in _PLACE_WORDS or not re.search(_ACCESS_WORD, name):
         return False
+    if isinstance(value, list | tuple):
+        return any(_is_secret(name, item) for item in value if isinstance(item, str))
+    if not isinstance(value, str):
+        return False
+    if words[-1] in _DESCRIBING_WORDS:
+        return _looks_generated(value)
     # `auth_provider` and `github_token_ci` differ only in their values.
-    return bool(_PASSWORD_WORDS.intersection(words) or (re.search(_ACCESS_WORD, name) and not _is_everyday(value)))
+    return bool(_PASSWORD_WORDS.intersection(words)) or not _is_plain(value)
 
 
-def _collect(value: Any, secret: bool = False) -> None:
+def _may_be_secret(name: str, value: object) -> bool:
+    """The rule for a value that is only shown: it is enough that its key mentions a secret."""
+    name = _snake_case(name)
+    if value is None or isinstance(value, bool) or name.removesuffix("_id") in _TOKENIZER_KEYS:
+        return False
+    if isinstance(value, int | float):
+        is_large = abs(value) >= _SMALLEST_SECRET_NUMBER
+        return is_large and name.rpartition("_")[2] not in _DESCRIBING_WORDS and bool(re.search(_ACCESS_WORD, name))
+    return bool(re.search(f"{_ACCESS_WORD}|{_OTHER_SPELLING}", name))
+
+
+def _remember_doubtful(name: str, value: object) -> None:
+    """It may also be a column or a file that other settings name, and those must stay usable."""
+    text, ending = str(value), _snake_case(name).rpartition("_")[2]
+    if ending not in _DESCRIBING_WORDS and len(text) >= _SHORTEST_REDACTED:
+        _known.add(text)
+        if _looks_generated(text) and not _is_path(text):
+            _unmistakable.add(text)
+
+
+def _is_only_shown(place: str) -> bool:
+    return any(place.startswith(f"{part}.") for part in _ONLY_SHOWN)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _collect(value: Any, place: str = "") -> None:
+    """`place` is the value's dotted key, with a dot at its end."""
     if isinstance(value, Mapping):
         for name, item in value.items():
-            _collect(item, secret or _is_secret(str(name), item))
+            if _is_secret(str(name), item):
+                for leaf in _leaves(item):
+                    remember(leaf)
+            elif _is_only_shown(place) and _may_be_secret(str(name), item):
+                for leaf in _leaves(item):
+                    _remember_doubtful(str(name), leaf)
+            _collect(item, f"{place}{name}.")
     elif isinstance(value, list | tuple):
         for item in value:
-            _collect(item, secret)
-    elif secret:
-        remember(value)
+            _collect(item, place)
     elif isinstance(value, str):
         split_user_info(value)
 
 
-def _masked(value: Any, is_read_back: bool) -> Any:
+def _masked(value: Any, place: str = "") -> Any:
+    def is_hidden(name: str, item: object) -> bool:
+        return _is_secret(name, item) or (_is_only_shown(place) and _may_be_secret(name, item))
+
     if isinstance(value, Mapping):
         return {
-            name: MASK if _is_secret(str(name), item) else _masked(item, is_read_back) for name, item in value.items()
+            name: MASK if is_hidden(str(name), item) else _masked(item, f"{place}{name}.")
+            for name, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_masked(item, is_read_back) for item in value]
+        return [_masked(item, place) for item in value]
     if not isinstance(value, str):
         return value
-    if not is_read_back:
+    if _is_only_shown(place):
         return redact(value)
     return _replaced(_unsigned(value), _known if value.startswith(("http://", "https://")) else _unmistakable)
 

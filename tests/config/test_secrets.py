@@ -114,3 +114,34 @@ def test_what_code_reads_back_lacks_credentials_and_nothing_else():
     kept = {"pad_token": "<pad>", "token_dims": 4, "token_mixer": "pooling", "key": "img"}
     credentials = {"db_password": "hunter2", "wandb_api_key": "abc123", "hfToken": "hf_abc"}
     assert without_credentials({"model": [kept | credentials]}) == {"model": [kept]}
+
+
+@pytest.mark.parametrize("place", ["storage.options", "data.options.client_kwargs", "hooks.mine", "vars"])
+@pytest.mark.parametrize("name", ["auth_key", "token_value", "api_key_2", "credentials_json", "secret_name", "db_pass"])
+@pytest.mark.parametrize("value", ["swordfish", ["hunter22"], {"first": "hunter22"}])
+def test_where_nothing_is_read_back_a_mention_of_a_secret_is_enough(place, name, value):
+    settings, expected = {name: value}, {name: "***"}
+    for section in reversed(place.split(".")):
+        settings, expected = {section: settings}, {section: expected}
+    assert secrets.mask(settings) == expected
+
+
+def test_a_doubtful_secret_is_hidden_in_logs_and_spoils_no_setting():
+    data = {"label": "Outcome_2024_final_v2", "train": "corpus/all_tokens.csv"}
+    given = {"token_column": data["label"], "tokens": data["train"], "auth_code": 123456, "auth_header": "swordfish"}
+    assert secrets.mask({"vars": given, "data": data}) == {"vars": dict.fromkeys(given, "***"), "data": data}
+    assert secrets.redact("123456 swordfish") == "*** ***"
+
+
+def test_a_trainers_setting_is_judged_by_its_value():
+    kept = {"token_mixer": "pooling", "token_file": "v2.txt", "token_dims": 768}
+    hidden = {"github_token_ci": "hunter22", "auth_header": ["Bearer 1"], "secret_name": "Zq8xK2mP9vLw4Rt7"}
+    assert secrets.mask({"trainer": kept | hidden}) == {"trainer": kept | dict.fromkeys(hidden, "***")}
+
+
+def test_a_key_that_begins_with_a_slash_is_no_path(monkeypatch):
+    key, path = "/JalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", "/run/secrets/google"
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", key)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", path)
+    secrets.remember_environment()
+    assert secrets.redact(f"{key} {path}") == f"*** {path}"

@@ -1,13 +1,17 @@
 """Recognises secrets in settings, URLs and the environment, and keeps them out of text.
 
-`redact` and `mask` are for what people read. `without_credentials` is for what code reads back.
+`redact` and `mask` are for what people read. `without_credentials` is for identities, and `for_export` for models.
 """
 
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from hashlib import sha256
 from typing import Any
 from urllib.parse import parse_qsl, unquote
+
+log = logging.getLogger(__name__)
 
 MASK = "***"
 
@@ -19,8 +23,10 @@ CREDENTIAL_KEYS = frozenset(
     session_token token use_auth_token
     """.split()  # noqa: SIM905
 )
-"""The exact keys whose text is a credential. It grants access and shapes no model, so it is never stored."""
+"""The exact keys that name a credential. It grants access and shapes no model, so it is never stored."""
 
+_AMBIGUOUS_KEYS = frozenset({"auth", "credential", "secret", "token"})
+"""A model may have a setting of its own by one of these names."""
 _PASSWORD_WORDS = frozenset({"passphrase", "passwd", "password", "secret"})
 _CREDENTIAL_ENDINGS = tuple(f"_{key}" for key in CREDENTIAL_KEYS - {"auth", "authorization", "token"})
 """After a prefix those three are ordinary words, as in `pad_token`."""
@@ -34,8 +40,17 @@ _DESCRIBING_WORDS = _PLACE_WORDS | {"column", "dim", "dims", "kind", "length", "
 """A name that ends in one of these tells about a secret, and holds none."""
 _TOKENIZER_KEYS = frozenset(f"{kind}_token" for kind in ("bos", "cls", "eos", "mask", "pad", "sep", "unk"))
 _SIGNING_PARAMETERS = frozenset({"code", "key", "pass", "pw", "pwd", "sig", "signature"})
+_SIGNATURE_PART = re.compile(
+    r"x_(amz|goog|oss)_.*|expires|policy|key_pair_id|.*access_?(key_)?id|s([eiprstv]|ip|pr|rt|k\w+)"
+)
+"""The parameters that change with each signature of S3, Google Cloud, OSS, CloudFront and Azure."""
+_NAMING_PARAMETERS = frozenset(
+    {"commit", "file", "generation", "id", "ref", "rev", "revision", "version", "version_id"}
+)
 
 _WORD = re.compile(r"(?:(?:[A-Z]?[a-z]{2,15}|[A-Z]{1,12}){1,4}+|[a-z])?+\d{0,4}")
+_SPECIAL_TOKEN = re.compile(r"\[[^\[\]]{1,24}\]|<[^<>]{1,24}>")
+_KEY_ID = re.compile(r"[A-Z]{16}|[A-Za-z]{6}\d\d")
 _BASE_64 = re.compile(r"[A-Za-z0-9+/=]{16,}")
 _USER_INFO = re.compile(r"(?<=://)([^/\s:@\[\]]*:(?!\d+/)[^\s@]*(?:@[^/\s@]*)*|[^/\s@]+)@")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?([^\s'\"]+)")
@@ -121,33 +136,113 @@ def mask(settings: Any) -> Any:
     return _masked(settings)
 
 
-def without_credentials(settings: Any) -> Any:
-    """A copy of nested settings for code to read back: credentials are left out, and all else is unchanged.
+def without_credentials(settings: Any, place: str = "") -> Any:
+    """A copy of nested settings to compare runs by. It does not depend on the environment.
 
-    Unlike `mask`, it goes by a fixed list of keys and does not depend on the environment.
+    Credentials are left out, with a warning if one might be a setting instead. `place` goes before the keys in it.
     """
-    if isinstance(settings, Mapping):
-        return {
-            name: without_credentials(value)
-            for name, value in settings.items()
-            if not (is_credential(str(name)) and isinstance(value, str))
-        }
-    if isinstance(settings, list | tuple):
-        return [without_credentials(item) for item in settings]
-    return _unsigned(settings) if isinstance(settings, str) else settings
+    doubtful: list[str] = []
+    kept = _sifted(settings, place, doubtful, _comparable)
+    for key in doubtful:
+        log.warning(
+            "%s is taken for a credential, so it is neither compared between runs nor exported. "
+            "If it shapes the model, give the key another name.",
+            key,
+        )
+    return kept
+
+
+def for_export(settings: Any) -> tuple[Any, list[str]]:
+    """A copy of nested settings to rebuild a model from, and the keys left out that it may need after all."""
+    generated = [secret for secret in _known if _looks_generated(secret)]
+
+    def public(key: str, text: str) -> str | None:
+        text = _unsigned(text)
+        return None if not key.endswith("type") and any(secret in text for secret in generated) else text
+
+    doubtful: list[str] = []
+    return _sifted(settings, "", doubtful, public), doubtful
+
+
+def _sifted(value: Any, place: str, doubtful: list[str], convert: Callable[[str, str], str | None]) -> Any:
+    """The value without credentials. `convert` takes a key and its text, and gives the text to keep, if any."""
+    if isinstance(value, Mapping):
+        kept = {}
+        for name, item in value.items():
+            if not _holds_credential(_snake_case(str(name)), item, value):
+                if (rest := _sifted(item, f"{place}{name}.", doubtful, convert)) is not None or item is None:
+                    kept[name] = rest
+            elif _might_be_setting(_snake_case(str(name)), item):
+                doubtful.append(f"{place}{name}")
+        return kept
+    if isinstance(value, list | tuple):
+        return [_sifted(item, f"{place}{number}.", doubtful, convert) for number, item in enumerate(value)]
+    if isinstance(value, str) and (value := convert(place.removesuffix("."), value)) is None:
+        doubtful.append(place.removesuffix("."))
+    return value
+
+
+def _holds_credential(name: str, value: object, neighbours: Mapping[Any, Any]) -> bool:
+    """Judges by key and value, since models speak of tokens and keys too."""
+    words = name.split("_")
+    if isinstance(value, list | tuple):
+        return any(_holds_credential(name, item, neighbours) for item in value)
+    if isinstance(value, Mapping):  # one with a type is a component, whose keys are judged one by one
+        is_login = grants_access(name) and name != "key" and words[-1] != "token" and "type" not in value
+        return is_login and any(isinstance(leaf, str) for leaf in _leaves(value))
+    if not isinstance(value, str):
+        return words[-1] in _PASSWORD_WORDS - _AMBIGUOUS_KEYS and _is_secret(name, value)
+    if is_credential(name) and name not in _AMBIGUOUS_KEYS:
+        return True
+    if words[-1] in _PLACE_WORDS:  # its content would count, but `token_file` may be a vocabulary
+        return is_credential(stem := name.rpartition("_")[0]) and stem != "token"
+    if not _is_secret(name, value):
+        return False
+    if name == "key":  # fsspec's name for an access key's id, and a transform's for a field
+        return "secret" in neighbours or _looks_generated(value) or bool(_KEY_ID.search(value))
+    if words[-1] == "token":
+        return len(value) >= _SHORTEST_REDACTED and (name == "token" or not _is_plain(value))
+    is_only_about_tokens = not re.search(_ACCESS_WORD, name.replace("token", ""))
+    return _looks_generated(value) or not is_only_about_tokens
+
+
+def _might_be_setting(name: str, value: object) -> bool:
+    is_certain = is_credential(name) and name not in _AMBIGUOUS_KEYS
+    return not is_certain and not (grants_access(name) and any(_looks_generated(str(leaf)) for leaf in _leaves(value)))
+
+
+def _comparable(key: str, text: str) -> str:
+    """The text, where a URL keeps of its query what says which file is meant. That may be private, so as a hash."""
+
+    def shortened(found: re.Match[str]) -> str:
+        if _is_plain_query(found[2]):
+            return found[0]
+        parameters = [(_snake_case(name), value) for name, value in parse_qsl(found[2]) or [("its query", found[2])]]
+        parameters = [pair for pair in parameters if not (_signs(pair[0]) or _SIGNATURE_PART.fullmatch(pair[0]))]
+        naming = [(name, value) for name, value in parameters if name in _NAMING_PARAMETERS or _is_everyday(value)]
+        if unknown := [name for name, value in parameters if (name, value) not in naming]:
+            log.warning(
+                "%s is a URL in which %s may be a credential, so that is not compared between runs. "
+                "If it says which file is meant, choose another run.name when it changes.",
+                *(key, ", ".join(unknown)),
+            )
+        return f"{found[1]}#{sha256(repr(naming).encode()).hexdigest()[:8]}" if naming else found[1]
+
+    return _QUERY.sub(shortened, split_user_info(text)[0])
 
 
 def _unsigned(url: str) -> str:
     """The URL without credentials. A query such as `?version=2` stays, since it says which file is meant."""
+    return _QUERY.sub(lambda found: found[0] if _is_plain_query(found[2]) else found[1], split_user_info(url)[0])
 
-    def is_plain(query: str) -> bool:
-        parameters = parse_qsl(query)
-        return bool(parameters) and all(
-            _is_everyday(value) and not grants_access(name) and name.lower() not in _SIGNING_PARAMETERS
-            for name, value in parameters
-        )
 
-    return _QUERY.sub(lambda found: found[0] if is_plain(found[2]) else found[1], split_user_info(url)[0])
+def _is_plain_query(query: str) -> bool:
+    parameters = parse_qsl(query)
+    return bool(parameters) and all(_is_everyday(value) and not _signs(name) for name, value in parameters)
+
+
+def _signs(parameter: str) -> bool:
+    return grants_access(parameter) or parameter.lower() in _SIGNING_PARAMETERS
 
 
 def _snake_case(name: str) -> str:
@@ -189,10 +284,13 @@ def _is_secret(name: str, value: object) -> bool:
         return False
     if isinstance(value, int | float):
         return (is_credential(name) or name == "key") and abs(value) >= _SMALLEST_SECRET_NUMBER
-    if grants_access(name):
-        return True
     name = _snake_case(name)
     words = name.split("_")
+    is_special_token = "token" in words and isinstance(value, str) and _SPECIAL_TOKEN.fullmatch(value)
+    if is_special_token and (name == "token" or not is_credential(name)):
+        return False
+    if grants_access(name):
+        return True
     if name in _TOKENIZER_KEYS or words[-1] in _PLACE_WORDS or not re.search(_ACCESS_WORD, name):
         return False
     if isinstance(value, list | tuple):

@@ -145,3 +145,70 @@ def test_a_key_that_begins_with_a_slash_is_no_path(monkeypatch):
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", path)
     secrets.remember_environment()
     assert secrets.redact(f"{key} {path}") == f"*** {path}"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"token": "[CLS]"},
+        {"token": ["<s>", "a"]},
+        {"pool_token": "average"},
+        {"token_mixer": "conv3x3", "token_encoder": "resnet50"},
+        {"key": "gt_semantic_seg_map"},
+        {"token": 101, "secret_dims": 256},
+        {"auth": {"type": "AuthenticityHead", "act": "relu"}},
+    ],
+)
+def test_a_models_own_setting_is_no_credential(settings, caplog):
+    assert secrets.without_credentials(settings) == settings
+    assert secrets.for_export(settings) == (settings, [])
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"github_token": "Zq8xK2mP9vLw4Rt7"},
+        {"hub_auth": "Zq8xK2mP9vLw4Rt7"},
+        {"credentials": {"user": "me", "pw": "swordfish"}},
+        {"auth": ("me", "Zq8xK2mP9vLw4Rt7")},
+        {"password": 98765432},
+        {"key": "AKIAIOSFODNN7EXAMPLE", "secret": "Zq8xK2mP9vLw4Rt7"},
+    ],
+)
+def test_a_credential_of_any_shape_is_left_out(settings, caplog):
+    assert secrets.without_credentials(settings) == {}
+    assert secrets.for_export(settings) == ({}, [])
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("name", ["token", "auth", "secret", "auth_header", "wandb_token", "password_file"])
+def test_what_might_be_a_setting_is_left_out_by_name(name, caplog):
+    assert secrets.without_credentials({"model": {name: "hunter22"}}) == {"model": {}}
+    assert f"model.{name} is taken for a credential" in caplog.text
+    assert secrets.for_export({"model": {name: "hunter22"}}) == ({"model": {}}, [f"model.{name}"])
+
+
+def test_a_known_secret_is_not_exported_and_changes_no_identity():
+    settings = {"hub": "Zq8xK2mP9vLw4Rt7", "sampler": "DefaultSampler"}
+    for value in settings.values():
+        secrets.remember(value)
+    assert secrets.for_export(settings) == ({"sampler": "DefaultSampler"}, ["hub"])
+    assert secrets.without_credentials(settings) == settings
+
+
+def test_a_url_is_compared_by_the_file_that_it_means(caplog):
+    def compared(query):
+        return secrets.without_credentials({"url": f"https://host/uc?{query}"})["url"]
+
+    assert compared("id=1AbCxYz9Qk") != compared("id=7ZzTqq2Rw3")
+    assert "1AbCxYz9Qk" not in compared("id=1AbCxYz9Qk")
+    for signature in (
+        "X-Amz-Date=20240101T0Z&X-Amz-Signature=ab12",
+        "se=2024-01-01&sp=r&sig=ab12",
+        "Expires=17&token=a",
+    ):
+        assert compared(f"versionId=3sL4kqtJ&{signature}") == compared("versionId=3sL4kqtJ")
+    assert not caplog.text
+    assert compared("t=Zq8xK2mP") == "https://host/uc"
+    assert "url is a URL in which t may be a credential" in caplog.text

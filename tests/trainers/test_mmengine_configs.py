@@ -187,6 +187,29 @@ def test_an_export_keeps_its_settings_and_no_file_has_a_credential(cli, runs, co
     assert SECRET not in done.out + done.err
 
 
+def test_a_models_token_counts_and_a_credential_may_change(cli, runs, configure):
+    def set_up(token, secret):
+        configure(
+            f"model.update(token={token!r}, github_token={secret!r}, auth=('me', {secret!r}))\n"
+            f"train_dataloader['dataset'].update(backend_args=dict(key={secret!r}, secret={secret!r}))"
+        )
+
+    set_up("[CLS]", "Zq8xK2mP9vLw4Rt7")
+    assert "credential" not in cli(*LINE).err
+    assert json.loads(runs.get("a/model/schema.json"))["model"]["token"] == "[CLS]"
+    assert [name for name, content in stored.everything(runs).items() if b"Zq8xK2mP9vLw4Rt7" in content] == []
+    set_up("[CLS]", "Bn5cV7hJ3kQw9Xe2")
+    assert "already finished" in cli(*LINE).err
+    set_up("<s>", "Bn5cV7hJ3kQw9Xe2")
+    assert 'model.token: was "[CLS]", now "<s>"' in cli(*LINE, code=2).err
+
+
+def test_a_doubtful_credential_is_named_in_training_and_prediction(cli, configure):
+    configure("model.update(token='swordfish')", "tagger_config.py")
+    assert cli(*TAGGER).err.count("model.token is taken for a credential") == 1
+    assert "rebuilt without model.token" in cli(*PREDICT, "run.name=a").err
+
+
 def test_a_programs_own_runner_syncs_no_credential(runs, configure, tmp_path):
     configure(f"model.update(api_key={SECRET!r})\nwork_dir = 'work'")
     with chdir(tmp_path):

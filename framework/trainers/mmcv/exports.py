@@ -13,14 +13,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from framework.errors import ConfigError, DamageError, check_format
-from framework.secrets import without_credentials
+from framework.secrets import for_export
 from framework.trainers.mmcv import outputs
 from framework.trainers.mmcv.state import copied
 from framework.trainers.mmcv.values import plain
 
 SCHEMA, WEIGHTS = "schema.json", "model.safetensors"
 FORMAT = 2
-_SINCE_FORMAT_2 = ("outputs", "binary_loss")
+_SINCE_FORMAT_2 = ("outputs", "binary_loss", "withheld")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Description:
     """What the config declares the network's outputs to be."""
     binary_loss: bool = False
     """Whether training scored each label by itself."""
+    withheld: Sequence[str] = ()
+    """The keys that were left out as credentials, and might be settings that prediction needs."""
 
     def to_json(self) -> bytes:
         """In the oldest format that can hold it, which more releases can read."""
@@ -60,22 +62,30 @@ class Description:
 
 def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
     """The config's own test or validation pipeline wins over `pipeline`."""
-    config = without_credentials(plain(runner.cfg._cfg_dict))
+    config = plain(runner.cfg._cfg_dict)
     loader = next((found for key in ("test", "val") if isinstance(found := config.get(f"{key}_dataloader"), dict)), {})
     dataset = loader["dataset"] if isinstance(loader.get("dataset"), dict) else {}
     model = config.get("model") if isinstance(config.get("model"), dict) else None
     if model and config.get("data_preprocessor"):
         model.setdefault("data_preprocessor", config["data_preprocessor"])
     imports = (config.get("custom_imports") or {}).get("imports", [])
+    parts, withheld = for_export(
+        {
+            "model": _without_initial_weights(model),
+            "pipeline": dataset.get("pipeline") or plain(pipeline),
+            "collate_fn": loader.get("collate_fn"),
+        }
+    )
     return Description(
         classes=list(getattr(runner.train_dataloader.dataset, "metainfo", {}).get("classes") or ()),
-        model=_without_initial_weights(model),
-        pipeline=dataset.get("pipeline") or without_credentials(plain(pipeline)),
-        collate=loader.get("collate_fn"),
+        model=parts["model"],
+        pipeline=parts["pipeline"],
+        collate=parts.get("collate_fn"),
         scope=config.get("default_scope"),
         imports=[imports] if isinstance(imports, str) else imports,
         pth=pth,
         outputs=outputs.declared(config.get(outputs.SETTING)),
+        withheld=withheld,
     )
 
 

@@ -42,14 +42,14 @@ def identity(runner: Runner, extra: Mapping[str, Any], reads: set[Path] | None, 
     datasets = {"train_dataloader": runner.train_dataloader.dataset}
     if runner.val_loop:
         datasets["val_dataloader"] = runner.val_loop.dataloader.dataset
-    settings = dict(_configured({key: config[key] for key in _SHAPING if config.get(key) is not None}))
+    shaping = without_credentials({key: config[key] for key in _SHAPING if config.get(key) is not None})
     others = {key: config.get(key) for key in _ALSO_SHAPING} | {"default_hooks": _shaping_hooks(config)}
-    settings |= _flat(detailed(others) | dict(extra), "runner")
+    settings = dict(_configured(shaping))
+    settings |= _flat(without_credentials(detailed(others) | dict(extra)), "runner")
     for key, dataset in datasets.items():
         if isinstance(dataset, ListedImages):  # a scratch file, whose images count as `data.train` and `data.valid`
             settings.pop(f"{key}.dataset.list_file", None)
 
-    settings = {key: value for key, value in settings.items() if _is_public(key, value)}
     contents = Inputs(settings, datasets, reads, own).by_content()
     contents = {key.removeprefix("runner."): value for key, value in contents.items()}
     settings = {key: value for key, value in settings.items() if key.removeprefix("runner.") not in contents}
@@ -57,7 +57,7 @@ def identity(runner: Runner, extra: Mapping[str, Any], reads: set[Path] | None, 
     shapes = [(name, tuple(tensor.shape)) for name, tensor in parts.model(runner).state_dict().items()]
     return {
         "model.shapes": sha256(repr(shapes).encode()).hexdigest()[:16],
-        **{key: _shortened(key, without_credentials(value)) for key, value in settings.items()},
+        **{key: _shortened(key, value) for key, value in settings.items()},
     }
 
 
@@ -77,7 +77,7 @@ def _configured(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple
         else:
             yield key, (outline := _outlined(value))
             if (details := detailed(value)) != outline and not isinstance(value, float):
-                yield from _flat(details, f"runner.{key}")
+                yield from _flat(without_credentials(details, f"{key}."), f"runner.{key}")
 
 
 def _outlined(value: Any) -> Any:
@@ -102,10 +102,6 @@ def _flat(value: Any, key: str) -> Iterator[tuple[str, Any]]:
 def _shaping_hooks(config: Mapping[str, Any]) -> dict[str, Any]:
     hooks = config.get("default_hooks") or {}
     return {name: "None" if hook is None else hook for name, hook in hooks.items() if name not in _REPORTING_HOOKS}
-
-
-def _is_public(key: str, value: Any) -> bool:
-    return bool(without_credentials({key.rpartition(".")[2]: value if isinstance(value, str) else None}))
 
 
 def _shortened(key: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """An exported image classifier, rebuilt from its description."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ from framework.errors import ConfigError
 from framework.scratch import temporary_folder
 from framework.trainers.mmcv import classifier, exports, guard, outputs
 
+log = logging.getLogger(__name__)
+
 _BATCH = 64
 _PROBE_SHAPE = (32, 32, 3)
 
@@ -30,6 +33,12 @@ class ImageModel(Model):
         if not described.model:
             raise ConfigError(f"This model was built in code, not from a config. Load its {exports.WEIGHTS} there.")
         guard.check(described)
+        if described.withheld:
+            log.warning(
+                "The model is rebuilt without %s, which was taken for a credential and not exported. "
+                "If it shapes the model, give the key another name and train again.",
+                ", ".join(described.withheld),
+            )
         self._kind, self._has_binary_loss = outputs.declared(described.outputs), described.binary_loss
         try:
             with DefaultScope.overwrite_default_scope(described.scope):

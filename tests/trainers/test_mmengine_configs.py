@@ -104,6 +104,37 @@ def test_neither_outputs_nor_chance_names_count(cli, configure, tmp_path, root):
     assert "files.train_dataloader.dataset.notes: was" in cli(*settings, code=2).err
 
 
+@pytest.fixture
+def slope(tmp_path):
+    """The file that FiledPoints reads."""
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/list.txt").write_text("notes/slope.json 1\n")
+    (tmp_path / "notes/slope.json").write_text("1")
+    return tmp_path / "notes/slope.json"
+
+
+@pytest.mark.parametrize("setting", ["pattern='notes/*.json'", "stem='notes/slope'", "listing='notes/list.txt'"])
+def test_a_file_counts_however_a_setting_leads_to_it(cli, configure, slope, setting):
+    configure(f"train_dataloader['dataset'] = dict(type='FiledPoints', {setting})")
+    assert "no setting names" not in cli(*LINE).err
+    slope.write_text("2")
+    assert f"files.train_dataloader.dataset.{setting.partition('=')[0]}" in cli(*LINE, code=2).err
+
+
+@pytest.mark.parametrize("loader", ["train_dataloader", "val_dataloader"])
+def test_a_file_that_no_setting_leads_to_is_named(cli, configure, slope, loader):
+    configure(f"{loader}.update(dataset=dict(type='FiledPoints'), num_workers=1)")
+    assert "reads notes/slope.json, which no setting names" in cli(*LINE).err
+
+
+def test_the_built_in_classifier_has_no_unnamed_files(cli, digits, tmp_path):
+    for label in "01":
+        (tmp_path / "few" / label).mkdir(parents=True)
+        for file in sorted((digits / label).iterdir())[:10]:
+            shutil.copy(file, tmp_path / "few" / label)
+    assert "not compared" not in cli("trainer=mmcv", "data.train=few", "trainer.epochs=1", "hooks.report=null").err
+
+
 def test_no_setting_is_left_out(cli, configure):
     configure("model.update(max_iters=1, scale=range(2))")
     cli(*LINE)

@@ -5,6 +5,7 @@ So a resume jumps to its position at no cost, and the number of loader processes
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import count, islice, repeat
 from typing import Any
 
@@ -23,6 +24,15 @@ def reseed(*position: int) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.manual_seed(seed)
+
+
+def try_first_sample(dataset: Any) -> None:
+    """Have a data set show what it reads and writes, and leave the random generators as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]), suppress(Exception):  # training will report it
+        dataset[0]
+    random.setstate(python_state)
+    np.random.set_state(numpy_state)
 
 
 class Batches:

@@ -56,6 +56,9 @@ class ListedImages(torch.utils.data.Dataset[Any]):
     def __len__(self) -> int:
         return len(self._lines)
 
+    def files(self) -> set[Path]:
+        return {Path(line.partition(" ")[2]).absolute() for line in self._lines}
+
     def __getitem__(self, index: int) -> Any:
         number, _, path = self._lines[index].partition(" ")
         try:

@@ -49,6 +49,7 @@ def identity(runner: Runner, extra: Mapping[str, Any], reads: set[Path] | None, 
     for key, dataset in datasets.items():
         if isinstance(dataset, ListedImages):  # a scratch file, whose images count as `data.train` and `data.valid`
             settings.pop(f"{key}.dataset.list_file", None)
+            reads = reads and reads - dataset.files()
 
     contents = Inputs(settings, datasets, reads, own).by_content()
     contents = {key.removeprefix("runner."): value for key, value in contents.items()}

@@ -12,6 +12,7 @@ from typing import Any
 import xxhash
 
 from framework.errors import ConfigError
+from framework.trainers.mmcv import mentions
 from framework.trainers.mmcv.values import digest
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 _DATA = ("train_dataloader", "val_dataloader")
 _FILES_AT_ONCE = 8
 _MANY_FILES = 10_000
+_MOST_PATTERNS, _MOST_SHOWN = 32, 5
 
 
 class Inputs:
@@ -50,7 +52,7 @@ class Inputs:
         }
         self._existing = {setting: path for setting, path in located.items() if path}
         for (key, _), path in self._existing.items():
-            if path.is_file() and key.removeprefix("runner.").startswith(_DATA) and reads is None:
+            if path.is_file() and _is_data(key) and reads is None:
                 self._used |= {path, *path.parents}  # an annotation file vouches for the folder that holds it
         self._inputs = {setting: path for setting, path in self._existing.items() if self._is_input(*setting, path)}
         self._named_files = {path for path in self._inputs.values() if path.is_file()}
@@ -59,10 +61,11 @@ class Inputs:
     def by_content(self) -> dict[str, Any]:
         """The settings that name inputs, with a digest in place of each path."""
         contents = {(key, text): self._content(key, path) for (key, text), path in self._inputs.items()}
+        contents |= self._of_patterns()
         found = {key: _replaced(key, self._settings[key], contents) for key in {key for key, _ in contents}}
-        for key, files in self._samples.items():
+        for key, files in (self._samples | self._listed_in_files()).items():
             if files:
-                found[f"{key}.samples"] = f"{len(files)} files, {digest(self._hashed(files))}"
+                found[f"{key}.samples"] = self._of_files(files)
         for (key, text), path in self._existing.items():
             if key not in found and path not in self._used and not _inside(path, self._inputs.values()):
                 log.warning(
@@ -70,12 +73,52 @@ class Inputs:
                     "not its content. If training reads it, choose another run.name when it changes.",
                     *(key, text),
                 )
+        self._warn_of_unnamed_reads()
         return dict(sorted(found.items()))
 
+    def _of_files(self, files: Sequence[Path]) -> str:
+        return f"{len(files)} files, {digest(self._hashed(files))}"
+
+    def _of_patterns(self) -> dict[tuple[str, str], str]:
+        """The contents for texts that are no file's name, but a pattern or a name without its ending."""
+        found = {}
+        for key, item in self._settings.items():
+            texts = list(_texts(key, item))
+            for text in texts if len(texts) <= _MOST_PATTERNS else ():
+                if (key, text) in self._existing or not _is_path(text):
+                    continue
+                files = [file for file in mentions.matching(text, self._roots_of(key)) if file not in self._own]
+                if (_is_data(key) and "/" in text and files) or self._used.intersection(files):
+                    found[key, text] = self._of_files(files)
+        return found
+
+    def _listed_in_files(self) -> dict[str, list[Path]]:
+        """The samples that annotation files name, for data sets that do not list their own."""
+        found: dict[str, list[Path]] = {}
+        for (key, _), path in self._inputs.items():
+            name = key.removeprefix("runner.")
+            if _is_data(key) and path.is_file() and not self._samples.get(name.partition(".")[0]):
+                found.setdefault(key, []).extend(mentions.listed_in(path, [*self._roots_of(key), path.parent]))
+        return found
+
+    def _warn_of_unnamed_reads(self) -> None:
+        """They cannot count, since an attempt that finds a cache reads other files than one that fills it."""
+        unnamed = [path for path in self._reads or () if path not in self._digests and _is_file(path)]
+        names = sorted(os.path.relpath(path) for path in unnamed if not _inside(path, self._own))
+        # Libraries keep their settings and downloads in hidden folders.
+        if names := [name for name in names if not any(map(_is_hidden, Path(name).parts))]:
+            log.warning(
+                "Building the Runner reads %s, which no setting names, so it is not compared between runs. "
+                "Name it or its folder in the config, or choose another run.name when it changes.",
+                ", ".join(names[:_MOST_SHOWN]) + (", ..." if len(names) > _MOST_SHOWN else ""),
+            )
+
+    def _roots_of(self, key: str) -> list[Path]:
+        """A relative path may start at a folder that a neighbouring setting names, or at the current one."""
+        return [*(root for scope, source, root in self._roots if source != key and key.startswith(f"{scope}.")), Path()]
+
     def _locate(self, key: str, text: str) -> Path | None:
-        """A relative path may start at the current folder, or at one that a neighbouring setting names."""
-        roots = [root for scope, source, root in self._roots if source != key and key.startswith(f"{scope}.")]
-        candidates = [_absolute(root / Path(os.path.expanduser(text))) for root in (*roots, Path())]  # noqa: PTH111
+        candidates = [_absolute(root / Path(os.path.expanduser(text))) for root in self._roots_of(key)]  # noqa: PTH111
         existing = [path for path in candidates if _is_folder(str(path)) or _is_file(path)]
         if not existing and _is_starting_weights(key) and not key.endswith("pretrained"):
             raise ConfigError(f"{key}: there is no file {text}. Check the path.")
@@ -155,6 +198,14 @@ def _is_path(text: str) -> bool:
     return "/" in text or bool(Path(text).suffix)
 
 
+def _is_data(key: str) -> bool:
+    return key.removeprefix("runner.").startswith(_DATA)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") and name != ".."
+
+
 def _is_starting_weights(key: str) -> bool:
     """MMEngine reads these only once training starts, which is too late to observe."""
     *parents, name = key.removeprefix("runner.").split(".")
@@ -178,7 +229,7 @@ def _walk(folder: Path, skipped: Collection[Path]) -> Iterator[Path]:
     """Leaves out hidden files and caches, which come and go. Links are followed, but never in a circle."""
     skipped = {*skipped, (real := folder.resolve())}
     for path in folder.iterdir():
-        if path.name.startswith(".") or path.name == "__pycache__":
+        if _is_hidden(path.name) or path.name == "__pycache__":
             continue
         if (path.resolve() if path.is_symlink() else real / path.name) in skipped:
             continue

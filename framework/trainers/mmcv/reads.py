@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 _CODE = (".py", ".pyc", ".so")
-_SYSTEM = tuple(f"{os.path.realpath(folder)}/" for folder in (sys.prefix, sys.base_prefix, "/proc", "/sys", "/etc"))
+_SYSTEM = tuple(
+    f"{os.path.realpath(folder)}/"
+    for folder in (sys.prefix, sys.base_prefix, "/proc", "/sys", "/etc", "/usr/lib", "/usr/share")
+)
 
 _observers: list[set[Path]] = []
 

@@ -17,6 +17,7 @@ from framework.checkpoints import contents
 from framework.contracts import Plan, Setup, Snapshot, StepDone
 from framework.errors import ConfigError
 from framework.trainers.mmcv import built, exports, facts, identity, ignored, parts, ranks, reads, state
+from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
 from framework.trainers.mmcv.stepping import Stepping, named
 from framework.trainers.mmcv.values import detailed, plain
@@ -62,6 +63,8 @@ class Session:
         extra = detailed(extra)
         read = set() if self._read is None else self._read
         with reads.observed(read):
+            if runner.val_loop:  # what a loader's workers read is not seen
+                try_first_sample(runner.val_loop.dataloader.dataset)
             metrics, validated = self._try_validation()
         return Plan(
             name=name,

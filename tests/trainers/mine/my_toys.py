@@ -39,6 +39,26 @@ class Points(torch.utils.data.Dataset):
         return {"x": self.x[index], "y": self.sign * self.slope * self.x[index].sum()}
 
 
+@DATASETS.register_module()
+class FiledPoints(Points):
+    """Finds the file with its slope by a pattern, a stem, a list or no setting, and may cache its samples."""
+
+    def __init__(self, pattern=None, stem=None, listing=None, cache=None, **_):
+        super().__init__()
+        self.file = Path(listing).read_text().split()[0] if listing else f"{stem or 'notes/slope'}.json"
+        self.file, self.cache = next(Path().glob(pattern)) if pattern else self.file, cache
+
+    def __getitem__(self, index):
+        cached = Path(self.cache or "", f"shard{index % 2}", f"{index}.pt")
+        if self.cache and cached.exists():
+            return torch.load(cached)
+        sample = {"x": self.x[index], "y": json.loads(Path(self.file).read_text()) * self.x[index].sum()}
+        if self.cache:
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(sample, cached)
+        return sample
+
+
 @METRICS.register_module()
 class MeanError(BaseMetric):
     default_prefix = "m"

@@ -127,6 +127,23 @@ def test_a_file_that_no_setting_leads_to_is_named(cli, configure, slope, loader)
     assert "reads notes/slope.json, which no setting names" in cli(*LINE).err
 
 
+@pytest.mark.parametrize(
+    "setting",
+    ["cache='./cache'", "cache='cache'", "cache='notes/cache', root='notes/'"],
+    ids=["path", "word", "inside"],
+)
+def test_a_cache_is_no_input(cli, configure, slope, setting):
+    torch.save([], other := slope.with_name("other.pt"))
+    configure(f"train_dataloader['dataset'] = dict(type='FiledPoints', stem='notes/slope', {setting})")
+    cli(*LINE, *sabotage("SIGTERM", 2), code=143)
+    log = cli(*LINE).err
+    assert "from step 2 " in log
+    assert "taken for a cache" in log
+    if "root" in setting:
+        torch.save([1], other)
+        assert "files.train_dataloader.dataset.root: was" in cli(*LINE, code=2).err
+
+
 def test_the_built_in_classifier_has_no_unnamed_files(cli, digits, tmp_path):
     for label in "01":
         (tmp_path / "few" / label).mkdir(parents=True)

@@ -5,9 +5,9 @@ A setting keeps its dotted key. If it names an input, it counts by content under
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 from mmengine.runner import Runner
@@ -15,7 +15,7 @@ from mmengine.runner import Runner
 from framework.secrets import without_credentials
 from framework.trainers.mmcv import parts
 from framework.trainers.mmcv.classifier import ListedImages
-from framework.trainers.mmcv.inputs import Inputs
+from framework.trainers.mmcv.inputs import Inputs, Seen
 from framework.trainers.mmcv.outputs import SETTING
 from framework.trainers.mmcv.values import detailed, digest, dotted_name, is_scalar
 
@@ -36,8 +36,8 @@ _REPORTING_HOOKS = ("checkpoint", "logger", "runtime_info", "timer", "visualizat
 _MOST_ITEMS, _LONGEST_VALUE = 32, 400
 
 
-def identity(runner: Runner, extra: Mapping[str, Any], reads: set[Path] | None, own: Iterable[Path]) -> dict[str, Any]:
-    """`extra` are further nested JSON settings, for `runner.`. `reads` and `own` are as `Inputs` takes them."""
+def identity(runner: Runner, extra: Mapping[str, Any], seen: Seen) -> dict[str, Any]:
+    """`extra` are further nested JSON settings, for `runner.`."""
     config = runner.cfg
     datasets = {"train_dataloader": runner.train_dataloader.dataset}
     if runner.val_loop:
@@ -49,9 +49,9 @@ def identity(runner: Runner, extra: Mapping[str, Any], reads: set[Path] | None, 
     for key, dataset in datasets.items():
         if isinstance(dataset, ListedImages):  # a scratch file, whose images count as `data.train` and `data.valid`
             settings.pop(f"{key}.dataset.list_file", None)
-            reads = reads and reads - dataset.files()
+            seen = replace(seen, reads=seen.reads and seen.reads - dataset.files())
 
-    contents = Inputs(settings, datasets, reads, own).by_content()
+    contents = Inputs(settings, datasets, seen).by_content()
     contents = {key.removeprefix("runner."): value for key, value in contents.items()}
     settings = {key: value for key, value in settings.items() if key.removeprefix("runner.") not in contents}
     settings |= {f"files.{key}": value for key, value in contents.items()}

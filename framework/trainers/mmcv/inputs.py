@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import xxhash
 
 from framework.errors import ConfigError
 from framework.trainers.mmcv import mentions
+from framework.trainers.mmcv.caches import Caches
 from framework.trainers.mmcv.values import digest
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,18 @@ _MANY_FILES = 10_000
 _MOST_PATTERNS, _MOST_SHOWN = 32, 5
 
 
+@dataclass(frozen=True)
+class Seen:
+    """What is known of a Runner's dealings with files."""
+
+    reads: set[Path] | None
+    """None if the Runner was built unobserved."""
+    own: Collection[Path]
+    """The paths that we write to."""
+    since: float
+    """A time before the data sets gave their first samples."""
+
+
 class Inputs:
     """Decides which settings name inputs. That a path exists is not enough.
 
@@ -30,15 +44,11 @@ class Inputs:
     path counts if it was read, or if it is written as a path where only inputs belong: in a data set or a model.
     """
 
-    def __init__(
-        self, settings: Mapping[str, Any], datasets: Mapping[str, Any], reads: set[Path] | None, own: Iterable[Path]
-    ) -> None:
-        """`settings` are flat. `reads` is None if the Runner was built unobserved. We write to the `own` paths."""
-        self._own = [_absolute(path) for path in own]
+    def __init__(self, settings: Mapping[str, Any], datasets: Mapping[str, Any], seen: Seen) -> None:
+        """`settings` are flat."""
+        self._own, reads = [_absolute(path) for path in seen.own], seen.reads
         self._samples = {key: list(_sample_files(dataset)) for key, dataset in datasets.items()}
         self._listed = {file for files in self._samples.values() for file in files}
-        self._reads = reads
-        self._used = {place for path in self._listed | (self._reads or set()) for place in (path, *path.parents)}
         self._digests: dict[Path, str] = {}
         self._roots = [(key.rpartition(".")[0], key, Path(text)) for key, text in settings.items() if _is_folder(text)]
         for key, dataset in datasets.items():
@@ -47,10 +57,18 @@ class Inputs:
 
         self._settings = settings
         texts = [(key, text, item is not text) for key, item in settings.items() for text in _texts(key, item)]
-        located = {
-            (key, text): self._locate(key, text) for key, text, in_list in texts if _is_path(text) or not in_list
+        places = {(key, text): self._places(key, text) for key, text, in_list in texts if _is_path(text) or not in_list}
+        self._caches = Caches(seen.since, self._own)
+        for folder in {path for (key, _), paths in places.items() for path in paths if _is_data(key)}:
+            if folder.is_dir() and folder not in self._own and not _holds_current_folder(folder):
+                self._caches.look_in(folder)
+        self._reads = None if reads is None else {path for path in reads if not self._caches.holds(path)}
+        self._used = {place for path in self._listed | (self._reads or set()) for place in (path, *path.parents)}
+        self._existing = {
+            setting: next((path for path in paths if path in self._used), paths[0])
+            for setting, paths in places.items()
+            if paths
         }
-        self._existing = {setting: path for setting, path in located.items() if path}
         for (key, _), path in self._existing.items():
             if path.is_file() and _is_data(key) and reads is None:
                 self._used |= {path, *path.parents}  # an annotation file vouches for the folder that holds it
@@ -117,12 +135,13 @@ class Inputs:
         """A relative path may start at a folder that a neighbouring setting names, or at the current one."""
         return [*(root for scope, source, root in self._roots if source != key and key.startswith(f"{scope}.")), Path()]
 
-    def _locate(self, key: str, text: str) -> Path | None:
+    def _places(self, key: str, text: str) -> list[Path]:
+        """The existing files and folders that a text may mean."""
         candidates = [_absolute(root / Path(os.path.expanduser(text))) for root in self._roots_of(key)]  # noqa: PTH111
         existing = [path for path in candidates if _is_folder(str(path)) or _is_file(path)]
         if not existing and _is_starting_weights(key) and not key.endswith("pretrained"):
             raise ConfigError(f"{key}: there is no file {text}. Check the path.")
-        return next((path for path in existing if path in self._used), next(iter(existing), None))
+        return existing
 
     def _is_input(self, key: str, text: str, path: Path) -> bool:
         section = key.removeprefix("runner.").partition(".")[0]
@@ -152,9 +171,9 @@ class Inputs:
         read = {path for path in read if not _inside(path, own)}
         if listed and self._reads is not None and read <= listed | self._named_files:
             return listed
-        if not Path.cwd().is_relative_to(folder.resolve()):
+        if not _holds_current_folder(folder):
             skipped = {path.resolve() for path in self._own}
-            return list(_walk(folder, skipped))
+            return [file for file in _walk(folder, skipped) if not self._caches.holds(file)]
         if not listed:
             log.warning(
                 "%s names a folder that holds the current one, so only the files that were seen to be read count "
@@ -200,6 +219,10 @@ def _is_path(text: str) -> bool:
 
 def _is_data(key: str) -> bool:
     return key.removeprefix("runner.").startswith(_DATA)
+
+
+def _holds_current_folder(folder: Path) -> bool:
+    return Path.cwd().is_relative_to(folder.resolve())
 
 
 def _is_hidden(name: str) -> bool:

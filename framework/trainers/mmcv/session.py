@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from framework.errors import ConfigError
 from framework.trainers.mmcv import built, exports, facts, identity, ignored, parts, ranks, reads, state
 from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
+from framework.trainers.mmcv.inputs import Seen
 from framework.trainers.mmcv.stepping import Stepping, named
 from framework.trainers.mmcv.values import detailed, plain
 
@@ -27,9 +29,15 @@ log = logging.getLogger(__name__)
 
 class Session:
     def __init__(
-        self, runner: Runner, export_pth: bool, pipeline: Sequence[Any] = (), read: set[Path] | None = None
+        self,
+        runner: Runner,
+        export_pth: bool,
+        pipeline: Sequence[Any] = (),
+        read: set[Path] | None = None,
+        began: float | None = None,
     ) -> None:
-        """`read` is what was read while the Runner was built. It is None for one that a program has built."""
+        """The Runner's building `began` at a time, and `read` files. Both are None if a program has built it."""
+        self._began = began or time.time()
         self._runner, self._loop = runner, runner.train_loop
         self._model = parts.model(runner)
         self._read, self._hooks = read, HookStates(runner)
@@ -63,13 +71,13 @@ class Session:
         extra = detailed(extra)
         read = set() if self._read is None else self._read
         with reads.observed(read):
-            if runner.val_loop:  # what a loader's workers read is not seen
-                try_first_sample(runner.val_loop.dataloader.dataset)
+            self._try_first_samples()
             metrics, validated = self._try_validation()
+        seen = Seen(self._read, _own_paths(runner, setup), self._began)
         return Plan(
             name=name,
             total_steps=self._loop.max_iters,
-            identity=identity.identity(runner, extra, self._read, _own_paths(runner, setup)) | sizes,
+            identity=identity.identity(runner, extra, seen) | sizes,
             metrics=metrics,
             length_key="trainer.epochs",
             environment={
@@ -212,6 +220,14 @@ class Session:
                     parameter.grad = start["gradients"][name].to(parameter.device)
             loop._epoch, loop._iter = start["meta"]["epoch"], start["meta"]["iter"]
             runner.optim_wrapper.initialize_count_status(runner.model, loop.iter, loop.max_iters)
+
+    def _try_first_samples(self) -> None:
+        """For the data sets of a config, in this process, since what a loader's workers do is not seen."""
+        runner = self._runner
+        if self._read is None and isinstance(runner.cfg.get("train_dataloader"), Mapping):  # or else building did
+            try_first_sample(self._loop.dataloader.dataset)
+        if runner.val_loop and isinstance(runner.cfg.get("val_dataloader"), Mapping):
+            try_first_sample(runner.val_loop.dataloader.dataset)
 
     def _try_validation(self) -> tuple[list[str], Any]:
         """Score one batch to learn the metrics' names, which a config does not state. Also gives the model's output."""

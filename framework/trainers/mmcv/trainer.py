@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -140,9 +141,10 @@ class MMCVTrainer(RunnerTrainer):
 
         configs.adjust(config, self._options, self._epochs, self._seed, setup.scratch / "mmengine")
         read: set[Path] = set()
+        began = time.time()
         with reads.observed(read):
             runner = configs.build_runner(config)
-        self.session = Session(runner, self._export_pth, self._pipeline, read)
+        self.session = Session(runner, self._export_pth, self._pipeline, read, began)
         return self.session.plan(name, setup)
 
     def train(self, first_step: int, step_done: StepDone) -> None:

@@ -144,6 +144,15 @@ def test_a_cache_is_no_input(cli, configure, slope, setting):
         assert "files.train_dataloader.dataset.root: was" in cli(*LINE, code=2).err
 
 
+def test_an_output_may_lie_elsewhere_on_the_next_machine(cli, configure, tmp_path):
+    configure(f"custom_hooks = [dict(type='SavedTally', out='{tmp_path}/here.txt')]")
+    cli(*LINE, *sabotage("SIGTERM", 2), code=143)
+    configure(f"custom_hooks = [dict(type='SavedTally', out='{tmp_path}/there.txt')]")
+    assert "taken for an output" in cli(*LINE).err
+    assert (tmp_path / "there.txt").read_text() == "4"
+    assert "already finished" in cli(*LINE).err
+
+
 def test_the_built_in_classifier_has_no_unnamed_files(cli, digits, tmp_path):
     for label in "01":
         (tmp_path / "few" / label).mkdir(parents=True)

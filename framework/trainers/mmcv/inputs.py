@@ -20,6 +20,7 @@ from framework.trainers.mmcv.values import digest
 log = logging.getLogger(__name__)
 
 _DATA = ("train_dataloader", "val_dataloader")
+_WRITERS = ("custom_hooks", "default_hooks", "val_evaluator")
 _FILES_AT_ONCE = 8
 _MANY_FILES = 10_000
 _MOST_PATTERNS, _MOST_SHOWN = 32, 5
@@ -80,6 +81,7 @@ class Inputs:
         """The settings that name inputs, with a digest in place of each path."""
         contents = {(key, text): self._content(key, path) for (key, text), path in self._inputs.items()}
         contents |= self._of_patterns()
+        contents |= dict.fromkeys(self._outputs(contents), "no input")
         found = {key: _replaced(key, self._settings[key], contents) for key in {key for key, _ in contents}}
         for key, files in (self._samples | self._listed_in_files()).items():
             if files:
@@ -109,6 +111,20 @@ class Inputs:
                 if (_is_data(key) and "/" in text and files) or self._used.intersection(files):
                     found[key, text] = self._of_files(files)
         return found
+
+    def _outputs(self, inputs: Collection[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+        """The absolute paths that hooks and metrics have not read. Another machine would have others."""
+        for key, item in self._settings.items():
+            for text in _texts(key, item) if key.removeprefix("runner.").startswith(_WRITERS) else ():
+                if not Path(text).is_absolute() or (key, text) in inputs:
+                    continue
+                if _absolute(Path(text)) not in self._own:
+                    log.warning(
+                        "%s is '%s', which was not seen to be read, so it is taken for an output and not compared "
+                        "between runs. If training reads it, choose another run.name when it changes.",
+                        *(key, text),
+                    )
+                yield key, text
 
     def _listed_in_files(self) -> dict[str, list[Path]]:
         """The samples that annotation files name, for data sets that do not list their own."""

@@ -1,26 +1,38 @@
 """The settings of a Runner's built parts, for a Runner that a program has put together itself."""
 
+import inspect
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import torch
-from mmengine.dataset import BaseDataset
+from mmengine.dataset import DefaultSampler, InfiniteSampler
 from mmengine.hooks import EarlyStoppingHook, EMAHook
 from mmengine.runner import Runner
+from torch.nn.modules.loss import _Loss
+from torch.utils.data import BatchSampler
 
 from framework.trainers.mmcv import parts
-from framework.trainers.mmcv.values import digest, dotted_name, is_scalar, public_fields
+from framework.trainers.mmcv.fields import Fields
+from framework.trainers.mmcv.usage import Usage
+from framework.trainers.mmcv.values import digest, is_scalar, public_fields
+
+log = logging.getLogger(__name__)
 
 _KERNEL_CHOICES = ("capturable", "differentiable", "foreach", "fused")
-_RANK_FIELDS = ("dataset", "data_source", "generator", "indices", "rank", "seed", "sampler")
+_DESCRIBED_APART = ("dataset", "data_source", "sampler")
 
 
-def settings(runner: Runner) -> dict[str, Any]:
-    """Nested. The optimiser and the batches are always described, since a program may change them after a config."""
+def settings(runner: Runner) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that shape the model, nested, and the doubtful ones by dotted key.
+
+    The optimiser and the batches are always described, since a program may change them after a config.
+    """
+    fields = Fields()
     config, loop, model = runner.cfg, runner.train_loop, parts.model(runner)
     found: dict[str, Any] = {
         "optimizer": _one_or_all([_optimiser(wrapper, model) for wrapper in parts.optimisers(runner)]),
-        "train_dataloader": _loader(loop.dataloader, config.get("train_dataloader")),
+        "train_dataloader": _loader(loop.dataloader, "train_dataloader", runner, fields),
         "train_cfg": {
             name: getattr(loop, name, None) for name in ("val_begin", "dynamic_intervals", "dynamic_milestones")
         },
@@ -32,13 +44,17 @@ def settings(runner: Runner) -> dict[str, Any]:
     if runner._load_from != config.get("load_from"):
         found["load_from"] = runner._load_from
     if not isinstance(config.get("model"), Mapping):
-        found["model"] = {name or "itself": _layer(layer) for name, layer in model.named_modules()}
+        found["model"] = _layers(model, fields)
     if not config.get("param_scheduler"):
         found["param_scheduler"] = [_scheduler(each, runner) for each in parts.schedulers(runner)] or None
     if runner.val_loop:
-        found["val_dataloader"] = _loader(runner.val_loop.dataloader, config.get("val_dataloader"))
+        found["val_dataloader"] = _loader(runner.val_loop.dataloader, "val_dataloader", runner, fields)
         found["val_evaluator"] = [type(metric).__name__ for metric in runner.val_loop.evaluator.metrics]
-    return found
+    if fields.opaque:
+        log.warning(
+            "%s cannot be compared between runs. Choose another run name when it changes.", ", ".join(fields.opaque)
+        )
+    return found, fields.doubtful
 
 
 def _optimiser(wrapper: Any, model: torch.nn.Module) -> dict[str, Any]:
@@ -69,42 +85,59 @@ def _scheduler(scheduler: Any, runner: Runner) -> dict[str, Any]:
     return {**fields, "type": type(scheduler).__name__}
 
 
-def _loader(loader: Any, configured: Any) -> dict[str, Any]:
+def _loader(loader: Any, key: str, runner: Runner, fields: Fields) -> dict[str, Any]:
     batches = loader.batch_sampler
-    sampler = getattr(batches, "sampler", loader.sampler)
     found = {name: getattr(batches, name, None) for name in ("batch_size", "drop_last")}
-    if isinstance(configured, Mapping):
+    if isinstance(runner.cfg.get(key), Mapping):
         return found
+    if type(batches) is not BatchSampler:
+        found["batch_sampler"] = fields.shaping(batches, f"{key}.batch_sampler", _DESCRIBED_APART)
     return found | {
-        "sampler": {**_without(public_fields(sampler), *_RANK_FIELDS), "type": type(sampler).__name__},
-        "collate_fn": loader.collate_fn,
-        "dataset": _dataset(loader.dataset),
+        "sampler": _sampler(getattr(batches, "sampler", loader.sampler), f"{key}.sampler", runner, fields),
+        "collate_fn": fields.shaping(loader.collate_fn, f"{key}.collate_fn"),
+        "dataset": fields.shaping(loader.dataset, f"{key}.dataset"),
     }
 
 
-def _dataset(dataset: Any) -> Any:
-    if not isinstance(dataset, BaseDataset):
-        return dataset
-    # Its serialised samples hold this machine's paths. The annotations and the listed files count in their place.
-    fields = _without(public_fields(dataset), "data_bytes", "data_address", "data_list", "serialize_data")
-    return {**fields, "indices": dataset._indices, "type": dotted_name(dataset)}
+def _sampler(sampler: Any, key: str, runner: Runner, fields: Fields) -> Any:
+    skipped = ["dataset", "data_source", "epoch"]
+    if isinstance(sampler, InfiniteSampler):  # we set both for each epoch
+        skipped += ["seed", "indices"]
+    elif isinstance(sampler, DefaultSampler):  # it draws a seed if it is given none
+        skipped.append("seed")
+        if sampler.shuffle and runner._randomness_cfg.get("seed") is not None:  # or else we set it
+            fields.doubt(sampler.seed, f"{key}.seed")
+    return fields.shaping(sampler, key, skipped)
 
 
-def _layer(layer: torch.nn.Module) -> Any:
-    name = type(layer).__name__
-    if type(layer).__module__.startswith("torch."):
-        return f"{name}({layer.extra_repr()})"
-    fields = {key: value for key, value in public_fields(layer).items() if key != "training" and _is_setting(value)}
-    return {**fields, "type": name}
+def _layers(model: torch.nn.Module, fields: Fields) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    usage = Usage()  # it grows from layer to layer, since one may read its parts' fields
+    for name, layer in model.named_modules():
+        place = name or "itself"
+        if type(layer).__module__.startswith("torch."):
+            found[place] = _torch_layer(layer)
+        else:
+            usage = usage.with_code_of(type(layer))
+            found[place] = fields.of_layer(layer, f"model.{place}", usage)
+        for buffer, tensor in layer.named_buffers(recurse=False):
+            if isinstance(layer, _Loss):  # its class weights
+                found[f"{place}.{buffer}"] = tensor
+            elif isinstance(found[place], dict):
+                fields.doubt(tensor, f"model.{place}.{buffer}")
+    return found
 
 
-def _is_setting(value: Any) -> bool:
-    """Tensors and other objects in a layer may have been drawn at random, before the Runner set the seed."""
-    if isinstance(value, Mapping):
-        return all(map(_is_setting, value.values()))
-    if isinstance(value, list | tuple):
-        return all(map(_is_setting, value))
-    return is_scalar(value) or hasattr(value, "__qualname__") or hasattr(value, "__fspath__")
+def _torch_layer(layer: torch.nn.Module) -> str:
+    """Arguments at their default are left out, so that a release of PyTorch that adds one changes nothing."""
+    shown = layer.extra_repr()
+    arguments = [shown] if shown else []
+    for name, parameter in inspect.signature(type(layer).__init__).parameters.items():
+        value = vars(layer).get(name, parameter.default)
+        is_named = inspect.isroutine(value)
+        if (is_scalar(value) or is_named) and value != parameter.default and f"{name}=" not in shown:
+            arguments.append(f"{name}={value.__name__ if is_named else value}")
+    return f"{type(layer).__name__}({', '.join(arguments)})"
 
 
 def _hook(hook: Any) -> dict[str, Any]:

@@ -6,13 +6,15 @@ A setting keeps its dotted key. If it names an input, it counts by content under
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 from mmengine.runner import Runner
 
-from framework.secrets import without_credentials
+from framework.errors import ConfigError
+from framework.secrets import for_export, without_credentials
 from framework.trainers.mmcv import parts
 from framework.trainers.mmcv.classifier import ListedImages
 from framework.trainers.mmcv.inputs import Inputs, Seen
@@ -60,6 +62,19 @@ def identity(runner: Runner, extra: Mapping[str, Any], seen: Seen) -> dict[str, 
         "model.shapes": sha256(repr(shapes).encode()).hexdigest()[:16],
         **{key: _shortened(key, value) for key, value in settings.items()},
     }
+
+
+def marks(doubtful: Mapping[str, Any], seen: Seen) -> dict[str, str]:
+    """A digest for each field that is no part of the identity, by which a checkpoint can tell that it has changed."""
+    values = dict(doubtful)
+    with suppress(ConfigError):  # a file is gone or unreadable, as may happen in a folder that holds no input
+        values |= Inputs(doubtful, {}, replace(seen, reads=None)).by_content()
+    # No credential leaves even a hash.
+    return {key: digest(value) for key, value in values.items() if not _is_credential(key, value)}
+
+
+def _is_credential(key: str, value: Any) -> bool:
+    return not for_export({key.rpartition(".")[2]: value})[0]
 
 
 def _configured(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -44,6 +44,7 @@ class Session:
         self._description = exports.describe(runner, pipeline, export_pth)
         self._is_seeded = runner._randomness_cfg.get("seed") is not None
         self._start: dict[str, Any] = {}
+        self._marks: dict[str, str] = {}
         self._stepping: Stepping | None = None
         self._followers_wait = runner.rank == 0
         self.run_loop: Callable[[], object] | None = None
@@ -67,13 +68,14 @@ class Session:
             return Plan(name, self._loop.max_iters, {}, [])
         ignored.best_checkpoints(runner)
         # Before anything runs, since a data set or a layer may change its own fields.
-        extra = self._prediction_settings() | (built.settings(runner) if self._read is None else {})
-        extra = detailed(extra)
+        shaping, doubtful = built.settings(runner) if self._read is None else ({}, {})
+        extra = detailed(self._prediction_settings() | shaping)
         read = set() if self._read is None else self._read
         with reads.observed(read):
             self._try_first_samples()
             metrics, validated = self._try_validation()
         seen = Seen(self._read, _own_paths(runner, setup), self._began)
+        self._marks = identity.marks(doubtful, seen)
         return Plan(
             name=name,
             total_steps=self._loop.max_iters,
@@ -133,12 +135,20 @@ class Session:
         # There are some between the steps of gradient accumulation.
         checkpoint["gradients"] = {name: p.grad for name, p in self._model.named_parameters() if p.grad is not None}
         checkpoint["hook_states"] = self._hooks.state()
+        checkpoint["marks"] = self._marks
         checkpoint["stop_training"] = bool(getattr(self._loop, "stop_training", False))
         return Snapshot(state.files(checkpoint) | {exports.SCHEMA: self._described().to_json()})
 
     def restore(self, folder: Path) -> None:
         self._start = state.read(folder)
         self._description = replace(self._description, binary_loss=exports.Description.load(folder).binary_loss)
+        then, now = self._start.get("marks", self._marks), self._marks
+        if changed := sorted(key for key in then.keys() | now.keys() if then.get(key) != now.get(key)):
+            log.warning(
+                "The run was stored with other values in %s. It goes on, since they may be incidental. "
+                "If they shape the model, choose another run name.",
+                ", ".join(changed),
+            )
         if "hook_states" not in self._start:  # early stopping can be rebuilt from the metrics so far
             history = folder.parent / contents.METRICS
             self._start["history"] = contents.lines(history) if history.is_file() else []

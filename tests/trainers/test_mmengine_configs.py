@@ -287,6 +287,12 @@ def test_settings_without_effect_are_named(cli, configure):
     assert "data.train is ignored" in log
 
 
+def test_pythons_spelling_of_a_value_gets_a_warning(cli):
+    log = cli(*LINE, "trainer.cfg_options.model.flag=None", "trainer.cfg_options.model.size=(1,2)").err
+    assert "model.flag is the text 'None'" in log
+    assert "model.size is the text '(1,2)'" in log
+
+
 def test_a_python_style_config_predicts_and_its_facts_are_true(cli, runs, tmp_path):
     """Its logits all lie between 0 and 1, as scores would."""
     cli(*TAGGER)

@@ -1,5 +1,7 @@
 """MMEngine configs: reading a user's, fitting one to a durable run, and building its Runner."""
 
+import logging
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +16,9 @@ from mmengine.runner import Runner
 from framework.errors import ConfigError, suggest
 from framework.trainers.mmcv import credentials, identity, ignored, ranks
 
+log = logging.getLogger(__name__)
+
+_PYTHON_VALUE = re.compile(r"None|\(.*,.*\)")
 _OLD_KEYS = ("optimizer_config", "lr_config", "checkpoint_config", "total_epochs", "log_config", "workflow")
 _OTHER_KEYS = "default_hooks env_cfg log_level log_processor model_wrapper_cfg compile visualizer"
 
@@ -59,6 +64,7 @@ def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed:
     config.log_level = options.get("log_level", "WARNING")
     if ranks.is_leader():
         ignored.overridden_keys(before, config)
+        _warn_of_python_values(options, "trainer.cfg_options")
 
 
 def build_runner(config: Config) -> Runner:
@@ -68,6 +74,15 @@ def build_runner(config: Config) -> Runner:
         _ = next(iter(runner.train_loop.dataloader.dataset)), runner.val_loop
         runner.optim_wrapper = runner.build_optim_wrapper(runner.optim_wrapper)
     return runner
+
+
+def _warn_of_python_values(value: Any, key: str) -> None:
+    """MMEngine's own --cfg-options takes these spellings, and here they are text."""
+    if isinstance(value, Mapping | list):
+        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            _warn_of_python_values(item, f"{key}.{name}")
+    elif isinstance(value, str) and _PYTHON_VALUE.fullmatch(value):
+        log.warning("%s is the text '%s'. Write null for None, and [1,2] for a tuple.", key, value)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mmcv.transforms import RandomFlip
 from mmengine.dataset import RepeatDataset, pseudo_collate
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
@@ -91,6 +92,12 @@ def test_what_training_uses_is_compared(named):
     train(**CHANGES[named](1))
     with pytest.raises(ConfigError, match=named):
         train(**CHANGES[named](2))
+
+
+def test_a_field_that_only_a_decorated_method_reads_is_compared():
+    train(data=Rows(place=[RandomFlip(0.1)]))
+    with pytest.raises(ConfigError, match=r"place\.0\.prob"):
+        train(data=Rows(place=[RandomFlip(0.2)]))
 
 
 def test_an_incidental_field_gets_a_warning_and_no_refusal(tmp_path, caplog):

@@ -42,7 +42,8 @@ def _steps(member: object) -> Iterator[dis.Instruction]:
     """The instructions of a method or property, with those of the functions inside it."""
     if isinstance(member, property):
         member = member.fget
-    if inspect.isfunction(member) or isinstance(member, classmethod | staticmethod):
+    is_decorated = isinstance(member, classmethod | staticmethod) or "__wrapped__" in getattr(member, "__dict__", ())
+    if inspect.isfunction(member) or is_decorated:
         member = getattr(inspect.unwrap(member), "__code__", None)  # type: ignore[arg-type]
     if isinstance(member, CodeType):
         yield from dis.get_instructions(member)

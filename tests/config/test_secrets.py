@@ -6,15 +6,19 @@ from devtools.s3_server import KEY, SECRET
 from devtools.stored import local
 from framework import secrets
 from framework.runs import status
+from framework.secrets import known
 
 WRONG = {"AWS_ACCESS_KEY_ID": "some-other-key", "AWS_SECRET_ACCESS_KEY": "some-other-secret"}
 
 
 @pytest.fixture(autouse=True)
-def forgetful(monkeypatch):
+def forgetful():
     """A secret is remembered for the life of a process, and other tests use these words."""
-    for name in ("_known", "_unmistakable"):
-        monkeypatch.setattr(secrets, name, set(), raising=False)
+    known.all_secrets.clear()
+    known.unmistakable.clear()
+    yield
+    known.all_secrets.clear()
+    known.unmistakable.clear()
 
 
 def traces(done, *places):

@@ -1,0 +1,25 @@
+"""Recognises secrets in settings, URLs and the environment, and keeps them out of text.
+
+`redact` and `mask` are for what people read. `without_credentials` is for identities, and `for_export` for models.
+"""
+
+from framework.secrets.known import MASK, remember, remember_environment, remember_interpolated
+from framework.secrets.masking import mask, redact
+from framework.secrets.sifting import for_export, without_credentials
+from framework.secrets.signs import grants_access, is_credential
+from framework.secrets.urls import public_url, split_user_info
+
+__all__ = [
+    "MASK",
+    "for_export",
+    "grants_access",
+    "is_credential",
+    "mask",
+    "public_url",
+    "redact",
+    "remember",
+    "remember_environment",
+    "remember_interpolated",
+    "split_user_info",
+    "without_credentials",
+]

@@ -1,0 +1,61 @@
+"""The secrets that this process has met, so that they can be hidden wherever they turn up."""
+
+import os
+from urllib.parse import unquote
+
+from framework.secrets.signs import (
+    DESCRIBING_WORDS,
+    is_everyday,
+    is_path,
+    is_secret_variable,
+    looks_generated,
+    may_be_secret,
+    snake_case,
+)
+
+MASK = "***"
+# Shorter values turn up in ordinary text, so they are masked by their key alone.
+SHORTEST_REDACTED = 6
+
+all_secrets: set[str] = set()
+unmistakable: set[str] = set()
+"""The known secrets that a column, a class or a file is not named after by chance."""
+
+
+def remember(secret: object) -> None:
+    """Have `redact` hide this value from now on."""
+    if len(text := str(secret)) >= SHORTEST_REDACTED:
+        all_secrets.update((text, unquote(text)))
+        if not is_everyday(text):
+            unmistakable.update((text, unquote(text)))
+
+
+def remember_environment() -> None:
+    for name, value in os.environ.items():
+        if is_secret_variable(name, value):
+            remember(value)
+
+
+def remember_interpolated(variable: str) -> None:
+    """A secret that the settings take from the environment is no coincidence there, whatever it looks like."""
+    value = os.environ.get(variable, "")
+    if is_secret_variable(variable, value) and len(value) >= SHORTEST_REDACTED:
+        all_secrets.add(value)
+        unmistakable.add(value)
+    elif may_be_secret(variable, value) and not is_path(value):
+        remember_doubtful(variable, value)
+
+
+def remember_doubtful(name: str, value: object) -> None:
+    """It may also be a column or a file that other settings name, and those must stay usable."""
+    text, ending = str(value), snake_case(name).rpartition("_")[2]
+    if ending not in DESCRIBING_WORDS and len(text) >= SHORTEST_REDACTED:
+        all_secrets.add(text)
+        if looks_generated(text) and not is_path(text):
+            unmistakable.add(text)
+
+
+def replaced(text: str, secrets: set[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text

@@ -1,0 +1,67 @@
+"""Hides secrets in what people read: logs, pages and the stored configuration."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from framework.secrets.known import MASK, all_secrets, remember, remember_doubtful, replaced, unmistakable
+from framework.secrets.signs import is_secret, leaves, may_be_secret
+from framework.secrets.urls import QUERY, USER_INFO, split_user_info, unsigned
+
+_ONLY_SHOWN = ("data.options", "hooks", "publishing", "storage", "vars")
+"""The parts of a stored configuration that no code reads back, so that hiding too much there does no harm."""
+
+
+def redact(text: str) -> str:
+    text = QUERY.sub(rf"\1?{MASK}", text)
+    text = USER_INFO.sub(lambda found: f"{MASK}@" if ":" in found[1] else found[0], text)
+    return replaced(text, all_secrets)
+
+
+def mask(settings: Any) -> Any:
+    """A copy of nested settings that is safe to show and store. The secrets in it are remembered.
+
+    A value under an ordinary key stays usable: a URL only loses its credentials, and the label `species` stays
+    even if some password happens to be that word.
+    """
+    _collect(settings)
+    return _masked(settings)
+
+
+def _is_only_shown(place: str) -> bool:
+    return any(place.startswith(f"{part}.") for part in _ONLY_SHOWN)
+
+
+def _collect(value: Any, place: str = "") -> None:
+    """`place` is the value's dotted key, with a dot at its end."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            if is_secret(str(name), item):
+                for leaf in leaves(item):
+                    remember(leaf)
+            elif _is_only_shown(place) and may_be_secret(str(name), item):
+                for leaf in leaves(item):
+                    remember_doubtful(str(name), leaf)
+            _collect(item, f"{place}{name}.")
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _collect(item, place)
+    elif isinstance(value, str):
+        split_user_info(value)
+
+
+def _masked(value: Any, place: str = "") -> Any:
+    def is_hidden(name: str, item: object) -> bool:
+        return is_secret(name, item) or (_is_only_shown(place) and may_be_secret(name, item))
+
+    if isinstance(value, Mapping):
+        return {
+            name: MASK if is_hidden(str(name), item) else _masked(item, f"{place}{name}.")
+            for name, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_masked(item, place) for item in value]
+    if not isinstance(value, str):
+        return value
+    if _is_only_shown(place):
+        return redact(value)
+    return replaced(unsigned(value), all_secrets if value.startswith(("http://", "https://")) else unmistakable)

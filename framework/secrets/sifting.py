@@ -1,0 +1,103 @@
+"""Leaves credentials out of what code reads back: identities and exported models."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from framework.secrets.known import SHORTEST_REDACTED, all_secrets
+from framework.secrets.signs import (
+    ACCESS_WORD,
+    PASSWORD_WORDS,
+    PLACE_WORDS,
+    grants_access,
+    is_credential,
+    is_plain,
+    is_secret,
+    leaves,
+    looks_generated,
+    snake_case,
+)
+from framework.secrets.urls import comparable, unsigned
+
+log = logging.getLogger(__name__)
+
+
+_AMBIGUOUS_KEYS = frozenset({"auth", "credential", "secret", "token"})
+"""A model may have a setting of its own by one of these names."""
+_KEY_ID = re.compile(r"[A-Z]{16}|[A-Za-z]{6}\d\d")
+
+
+def without_credentials(settings: Any, place: str = "") -> Any:
+    """A copy of nested settings to compare runs by. It does not depend on the environment.
+
+    Credentials are left out, with a warning if one might be a setting instead. `place` goes before the keys in it.
+    """
+    doubtful: list[str] = []
+    kept = _sifted(settings, place, doubtful, comparable)
+    for key in doubtful:
+        log.warning(
+            "%s is taken for a credential, so it is neither compared between runs nor exported. "
+            "If it shapes the model, give the key another name.",
+            key,
+        )
+    return kept
+
+
+def for_export(settings: Any) -> tuple[Any, list[str]]:
+    """A copy of nested settings to rebuild a model from, and the keys left out that it may need after all."""
+    generated = [secret for secret in all_secrets if looks_generated(secret)]
+
+    def public(key: str, text: str) -> str | None:
+        text = unsigned(text)
+        return None if not key.endswith("type") and any(secret in text for secret in generated) else text
+
+    doubtful: list[str] = []
+    return _sifted(settings, "", doubtful, public), doubtful
+
+
+def _sifted(value: Any, place: str, doubtful: list[str], convert: Callable[[str, str], str | None]) -> Any:
+    """The value without credentials. `convert` takes a key and its text, and gives the text to keep, if any."""
+    if isinstance(value, Mapping):
+        kept = {}
+        for name, item in value.items():
+            if not _holds_credential(snake_case(str(name)), item, value):
+                if (rest := _sifted(item, f"{place}{name}.", doubtful, convert)) is not None or item is None:
+                    kept[name] = rest
+            elif _might_be_setting(snake_case(str(name)), item):
+                doubtful.append(f"{place}{name}")
+        return kept
+    if isinstance(value, list | tuple):
+        return [_sifted(item, f"{place}{number}.", doubtful, convert) for number, item in enumerate(value)]
+    if isinstance(value, str) and (value := convert(place.removesuffix("."), value)) is None:
+        doubtful.append(place.removesuffix("."))
+    return value
+
+
+def _holds_credential(name: str, value: object, neighbours: Mapping[Any, Any]) -> bool:
+    """Judges by key and value, since models speak of tokens and keys too."""
+    words = name.split("_")
+    if isinstance(value, list | tuple):
+        return any(_holds_credential(name, item, neighbours) for item in value)
+    if isinstance(value, Mapping):  # one with a type is a component, whose keys are judged one by one
+        is_login = grants_access(name) and name != "key" and words[-1] != "token" and "type" not in value
+        return is_login and any(isinstance(leaf, str) for leaf in leaves(value))
+    if not isinstance(value, str):
+        return words[-1] in PASSWORD_WORDS - _AMBIGUOUS_KEYS and is_secret(name, value)
+    if is_credential(name) and name not in _AMBIGUOUS_KEYS:
+        return True
+    if words[-1] in PLACE_WORDS:  # its content would count, but `token_file` may be a vocabulary
+        return is_credential(stem := name.rpartition("_")[0]) and stem != "token"
+    if not is_secret(name, value):
+        return False
+    if name == "key":  # fsspec's name for an access key's id, and a transform's for a field
+        return "secret" in neighbours or looks_generated(value) or bool(_KEY_ID.search(value))
+    if words[-1] == "token":
+        return len(value) >= SHORTEST_REDACTED and (name == "token" or not is_plain(value))
+    is_only_about_tokens = not re.search(ACCESS_WORD, name.replace("token", ""))
+    return looks_generated(value) or not is_only_about_tokens
+
+
+def _might_be_setting(name: str, value: object) -> bool:
+    is_certain = is_credential(name) and name not in _AMBIGUOUS_KEYS
+    return not is_certain and not (grants_access(name) and any(looks_generated(str(leaf)) for leaf in leaves(value)))

@@ -91,6 +91,7 @@ class OldRun:
     def announce(self, identity: Identity) -> None:
         """Say what is different about going on with this run."""
         unknown = [key for key in self._unrecorded(identity.values) if not key.startswith("reading.")]
+        unknown += [key for key, value in self.identity.values.items() if value == MASK and key in identity.values]
         if unknown:
             log.warning(
                 "The run %s was stored in format 1, which did not record %s. If that has changed since, "

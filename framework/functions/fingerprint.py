@@ -1,46 +1,52 @@
 """A digest of what a function computes: the code that its result depends on, and the values that this code reads.
 
 It is the same in any process, on any machine and under any version of Python, wherever the function stands in its file.
+What the result may depend on is either in the digest or named as a blind spot. In doubt it is named, since a digest
+that covered a timer or a kill switch would keep a run from resuming.
 """
 
 import ast
 import inspect
 import json
 import os
-import sysconfig
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from functools import partial
 from hashlib import sha256
-from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from framework.functions import paths
+from framework.functions import calls, effects, libraries, paths
+from framework.functions.scope import ABSENT, FREE, Arguments, Computed, Scope, member
 from framework.functions.slicing import result_slice
 from framework.functions.source import definition_of, spelled
 
-_LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 _DEEPEST = 30
-_ABSENT = object()
+# A subclass, or any other class, may hold more than its content and behave in its own way.
+_PLAIN = (type(None), bool, int, float, str, bytes, range, slice, list, tuple, set, frozenset, dict, np.ndarray)
+_CACHES_AND_COMPILERS = ("functools", "numba")
 
 
 @dataclass(frozen=True)
 class Fingerprint:
     digest: str
     blind_spots: list[str]
-    """The names of what the result depends on, and the digest does not cover."""
+    """The names of what the result may depend on, and the digest does not cover."""
 
 
-def fingerprint(function: object) -> Fingerprint:
-    reader = _Reader(_package_of(function.func if isinstance(function, partial) else function))
-    name = getattr(function, "__name__", type(function).__name__)
+def fingerprint(function: object, inputs: Mapping[str, object] | None = None) -> Fingerprint:
+    """`inputs` are objects that the function will be called with. What the user has attached to them counts too."""
+    own = libraries.OwnCode(libraries.package_of(function.func if isinstance(function, partial) else function))
+    name, changes = getattr(function, "__name__", type(function).__name__), effects.Changes()
     try:
-        described = reader.value(function, name)
+        described = (reader := _Reader(own, changes)).whole(function, name, inputs or {})
+        if changes:  # one helper may change what another, which was read before it, depends on
+            described = (reader := _Reader(own, changes)).whole(function, name, inputs or {})
     except Exception:  # looking into a user's objects can fail in any way, and must not cost the training
         return Fingerprint("unknown", [f"the code of {name}"])
     digest = sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
@@ -50,145 +56,133 @@ def fingerprint(function: object) -> Fingerprint:
 class _Reader:
     """Describes values as JSON. It follows calls into the user's own code, and only names those into libraries."""
 
-    def __init__(self, package: str) -> None:
-        self._package = package
-        self._open: list[int] = []
+    def __init__(self, own: libraries.OwnCode, changes: effects.Changes) -> None:
+        self._own, self._changes = own, changes
+        self._open: list[object] = []
+        self._attributes: set[str] = set()
         self.blind_spots: set[str] = set()
 
-    def value(self, value: Any, name: str) -> object:
-        if id(value) in self._open or len(self._open) > _DEEPEST:
-            return None
-        self._open.append(id(value))
+    def whole(self, function: object, name: str, inputs: Mapping[str, object]) -> object:
+        described, attached, seen = self._call(function, name, Arguments()), {}, set[str]()
+        while unseen := sorted(self._attributes - seen):  # a method of an input reads further attributes
+            seen.update(unseen)
+            for label, holder in inputs.items():
+                for key in filter(partial(self._is_attached, holder), unseen):
+                    attached[f"{label}.{key}"] = self._value(member(holder, key, self._own), f"{label}.{key}")
+        return [described, attached]
+
+    def _is_attached(self, holder: object, key: str) -> bool:
+        own_classes = [kind for kind in type(holder).__mro__ if kind in self._own]
+        return any(key in getattr(each, "__dict__", ()) for each in (holder, *own_classes))
+
+    def _inside(self, key: object, name: str, describe: Callable[[], object]) -> object:
+        """Describe something, unless it is being described already."""
+        if key in self._open:
+            return self._open.index(key)
+        if len(self._open) > _DEEPEST:
+            return self._blind(name)
+        self._open.append(key)
         try:
-            return self._callable(value, name) if callable(value) else self._data(value, name)
+            return describe()
         finally:
             self._open.pop()
 
-    def _data(self, value: Any, name: str) -> object:
-        value = value.item() if isinstance(value, np.generic) else value
-        if isinstance(value, Enum):
-            return value.name
-        if value is None or isinstance(value, int | float):
-            return value if isinstance(value, bool | None) else f"{value:.12g}"  # machines differ in the last bits
-        if isinstance(value, str) and os.sep not in value:  # a path is another on the next machine
-            return value
-        if isinstance(value, ModuleType):
-            return None
-        if isinstance(value, list | tuple):
-            return [self.value(item, name) for item in value]
-        if isinstance(value, set | frozenset):
-            return sorted((self.value(item, name) for item in value), key=json.dumps)
-        if isinstance(value, Mapping) and value is not os.environ:
-            return sorted((self.value(pair, name) for pair in value.items()), key=json.dumps)
-        if is_dataclass(value):
-            return {field.name: self.value(getattr(value, field.name, None), name) for field in fields(value)}
-        with suppress(TypeError, ValueError, RuntimeError):
-            if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biuf":
-                return [array.shape, sha256(array.astype("<f4").tobytes()).hexdigest()]
+    def _blind(self, name: str) -> object:
         self.blind_spots.add(name)
         return None
 
-    def _callable(self, value: Any, name: str, given: Mapping[str, object] | None = None) -> object:
-        """`given` holds the arguments that are bound already. They count only if the result depends on them."""
-        if isinstance(value, partial):
-            with suppress(TypeError, ValueError):
-                if self._is_own(value.func):
-                    bound = inspect.signature(value.func).bind_partial(*value.args, **value.keywords).arguments
-                    return self._callable(value.func, name, {**bound, **(given or {})})
-            return self.value([value.func, value.args, value.keywords], name)
-        if isinstance(value, MethodType) and isinstance(method := value.__func__, FunctionType):
-            owner = dict.fromkeys(method.__code__.co_varnames[:1], value.__self__)
-            return self._callable(method, name, {**owner, **(given or {})})
-        if isinstance(value, FunctionType) and self._is_own(value):
-            return self._function(value, name, given or {})
-        if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # by a cache or a compiler
-            return self._callable(wrapped, name, given)
-        if isinstance(call := type(value).__call__, FunctionType) and self._is_own(call):
-            return self._callable(MethodType(call, value), name, given)
-        if not hasattr(value, "__name__") or (isinstance(value, type) and self._is_own(value)):
-            self.blind_spots.add(name)
-        return getattr(value, "__name__", None)
-
-    def _function(self, function: FunctionType, name: str, given: Mapping[str, object]) -> object:
-        if not (definition := definition_of(function)):
-            self.blind_spots.add(f"the code of {name}")
+    def _value(self, value: Any, name: str, is_looked_up: bool = False) -> object:
+        """`is_looked_up` says that the code only takes items from it by their keys."""
+        if value is FREE:
             return None
-        scope = {**_scope(function), **given}
-        statements = result_slice(definition, scope)
-        if (wrapped := getattr(function, "__wrapped__", None)) and _only_passes_on(statements):
-            return self._callable(wrapped, name, given)
+        if value is os.environ or value is sys.argv or self._changes.reach_into(value):
+            return self._blind(name)
+        if isinstance(value, libraries.Imported):
+            return value.name if libraries.only_computes(value.name) else self._blind(value.name)
+        if isinstance(value, Computed):
+            return self._call(value.method, name, Arguments())
+        if callable(value):
+            if self._has_fields(value):  # code that is handed it may read those, and not only call it
+                self._blind(name)
+            return self._call(value, name, Arguments())
+        value = value.item() if isinstance(value, np.generic) else value
+        if type(value) not in _PLAIN:
+            self._blind(name)
+        return self._inside(id(value), name, lambda: self._content(value, name, is_looked_up))
 
-        # What the function itself changes has another value at each call. Rebinding an argument changes nothing.
-        nodes = (node for statement in statements for node in ast.walk(statement))
-        changed = {path for node in nodes if isinstance(node, ast.stmt) for path in paths.changed_by(node)}
-        changed -= {(local,) for local in (*function.__code__.co_varnames, *function.__code__.co_cellvars)}
+    def _has_fields(self, function: object) -> bool:
+        if isinstance(function, FunctionType):
+            return function in self._own and any(not name.startswith("__") for name in vars(function))
+        return type(function) in self._own
+
+    def _content(self, value: Any, name: str, is_looked_up: bool) -> object:
+        if isinstance(value, Enum):
+            return [value.name, self._value(value.value, name)]
+        if isinstance(value, float):
+            return f"{value:.12g}"  # machines differ in the last bits
+        if isinstance(value, int | range | slice | bytes | None):
+            return str(value)
+        if isinstance(value, str) and os.sep not in value:  # a path is another on the next machine
+            return ascii(value)
+        if isinstance(value, list | tuple):
+            return [self._value(item, name) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted((self._value(item, name) for item in value), key=json.dumps)
+        if isinstance(value, Mapping):
+            if len(value) > 1 and not is_looked_up:  # one that was built from a set has another order in each process
+                self._blind(f"the order of {name}")
+            return sorted((self._value(pair, name) for pair in value.items()), key=json.dumps)
+        if is_dataclass(value):
+            return {field.name: self._value(getattr(value, field.name, None), name) for field in fields(value)}
+        with suppress(TypeError, ValueError, RuntimeError):
+            if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biuf":
+                stored = array.astype("<f4" if array.dtype.kind == "f" else "<i8")
+                return [array.shape, sha256(stored.tobytes()).hexdigest()]
+        return self._blind(name)
+
+    def _call(self, value: Any, name: str, arguments: Arguments) -> object:
+        """Known arguments count only as far as the result depends on them."""
+        if type(value) is partial:
+            return self._call(value.func, name, arguments.after(value.args, value.keywords))
+        if isinstance(value, MethodType):
+            return self._call(value.__func__, name, arguments.after((value.__self__,), {}))
+        if isinstance(value, FunctionType) and value in self._own:
+            key = (id(value), *map(id, arguments.positional), *((k, id(v)) for k, v in arguments.named.items()))
+            return self._inside(key, name, lambda: self._function(value, name, arguments))
+        if isinstance(call := type(value).__call__, FunctionType) and call in self._own:
+            return self._call(call, name, arguments.after((value,), {}))
+        if (wrapped := inspect.getattr_static(value, "__wrapped__", None)) and inspect.unwrap(wrapped) in self._own:
+            if libraries.package_of(type(value)) not in _CACHES_AND_COMPILERS:
+                self._blind(f"the decorator of {name}")
+            return self._call(wrapped, name, arguments)
+        given = [*arguments.positional, *sorted(arguments.named.items())]
+        if not isinstance(owner := getattr(value, "__self__", None), ModuleType | None):  # a method written in C
+            given.append(owner)
+        elif not libraries.only_computes(libraries.dotted_name(value)):
+            self._blind(name)
+        return [getattr(value, "__name__", None), *(self._value(each, name) for each in given)]
+
+    def _function(self, function: FunctionType, name: str, arguments: Arguments) -> object:
+        if not (definition := definition_of(function)):
+            return self._blind(f"the code of {name}")
+        scope = Scope(function, definition, arguments, self._own)
+        cut = result_slice(definition, scope)
+        self._changes.note(definition, scope)
+        self.blind_spots.update(effects.doubts(cut, scope))
+        if (wrapped := vars(function).get("__wrapped__")) and calls.passes_on_to(wrapped, definition, cut.kept, scope):
+            return self._call(wrapped, name, arguments)
+
+        helpers = [self._call(*call) for call in calls.take_out(cut.kept, scope, self._changes)]
+        nodes = [node for statement in cut.kept for node in ast.walk(statement)]
+        self._attributes.update(node.attr for node in nodes if isinstance(node, ast.Attribute))
         values = {}
-        for path in {path for statement in statements for path in paths.read_by(statement) if path[0] in scope}:
-            value, path = self._follow(scope[str(path[0])], path)
-            label = ".".join(map(str, path))
-            if isinstance(value, ModuleType):
-                continue
-            if paths.overlaps(path, changed):
-                self.blind_spots.add(label)
+        for path in {path for statement in cut.kept for path in paths.read_by(statement) if path[0] in scope}:
+            found = scope.follow(path)
+            if found.value is ABSENT or self._changes.replace(found):
+                self._blind(found.label)
             else:
-                values[label] = self.value(value, label)
+                is_looked_up = bool(found.rest) and not hasattr(dict, str(found.rest[0]))
+                values[repr(path)] = self._value(found.value, found.label, is_looked_up)
         parameters = [argument.arg for argument in (*definition.args.posonlyargs, *definition.args.args)]
         free = [each for each in parameters if each not in scope]
-        return {"parameters": free, "code": spelled(statements), "values": values}
-
-    def _follow(self, value: Any, path: paths.Path) -> tuple[object, paths.Path]:
-        """Go along a path as far as it leads through plain containers. Returns what lies there, and the way."""
-        for length, key in enumerate(path[1:], 1):
-            if (inner := self._member(value, key)) is _ABSENT:
-                return value, path[:length]
-            value = inner
-        return value, path
-
-    def _member(self, value: Any, key: object) -> object:
-        if isinstance(value, Mapping):
-            return value.get(key, _ABSENT)
-        if not isinstance(key, str) or hasattr(value, "__array__"):
-            return _ABSENT
-        if isinstance(value, ModuleType) and not self._is_own(value):
-            return _ABSENT
-        member = inspect.getattr_static(value, key, _ABSENT)
-        if isinstance(member, FunctionType | staticmethod | classmethod) or inspect.ismemberdescriptor(member):
-            member = getattr(value, key, _ABSENT)
-            return member if not callable(member) or self._is_own(member) else _ABSENT
-        return _ABSENT if hasattr(member, "__get__") else member  # a property would run code
-
-    def _is_own(self, thing: object) -> bool:
-        if _package_of(thing) == self._package:
-            return True
-        file = thing.__code__.co_filename if isinstance(thing, FunctionType) else None
-        file = file or getattr(inspect.getmodule(thing), "__file__", None)
-        return bool(file) and not any(Path(str(file)).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-
-
-def _package_of(thing: object) -> str:
-    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
-    return str(name).partition(".")[0]
-
-
-def _scope(function: FunctionType) -> dict[str, object]:
-    """What the names in a function stand for before it is called: globals, closure cells and defaults."""
-    code = function.__code__
-    scope = {
-        key: value for key, value in function.__globals__.items() if key not in code.co_varnames + code.co_cellvars
-    }
-    for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # the cell is still empty
-            scope[key] = cell.cell_contents
-    positional = code.co_varnames[: code.co_argcount]
-    scope.update(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
-    return scope | (function.__kwdefaults__ or {})
-
-
-def _only_passes_on(statements: list[ast.AST]) -> bool:
-    """Whether all that a wrapper does for its result is to call another function with its own arguments."""
-    match statements:
-        case [ast.Return(ast.Call(ast.Name(), arguments, keywords))]:
-            return all(isinstance(each, ast.Name | ast.Starred) for each in arguments) and not any(
-                keyword.arg for keyword in keywords
-            )
-    return False
+        return {"parameters": free, "code": spelled(cut.kept), "values": values, "helpers": helpers}

@@ -4,48 +4,112 @@ import ast
 from collections.abc import Iterable, Iterator
 
 Path = tuple[object, ...]
-"""`a.b["c"]` is `("a", "b", "c")`."""
+"""`a.b["c"]` is `("a", "b", "c")`. A path ends with `ANY` at the first key that is computed."""
+
+ANY = ...
+
+_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
-def overlaps(path: Path, others: Iterable[Path]) -> bool:
-    """Whether one of the others lies inside this path's value, or holds it."""
-    return any(path[: len(other)] == other[: len(path)] for other in others)
-
-
-def read_by(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[Path]:
-    """`bound` are the names that an inner scope has made its own."""
-    match node:
-        case ast.Call(ast.Attribute(owner, "get"), [ast.Constant() as key, *defaults]):
-            children: Iterable[ast.AST] = [ast.Subscript(owner, key), *defaults]
-        case _ if path := _path_of(node):
-            if path[0] not in bound:
-                yield path
-            children = _keys_in(node)
-        case _:
-            bound, children = bound | _bound_by(node), ast.iter_child_nodes(node)
-    for child in children:
-        yield from read_by(child, bound)
-
-
-def changed_by(statement: ast.AST) -> set[Path]:
-    """What a statement assigns to, or calls a method of for its effect, or passes as `out`."""
-    targets = [node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)]
-    if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
-        targets += [call.func.value] if isinstance(call.func, ast.Attribute) else []
-        targets += [keyword.value for keyword in call.keywords if keyword.arg == "out"]
-    return set(filter(None, map(_path_of, targets)))
-
-
-def _path_of(node: ast.AST) -> Path:
-    """Up to the first key that is computed. Empty unless the expression begins with a name."""
+def path_of(node: ast.AST) -> Path:
+    """Empty unless the expression begins with a name."""
     keys: list[object] = []
     while isinstance(node, ast.Attribute | ast.Subscript):
         if isinstance(node, ast.Attribute):
             keys = [node.attr, *keys]
         else:
-            keys = [node.slice.value, *keys] if isinstance(node.slice, ast.Constant) else []
+            keys = [node.slice.value, *keys] if isinstance(node.slice, ast.Constant) else [ANY]
         node = node.value
     return (node.id, *keys) if isinstance(node, ast.Name) else ()
+
+
+def label_of(path: Path) -> str:
+    return ".".join(str(key) for key in path if key is not ANY)
+
+
+def overlaps(path: Path, others: Iterable[Path]) -> bool:
+    """Whether one of the others lies inside this path's value, or holds it."""
+    return any(all(a == b or ANY in (a, b) for a, b in zip(path, other, strict=False)) for other in others)
+
+
+def read_by(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[Path]:
+    """`bound` are the names that an inner scope has made its own."""
+    outside: list[ast.AST] = []
+    inside: list[ast.AST]
+    match node:
+        case ast.Call(ast.Attribute(owner, "get"), [key, *defaults], []):
+            inside = [ast.Subscript(owner, key), *defaults]
+        case _ if path := path_of(node):
+            if path[0] not in bound:
+                yield path
+            inside = list(_keys_in(node))
+        case ast.AnnAssign(target, _, value):
+            inside = [target, value] if value else []
+        case _ if isinstance(node, _FUNCTIONS):
+            defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
+            outside = [*defaults, *getattr(node, "decorator_list", ())]
+            inside = list(node.body) if isinstance(node.body, list) else [node.body]
+        case _:
+            outside = [node.generators[0].iter] if isinstance(node, _COMPREHENSIONS) else []
+            inside = list(ast.iter_child_nodes(node))
+    for child in outside:
+        yield from read_by(child, bound)
+    for child in inside:
+        yield from read_by(child, bound | locals_of(node))
+
+
+def changed_by(statement: ast.AST) -> set[Path]:
+    """What a statement assigns to, or passes as `out`."""
+    nodes = list(ast.walk(statement))
+    targets = [node for node in nodes if is_target(node)]
+    targets += [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "out"]
+    return set(filter(None, map(path_of, targets))) | {(name,) for name in names_set_by(statement)}
+
+
+def called_for_effect(statement: ast.AST) -> Path:
+    """The owner of the method, if all that the statement does is to call one."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(owner))):
+            return path_of(owner)
+    return ()
+
+
+def is_target(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+
+
+def locals_of(node: ast.AST) -> set[str]:
+    """The names that a function or a comprehension has for itself. Code objects differ in this between versions."""
+    if isinstance(node, _COMPREHENSIONS):
+        return {name for generator in node.generators for name in names_set_by(generator.target)}
+    if not isinstance(node, _FUNCTIONS):
+        return set()
+    body: list[ast.AST] = list(node.body) if isinstance(node.body, list) else [node.body]
+    names = {each.arg for each in ast.iter_child_nodes(node.args) if isinstance(each, ast.arg)}
+    shared = [each.names for each in ast.walk(node) if isinstance(each, ast.Global)]
+    shared += [each.names for part in body for each in _in_same_scope(part) if isinstance(each, ast.Nonlocal)]
+    return names | set[str]().union(*map(names_set_by, body)).difference(*shared)
+
+
+def names_set_by(code: ast.AST) -> set[str]:
+    """The names to which code gives a value in its own scope."""
+    names = set()
+    for node in _in_same_scope(code):
+        if isinstance(node, ast.Name) and is_target(node):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif name := getattr(node, "name", None) or getattr(node, "rest", None):  # a definition, handler or pattern
+            names.add(name)
+    return names
+
+
+def _in_same_scope(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    if not isinstance(node, _FUNCTIONS | ast.ClassDef):
+        for child in [node.iter, *node.ifs] if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node):
+            yield from _in_same_scope(child)
 
 
 def _keys_in(node: ast.AST) -> Iterator[ast.AST]:
@@ -53,11 +117,3 @@ def _keys_in(node: ast.AST) -> Iterator[ast.AST]:
         if isinstance(node, ast.Subscript):
             yield node.slice
         node = node.value
-
-
-def _bound_by(node: ast.AST) -> set[str]:
-    if not isinstance(node, ast.Lambda | ast.FunctionDef) and not hasattr(node, "generators"):
-        return set()
-    inside = list(ast.walk(node))
-    arguments = {each.arg for each in inside if isinstance(each, ast.arg)}
-    return arguments | {each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}

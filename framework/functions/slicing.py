@@ -1,48 +1,95 @@
-"""Cuts a function down to the statements on which its result depends.
+"""Cuts a function down to the statements on which its result plainly depends.
 
-What goes is logging, counting, checking and raising. Those may differ between two attempts at one run.
+The rest is mostly logging, counting, checking and raising, which may differ between two attempts at one run.
 """
 
 import ast
-from collections.abc import Mapping
 from copy import copy
-from inspect import ismodule
+from dataclasses import dataclass, field
 
-from framework.functions.paths import Path, changed_by, overlaps, read_by
+from framework.functions import libraries, paths
+from framework.functions.scope import Scope
 from framework.functions.source import Definition
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
-_JUMPS = (ast.Return, ast.Break, ast.Continue)
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_JUMPS = ast.Return | ast.Break | ast.Continue | ast.Yield | ast.YieldFrom
+_DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
-def result_slice(definition: Definition, scope: Mapping[str, object]) -> list[ast.AST]:
-    """`scope` holds what the function finds when it is called. Of such a value, only the parts that are read count."""
+@dataclass
+class Slice:
+    kept: list[ast.AST] = field(default_factory=list)
+    left_out: list[ast.AST] = field(default_factory=list)
+    """All other code: simple statements, and compound ones without their blocks."""
+
+
+def result_slice(definition: Definition, scope: Scope) -> Slice:
+    """Of a value from outside the call, only the parts that are read count."""
     if isinstance(definition, ast.Lambda):
-        return [ast.Return(definition.body)]
-    needed: set[Path] = set()
+        return Slice([ast.Return(definition.body)])
+    needed: set[paths.Path] = set()
     while True:
-        kept = _kept(list(definition.body), needed)
-        paths = (path for statement in kept for path in read_by(statement))
-        # A call through a module does not change the module.
-        read = {path if path[0] in scope else path[:1] for path in paths if not ismodule(scope.get(str(path[0])))}
+        cutter = _Cutter(scope, needed)
+        kept = cutter.kept(list(definition.body))
+        read = {path if path[0] in scope else path[:1] for statement in kept for path in paths.read_by(statement)}
         if read <= needed:
-            return kept
+            return Slice(kept, cutter.left_out)
         needed |= read
 
 
-def _kept(statements: list[ast.AST], needed: set[Path]) -> list[ast.AST]:
-    kept = []
-    for statement in statements:
-        if isinstance(statement, _DEFINITIONS):
-            matters = (statement.name,) in needed
-        elif blocks := [name for name in _BLOCKS if hasattr(statement, name)]:
-            statement = copy(statement)
+class _Cutter:
+    def __init__(self, scope: Scope, needed: set[paths.Path]) -> None:
+        self._scope, self._needed = scope, needed
+        self.left_out: list[ast.AST] = []
+
+    def kept(self, statements: list[ast.AST]) -> list[ast.AST]:
+        kept: list[ast.AST] = []
+        for number, statement in enumerate(statements, 1):
+            if isinstance(statement, ast.If) and (ways := self._only_way_on(statement, statements[number:])):
+                self.left_out += [statement.test, *self.kept(ways[1])]
+                return kept + self.kept(ways[0])
+            blocks = [] if isinstance(statement, _DEFINITIONS) else [b for b in _BLOCKS if hasattr(statement, b)]
+            head, statement = copy(statement), copy(statement)
             for name in blocks:
-                setattr(statement, name, _kept(getattr(statement, name), needed))
-            matters = any(getattr(statement, name) for name in blocks)
-        else:
-            matters = isinstance(statement, _JUMPS) or any(overlaps(path, needed) for path in changed_by(statement))
-        if matters:
-            kept.append(statement)
-    return kept
+                setattr(head, name, [])
+                setattr(statement, name, self.kept(getattr(statement, name)))
+            if self._matters(head) or any(getattr(statement, name) for name in blocks):
+                kept.append(statement)
+            else:
+                self.left_out.append(head)
+        return kept
+
+    def _matters(self, statement: ast.AST) -> bool:
+        if isinstance(statement, _DEFINITIONS):
+            return paths.overlaps((statement.name,), self._needed)
+        if isinstance(statement, ast.match_case):  # even an empty one keeps those after it from running
+            return True
+        changed = paths.changed_by(statement)
+        if (owner := paths.called_for_effect(statement)) and owner[0] not in self._scope:  # `self.log()` is left out
+            changed.add(owner)
+        return any(isinstance(node, _JUMPS) for node in ast.walk(statement)) or any(map(self._is_needed, changed))
+
+    def _is_needed(self, changed: paths.Path) -> bool:
+        """Handing on an object from outside the call does not show a need for each of its fields, such as a timer."""
+        length = len(changed) - (changed[-1] is paths.ANY) if changed[0] in self._scope else 1
+        return paths.overlaps(changed, (path for path in self._needed if len(path) >= length))
+
+    def _only_way_on(self, choice: ast.If, after: list[ast.AST]) -> tuple[list[ast.AST], list[ast.AST]] | None:
+        """The branch that gives a result and the one that fails, if the condition decides only between those."""
+        body: list[ast.AST] = list(choice.body)
+        other: list[ast.AST] = list(choice.orelse)
+        if self._fails(body):
+            return [*other, *after], body
+        if self._fails(other):
+            return [*body, *after], other
+        if isinstance(body[-1], ast.Return) and self._fails([*other, *after]):
+            return body, [*other, *after]
+        return None
+
+    def _fails(self, block: list[ast.AST]) -> bool:
+        if any(isinstance(node, _JUMPS) for statement in block for node in ast.walk(statement)):
+            return False
+        match block:
+            case [*_, ast.Expr(ast.Call(function))]:
+                return libraries.exits(self._scope.library_name(function))
+        return bool(block) and isinstance(block[-1], ast.Raise)

@@ -71,6 +71,32 @@ def test_another_call_does_not_get_the_old_model(call, runs, named):
     assert stored.everything(runs) == before
 
 
+def test_what_is_attached_to_a_matrix_counts_if_it_is_read(call):
+    def trained(**attached):
+        vars(rows := matrix()).update(attached)
+        return call(dtrain=rows, obj=lambda margins, rows: squared(margins, rows, rows.scale)).save_raw()
+
+    assert trained(scale=1, loaded_at=1) == trained(scale=1, loaded_at=2)
+    with pytest.raises(ConfigError, match=r"code\.obj"):
+        trained(scale=2)
+
+
+def test_a_value_that_a_callback_changes_is_warned_of(call, caplog):
+    state = {"scale": 1}
+
+    class Anneals(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            state["scale"] *= 0.9
+
+    def objective(margins, rows):
+        return squared(margins, rows, state["scale"])
+
+    call(obj=objective, run_name="steady")
+    assert "depends on" not in caplog.text
+    call(obj=objective, callbacks=[Anneals()])
+    assert "What obj depends on changed during training" in caplog.text
+
+
 def test_a_list_of_rates_may_grow_with_the_run(call):
     def scheduled(rounds, name):
         rates = LearningRateScheduler([0.5 / (number + 1) for number in range(rounds)])

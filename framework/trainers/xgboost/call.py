@@ -44,19 +44,34 @@ def category_identity(matrices: Mapping[str, xgboost.DMatrix]) -> dict[str, str]
     return identity
 
 
-def function_identity(functions: Mapping[str, object]) -> dict[str, str]:
-    identity = {}
-    for name, function in functions.items():
-        if function is None:
-            continue
-        found = fingerprint(function)
-        identity[f"code.{name}"] = found.digest
-        if found.blind_spots:
-            log.warning(
-                "%s depends on %s, which a rerun can neither compare nor restore. Change run_name if that changes.",
-                *(name, ", ".join(found.blind_spots)),
-            )
-    return identity
+class Functions:
+    """The user's functions in a call, by name, each with the matrices that it is given."""
+
+    def __init__(self, functions: Mapping[str, tuple[object, Mapping[str, xgboost.DMatrix]]]) -> None:
+        self._functions = {name: each for name, each in functions.items() if each[0] is not None}
+        self._digests: dict[str, str] = {}
+
+    def identity(self) -> dict[str, str]:
+        for name, (function, matrices) in self._functions.items():
+            found = fingerprint(function, matrices)
+            self._digests[name] = found.digest
+            if found.blind_spots:
+                log.warning(
+                    "%s depends on %s, which a rerun can neither compare nor restore. "
+                    "If that shapes the result, change run_name when it changes.",
+                    *(name, ", ".join(found.blind_spots)),
+                )
+        return {f"code.{name}": digest for name, digest in self._digests.items()}
+
+    def warn_of_changes(self) -> None:
+        """A function's own code does not show what a callback or another function does to its values."""
+        for name, digest in self._digests.items():
+            if fingerprint(*self._functions[name]).digest != digest:
+                log.warning(
+                    "What %s depends on changed during training. A rerun can neither compare nor restore that change, "
+                    "so a resumed run may end with another model.",
+                    name,
+                )
 
 
 class Schedules:
@@ -67,17 +82,18 @@ class Schedules:
 
     def __init__(self, callbacks: Sequence[object]) -> None:
         schedulers = [each for each in callbacks if isinstance(each, xgboost.callback.LearningRateScheduler)]
-        self._rates = [_rates_of(scheduler) for scheduler in schedulers]
+        self._rates = {f"LearningRateScheduler.{number}": _rates_of(each) for number, each in enumerate(schedulers, 1)}
 
     def identity(self) -> dict[str, str]:
-        named = {f"LearningRateScheduler.{number}": rates for number, rates in enumerate(self._rates, 1)}
-        functions = {name: rates for name, rates in named.items() if callable(rates)}
-        return {f"code.{name}": "a list" for name in named} | function_identity(functions)
+        return {f"code.{name}": "a list" for name, rates in self._rates.items() if not callable(rates)}
+
+    def functions(self) -> dict[str, object]:
+        return {name: rates for name, rates in self._rates.items() if callable(rates)}
 
     def digest(self, rounds: int) -> str:
         """Of the listed rates for the first rounds."""
-        lists = [np.array(list(rates)[:rounds], "<f4").tobytes() for rates in self._rates if not callable(rates)]
-        return sha256(b"".join(lists)).hexdigest()[:16]
+        lists = [np.array(list(rates)[:rounds], "<f4") for rates in self._rates.values() if not callable(rates)]
+        return sha256(b"".join(rates.tobytes() for rates in lists)).hexdigest()[:16]
 
 
 def _rates_of(scheduler: xgboost.callback.LearningRateScheduler) -> Any:

@@ -17,7 +17,7 @@ from framework.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
 from framework.trainers.xgboost.boosting import parse_metrics, reset_sampler
-from framework.trainers.xgboost.call import Schedules, category_identity, function_identity, matrix_digest
+from framework.trainers.xgboost.call import Functions, Schedules, category_identity, matrix_digest
 from framework.trainers.xgboost.library import xgboost
 from framework.trainers.xgboost.model import FILE, XGBoostModel
 from framework.trainers.xgboost.trainer import saved
@@ -45,6 +45,11 @@ class ScriptTrainer(Trainer):
         self._params = _as_mapping(params)
         self._matrix, self._rounds, self._evals, self._objective = matrix, rounds, evals, objective
         self._metric, self._schedules = metric, Schedules(callbacks)
+        self._trained_on, self._scored_on = {"dtrain": matrix}, {f"evals.{name}": each for each, name in evals}
+        self._functions = Functions(
+            {"obj": (objective, self._trained_on), "custom_metric": (metric, self._scored_on)}
+            | {name: (rates, {}) for name, rates in self._schedules.functions().items()}
+        )
         self._callbacks = xgboost.callback.CallbackContainer(callbacks, metric, output_margin=callable(objective))
         self._stoppers = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
         matrices = [matrix, *(each for each, _ in evals)]
@@ -105,6 +110,10 @@ class ScriptTrainer(Trainer):
 
     def train(self, first_step: int, step_done: StepDone) -> None:
         self._begin()
+        self._boost(first_step, step_done)
+        self._functions.warn_of_changes()
+
+    def _boost(self, first_step: int, step_done: StepDone) -> None:
         for step in range(first_step, self._rounds):
             self._is_stopped = self._is_stopped or self._callbacks.before_iteration(
                 self._booster, step, self._matrix, self._evals
@@ -173,11 +182,10 @@ class ScriptTrainer(Trainer):
         return XGBoostModel(folder)
 
     def _code_identity(self) -> dict[str, Any]:
-        matrices = {"dtrain": self._matrix, **{f"evals.{name}": matrix for matrix, name in self._evals}}
         identity: dict[str, Any] = {
-            **function_identity({"obj": self._objective, "custom_metric": self._metric}),
+            **self._functions.identity(),
             **self._schedules.identity(),
-            **category_identity(matrices),
+            **category_identity(self._trained_on | self._scored_on),
         }
         if self._stoppers:
             identity["code.save_best"] = [bool(stopper.save_best) for stopper in self._stoppers]

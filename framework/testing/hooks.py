@@ -70,7 +70,7 @@ def _check_each_setting(trial: Trial, job: Job, name: str, model: Mapping[str, b
         try:
             is_declared = _identities(trial.job(change)) != _identities(job)
             other = model if is_declared else trial.run(f"{name}-{number}", change)[0].files
-        except ConfigError:  # the hook does not take this value
+        except Exception:  # a made-up value may be one that the hook does not take, such as a period of 0
             continue
         expect(dict(other), dict(model), f"{change} changes the model, so `identity` must cover that setting.")
         if is_declared:

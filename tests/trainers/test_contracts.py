@@ -147,6 +147,25 @@ def test_the_suite_catches_a_false_identity(few_flights, tmp_path, declares, com
         suite.test_it_declares_its_effect_on_the_model([*settings, "hooks.early_stopping.patience=20"], tmp_path)
 
 
+@HOOKS.register_module("periodic")
+class Periodic(Hook):
+    def __init__(self, every: int = 1):
+        self._every = every
+
+    def after_step(self, run):
+        self.is_due = run.step % self._every == 0
+
+    def identity(self):
+        return {"version": 1}
+
+
+@pytest.mark.slow
+def test_the_suite_passes_a_hook_that_fails_on_a_made_up_value(few_flights, tmp_path):
+    suite = HookContract()
+    suite.training = [*suite.training, *few_flights]
+    suite.test_it_declares_its_effect_on_the_model(["hooks.mine.type=periodic"], tmp_path)
+
+
 def test_the_suite_catches_a_trainer_that_restarts_its_seeds(few_flights, tmp_path, monkeypatch):
     def train(self, first_step, step_done):
         run_round, number = self._start_boosting(), 0

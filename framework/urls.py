@@ -7,18 +7,21 @@ from framework.errors import ConfigError
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
 _BUCKETS = "s3|s3a|s3n|gs|gcs|az|abfs|abfss|adl|wasb|wasbs|oss|hdfs|webhdfs"
 _PROTOCOLS = f"{_BUCKETS}|http|https|ftp|sftp|ssh|smb|dbfs|hf|file|memory"
-_CHAINED = re.compile(r"\s*((?:simplecache|filecache|blockcache|cached)::|[\w+.-]+::(?=.*://))", re.IGNORECASE)
+_LAYERS = "simplecache|filecache|blockcache|cached|zip|tar|libarchive|dir|reference"
+_CHAINED = re.compile(rf"\s*((?:{_LAYERS})::|[\w+.-]+::(?=.*://))", re.IGNORECASE)
 _MISSPELT = re.compile(
     rf"""
     [\s"']*(?:
         (?:{_PROTOCOLS})\s*[:;]\s*[/\\]+   # one slash, backslashes, or a blank or a quote in front
+        | [a-z][\w+.-]+:[/\\]               # the same for any other protocol, or a host as scp names it
         | (?:{_BUCKETS}|https?)//          # no colon
-        | (?:{_BUCKETS}):                  # no slashes
+        | (?:{_BUCKETS}|hf):               # no slashes
     )
     | (?![A-Za-z]:)[^/:]*://               # anything else where the protocol belongs, except a drive
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_REMOTE_LOGIN = re.compile(r"[\w.-]+@[\w.-]+:[/~]")
 
 
 def split(url: str) -> tuple[str, str]:
@@ -33,7 +36,7 @@ def check_spelling(text: str, what: str) -> None:
         return
     if found := _CHAINED.match(text):
         raise ConfigError(f"{what} begins with '{found[1]}', but chained URLs are not supported. Leave that part out.")
-    if found := _MISSPELT.match(text):
+    if found := _MISSPELT.match(text) or _REMOTE_LOGIN.match(text):
         raise ConfigError(
             f"{what} begins with '{found[0]}', which is almost a URL. "
             "Write it as <protocol>://<bucket>/<folder>, or put ./ before a local path."

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from framework import urls
 from framework.contracts.hook import Hook
 from framework.contracts.learning import Miner
 from framework.contracts.model import Source
@@ -35,6 +36,7 @@ class Job:
     """In a sweep, the runs that its jobs have taken so far."""
 
     def source(self, url: str, key: str) -> Source:
+        urls.check_spelling(url, key)
         return Source(self.storage.open(url, self.data.options), key, self.data)
 
 

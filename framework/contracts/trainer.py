@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from framework import urls
 from framework.contracts.model import Model, Source
 from framework.settings import DataSettings
 from framework.storage import Storage
@@ -30,6 +31,7 @@ class Setup:
     """A local copy of the exported model that `trainer.base_model` names."""
 
     def source(self, url: str, key: str) -> Source:
+        urls.check_spelling(url, key)
         return Source(self.storage.open(url, self.data.options), key, self.data)
 
 

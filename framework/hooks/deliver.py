@@ -1,6 +1,7 @@
 import logging
 from collections.abc import Mapping
 
+from framework import urls
 from framework.contracts import Hook, Run, Stage
 from framework.errors import StorageError
 from framework.models.exports import EarlierExports
@@ -24,6 +25,7 @@ class Deliver(Hook):
     stage = Stage.PUBLISH
 
     def __init__(self, destination: str, replaces_any_model: bool = False) -> None:
+        urls.check_spelling(destination, "The deliver hook's destination")
         self._url, self._replaces_any_model = destination, replaces_any_model
 
     def check(self, run: Run) -> None:

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt
 
+from framework import urls
 from framework.contracts import Hook, Job, Run, Stage
 from framework.settings import Names
 from framework.sync.folder import Folder, Patterns
@@ -28,6 +29,7 @@ class Sync(Hook):
         every_n_steps: PositiveInt | None = None,
         every_n_epochs: PositiveInt | None = None,
     ) -> None:
+        urls.check_spelling(destination or "", "The sync hook's destination")
         self._folder, self._url, self._patterns = folder, destination, Patterns(allow_patterns, ignore_patterns)
         self._steps, self._epochs = every_n_steps, every_n_epochs
         self._watch = not (every_seconds or every_n_steps or every_n_epochs) if watch is None else watch

@@ -2,6 +2,7 @@ import json
 import logging
 from typing import Any, Literal
 
+from framework import urls
 from framework.contracts import Job, Task
 from framework.errors import ConfigError
 
@@ -21,6 +22,7 @@ class Mine(Task):
         images: str | None = None,
         format: Literal["table", "json"] = "table",
     ) -> None:
+        urls.check_spelling(output, "task.output")
         self._input, self._output, self._images, self.format = input, output, images, format
 
     def run(self, job: Job) -> dict[str, Any]:

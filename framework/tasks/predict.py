@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from framework import urls
 from framework.contracts import Job, Miner, Model, Source, Task
 from framework.errors import ConfigError
 from framework.models.reference import load_model
@@ -30,6 +31,8 @@ class Predict(Task):
         hard_folder: str | None = None,
         format: Literal["table", "json"] = "table",
     ) -> None:
+        urls.check_spelling(output, "task.output")
+        urls.check_spelling(hard_folder or "", "task.hard_folder")
         self._model, self._input, self._output, self._keep, self.format = model, input, output, keep, format
         self._hard_folder, self._hard = hard_folder, 0
 

@@ -1,6 +1,7 @@
 import logging
 from typing import Any, Literal
 
+from framework import urls
 from framework.contracts import Job, Task
 from framework.contracts.monitor import known_mode
 from framework.errors import ConfigError
@@ -13,6 +14,7 @@ class Report(Task):
     """Writes one HTML page about a run, about a model, or that compares all runs."""
 
     def __init__(self, output: str = "report.html", format: Literal["table", "json"] = "table") -> None:
+        urls.check_spelling(output, "task.output")
         self._output, self.format = output, format
 
     def run(self, job: Job) -> dict[str, Any]:

@@ -3,7 +3,7 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-from framework import signals
+from framework import signals, urls
 from framework.contracts import Job, Task
 from framework.errors import ConfigError
 from framework.settings import Names
@@ -28,6 +28,7 @@ class Sync(Task):
         ignore_patterns: Names = (),
         format: Literal["table", "json"] = "table",
     ) -> None:
+        urls.check_spelling(destination or "", "task.destination")
         self._source, self._url, self.format = source.expanduser(), destination, format
         self._patterns, self._watch = Patterns(allow_patterns, ignore_patterns), watch or bool(until)
         # A relative name may be meant from here, or from the source.

@@ -24,6 +24,11 @@ from framework.storage import Storage
         "://b/runs",
         "https:/host/a.csv",
         "file:/tmp/runs",
+        "r2:/b/x",
+        "gdrive:/b/x",
+        "zip::runs",
+        "hf:org/x",
+        "user@host:/x",
         Path("gs://b/runs"),
     ],
 )
@@ -32,7 +37,9 @@ def test_it_is_refused(url):
         Storage().open(url)
 
 
-@pytest.mark.parametrize("path", ["12:30/runs", "exp:1/runs", "a::b", "data//x", "s3/runs", "./s3:/b", "/tmp/s3:/b"])
+@pytest.mark.parametrize(
+    "path", ["12:30/runs", "exp:1/runs", "a::b", "data//x", "s3/runs", "./s3:/b", "/tmp/s3:/b", "C:/x"]
+)
 def test_a_local_path_may_have_colons(path):
     assert Storage(path).root.url == str(Path(path).absolute())
 
@@ -44,9 +51,10 @@ def test_a_local_path_may_have_colons(path):
         ("storage.url=simplecache::s3://b/runs", "chained URLs are not supported"),
         ("run.output_dir=s3://b/out", "run.output_dir begins with 's3://', but it names a place on this machine"),
         ("run.work_dir=s3:/b/work", "run.work_dir begins with"),
-        ("hooks.sync.destination=s3:/b/out", "almost a URL"),
-        ("hooks.d.type=deliver hooks.d.destination=gs//b/out", "almost a URL"),
-        ("task=report task.output=s3:/b/report.html", "almost a URL"),
+        ("hooks.sync.destination=s3:/b/out", "The sync hook's destination begins with 's3:/'"),
+        ("hooks.d.type=deliver hooks.d.destination=gs//b/out", "The deliver hook's destination begins with 'gs//'"),
+        ("data.train=r2:/b/rows.csv", "data.train begins with 'r2:/'"),
+        ("task=report task.output=s3:/b/report.html", "task.output begins with 's3:/'"),
     ],
 )
 def test_nothing_is_made(cli, few_flights, tmp_path, arguments, expected):

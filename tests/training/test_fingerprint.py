@@ -88,7 +88,7 @@ DOUBTFUL = {
     "what fill() does": "def fill(g): g *= ?\ndef f(p):\n fill(p)\n return p",
     "what np.putmask() does": "def f(p):\n np.putmask(p, p > 0, ?)\n return p",
     "what check() does": "def check(g): g *= ?\ndef f(p):\n if check(p): print()\n return p",
-    "what self.log() does": "T = ?\nclass C:\n def __call__(self, p):\n  self.log(T)\n  return self.a\nf = C(); f.a = 0",
+    "what self.log() does": "T = ?\nclass C:\n def __call__(self, p):\n  self.log(T)\n  return self.a\nf = C();f.a = 0",
     "the change to v": "def f(p):\n v = p[:5]\n v *= ?\n return p",
     "the change to g": "def h(g):\n g[:5] = ?\n return 1\ndef f(p): return h(p) * p",
     "the change to view": "w = np.ones(3); view = w[:2]\ndef f(p):\n view[0] = ?\n return w",

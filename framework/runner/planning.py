@@ -53,7 +53,7 @@ def plan_run(job: Job, scratch: Path, findings: Findings) -> Planned:
     plan, values = _prepare(job, scratch, findings.base or _base(job))
     monitor = _monitor(job, plan)
     for name, hook in job.hooks.items():
-        added = without_credentials(hook.identity())
+        added = without_credentials(hook.identity(), f"hooks.{name}.")
         values |= {f"hooks.{name}.{key}": value for key, value in added.items()}
         if added and hook.needs_monitor and monitor:
             values |= {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}

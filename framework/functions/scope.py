@@ -1,6 +1,7 @@
 """What the names in a function stand for before it is called, and where paths from them lead."""
 
 import ast
+import builtins
 import inspect
 import os
 import sys
@@ -56,7 +57,7 @@ class Scope:
     def __init__(self, function: FunctionType, definition: Definition, arguments: Arguments, own: OwnCode) -> None:
         self._globals, self._own = function.__globals__, own
         self.locals = paths.locals_of(definition)
-        outer = {**function.__builtins__, **function.__globals__, **_cells(function)}
+        outer = {**vars(builtins), **function.__globals__, **_cells(function)}
         known = {name: value for name, value in _parameters(function, arguments).items() if value is not FREE}
         self._values = {name: value for name, value in outer.items() if name not in self.locals}
         self._values |= known | _imports(definition)

@@ -59,7 +59,7 @@ $(BIN)/python:
 	touch $@
 
 .PRECIOUS: .venv-%/core
-.venv-%/core: pyproject.toml constraints.txt
+.venv-%/core: pyproject.toml constraints.txt plugins/lightgbm/pyproject.toml
 	PYENV_VERSION=$* python$* -m venv $(@D)
-	$(@D)/bin/python $(PIP) --editable '.[dev]'
+	$(@D)/bin/python $(PIP) --editable '.[dev]' --editable plugins/lightgbm
 	touch $@

@@ -9,6 +9,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
+import yapf  # noqa: F401  Fills its cache before the workers start, for tests that import MMEngine themselves.
 from hypothesis import HealthCheck, settings
 
 from devtools.command import Command, Done

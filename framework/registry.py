@@ -5,6 +5,9 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
+from framework import uncached_yapf  # noqa: F401
+
+# isort: split
 from mmengine.registry import Registry
 
 from framework.contracts import Gate, Hook, Miner, Publisher, RetentionPolicy, Task, Trainer, Trigger, WarmStart

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from framework import uncached_yapf  # noqa: F401
+
+# isort: split
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner

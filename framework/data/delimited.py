@@ -36,6 +36,9 @@ class _Layout:
     lines_before: int
     """The lines above the first row of data."""
     decimal: str | None
+    """The decimal mark to read numbers with. None if nothing settles it."""
+    shows_points: bool
+    """Whether some number leaves no doubt that the decimal mark is a point."""
 
 
 def encoding_of(path: Path, reading: Reading) -> str:
@@ -106,10 +109,8 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
     unescaped = formulas.unescaped if inherited_by(reading).are_stored else lambda texts: texts
     names = unescaped(pa.array(layout.header.names, pa.string())).to_pylist()
     places = [str(number) for number in range(len(names))]
-    # Between commas, a later `1,234` would pass for thousands. With other delimiters it is refused, so they need no
-    # note, and their model is the same as a clean file's in every byte.
-    shown = "," if layout.delimiter == layout.decimal == "," else None
-    schema = pa.schema(marks.marked(pa.field(name, pa.string()), {marks.DECIMAL: shown}) for name in names)
+    noted = {marks.DECIMAL: _mark_to_note(layout)}
+    schema = pa.schema(marks.marked(pa.field(name, pa.string()), noted) for name in names)
     yield pa.Table.from_arrays([pa.array([], pa.string())] * len(places), schema=schema)
     layout.header.report(path.name)
     if not "".join(re.split(r"\r\n?|\n", sample, maxsplit=layout.lines_before + 1)[layout.lines_before :]).strip():
@@ -145,6 +146,17 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
         log.warning("%s: %d rows have too few or too many fields and are left out.", path.name, len(ragged))
 
 
+def _mark_to_note(layout: _Layout) -> str | None:
+    """The decimal mark to leave on the columns.
+
+    A noted comma is stored with the model. With other delimiters than the comma it is not noted, so that their model
+    is the same as a clean file's in every byte. A later `1,234` is then refused, or gets a warning.
+    """
+    if layout.delimiter == layout.decimal == ",":
+        return ","
+    return "." if layout.shows_points else None
+
+
 def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
     if "\0" in sample:
         raise ValueError("it is not text. If it is, name its encoding with data.encoding")
@@ -158,12 +170,14 @@ def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
     header = find_header(rows, reading)
     lines_before = rows[header.first_row - 1][0] if header.first_row else 0
     cells = {cell for _, cells in rows[header.first_row :] for cell in cells}
-    return _Layout(delimiter, header, lines_before, reading.decimal or _decimal_mark(cells, delimiter, reading))
+    shown = numbers.decimal_mark(cells)
+    decimal = reading.decimal or _decimal_mark(cells, shown, delimiter, reading)
+    return _Layout(delimiter, header, lines_before, decimal, shows_points=shown == ".")
 
 
-def _decimal_mark(cells: set[str], delimiter: str, reading: Reading) -> str | None:
+def _decimal_mark(cells: set[str], shown: str | None, delimiter: str, reading: Reading) -> str | None:
     """The mark that the cells show, or else the one that the model was trained with. None if nothing settles it."""
-    shown, stored = numbers.decimal_mark(cells), inherited_by(reading)
+    stored = inherited_by(reading)
     trained, found = stored.decimal, stored.found_decimal
     if shown and trained in (None, shown):
         return shown

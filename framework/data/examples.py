@@ -202,9 +202,9 @@ class Examples:
 
 
 def decimal_of(tables: Iterable[pa.Table]) -> str | None:
-    """The decimal mark that the files behind these rows showed, if they agree."""
-    shown = {marks.value_of(table.field(-1), marks.DECIMAL) for table in tables if table.num_columns} - {None}
-    return shown.pop() if len(shown) == 1 else None
+    """A comma, if a file behind these rows is noted to have decimal commas. A point is the usual mark, so None."""
+    shown = {marks.value_of(table.field(-1), marks.DECIMAL) for table in tables if table.num_columns}
+    return "," if "," in shown else None
 
 
 def read_categories(rows: pa.Table, name: str, schema: Schema) -> tuple[list[str], NDArray[np.int32]]:

@@ -50,6 +50,14 @@ def doubtful(cells: Iterable[str]) -> list[str]:
     return list(filter(re.compile(_EITHER).match, cells))
 
 
+def has_doubtful_commas(texts: pa.ChunkedArray) -> bool:
+    """Whether there are cells such as `1,234`, and no other that shows what their comma means."""
+    if not pc.any(pc.match_substring(texts, ",")).as_py():
+        return False
+    cells = pc.utf8_trim_whitespace(texts.unique().drop_null()).to_pylist()
+    return decimal_mark(cells) is None and any("," in cell for cell in doubtful(cells))
+
+
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
     return any(pattern.match(cell.strip()) for pattern in _PATTERNS.values())

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from framework.contracts import Problem
-from framework.data import categories, dates, libsvm, marks, missing
+from framework.data import categories, dates, libsvm, marks, missing, numbers
 from framework.data.columns import Kind, as_numbers, as_text, is_text, plain
 from framework.data.conventions import FORMAT_1, VERSION, Conventions
 from framework.data.header import count_unnamed, layout_hint, spelled_as
@@ -147,7 +147,19 @@ class Schema:
         values = self._unless_ignored(as_numbers, rows, name, notes)
         if not self.conventions.matches_by_value:
             notes.update(missing.spelled_otherwise(field, values))
+        notes.update(self._assumed_thousands(rows, name))
         return values
+
+    def _assumed_thousands(self, rows: pa.Table, name: str) -> Iterator[str]:
+        """A note if `1,234` is read as thousands although neither a setting nor the input shows the decimal mark."""
+        if self.conventions.decimal or marks.has(rows.schema.field(name), marks.DECIMAL):
+            return
+        column = plain(rows, name)
+        if is_text(column) and numbers.has_doubtful_commas(column):
+            yield (
+                f"In the column '{name}', a comma as in 1,234 is taken to group thousands. "
+                "If it marks decimals, set data.decimal=, and if not, data.decimal=. confirms it."
+            )
 
     def times(self, rows: pa.Table, name: str, notes: set[str]) -> Times:
         """A date column, on the clock of its zone in training."""

@@ -136,9 +136,9 @@ def test_the_order_of_day_and_month_is_stored(cli, fit, predict, save, runs):
     assert "data.day_first=false" in cli("task=predict", "task.model=settled", "task.input=n.csv", code=2).err
 
 
-def thousandths():
+def thousandths(sep=","):
     rows = pd.DataFrame({"x": [1.234, 2.5, 1234, -999] * 50, "y": [10.5, 50.5, 90.5, 70.5] * 50})
-    return rows.to_csv(index=False, decimal=",")
+    return rows.to_csv(index=False, sep=sep, decimal=",")
 
 
 @pytest.mark.parametrize("settings", ["", "data.decimal=,", "trainer=xgboost_dask"])
@@ -157,6 +157,36 @@ def test_a_found_decimal_mark_gives_way_to_that_of_a_later_file(fit, predict, sa
     fit(save("t.csv", thousandths()))
     assert predict(save("n.tsv", "x\tk\n1.234\ta\n2.5\tb\n")) == near(10.5, 50.5)
     assert predict(save("n.jsonl", '{"x": "1.234"}\n{"x": "1,234"}\n')) == near(10.5, 10.5)
+
+
+def test_a_comma_that_nothing_explains_gets_a_warning(fit, predict, save, runs, caplog):
+    """The model of a file with semicolons is that of the clean file, so it does not know the decimal mark."""
+    assert "data.decimal" not in fit(save("t.csv", thousandths(sep=";"))).err
+    cells = pd.DataFrame({"x": ["1,234"], "k": "a"})
+    for file in (save("n.csv", cells), save("n.parquet", cells), save("n.jsonl", '{"x": "1,234"}')):
+        assert predict(file) == near(90.5)
+        assert "data.decimal=," in predict.err
+        for mark, expected in [(",", 10.5), (".", 90.5)]:
+            assert predict(file, f"data.decimal={mark}") == near(expected)
+            assert "Warning" not in predict.err
+    framework.load(f"{runs.url}/m").predict(cells)
+    assert "data.decimal=," in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("n.csv", 'x,k\n"1,234",0.5\n'), ("n.jsonl", '{"x": "1,234"}\n{"x": "1,234.5"}'), ("n.jsonl", '{"x": "1.234"}')],
+)
+def test_numbers_that_leave_no_doubt_get_none(fit, predict, save, name, content):
+    fit(save("t.csv", thousandths(sep=";")))
+    predict(save(name, content))
+    assert "Warning" not in predict.err
+
+
+def test_training_on_such_commas_gets_the_warning_too(fit, save):
+    save("t.csv", "x,y\n" + '"1,234",0\n"2,500",1\n' * 30)
+    assert "data.decimal=," in fit("t.csv").err
+    assert "data.decimal" not in fit("t.csv", "data.decimal=.", "run.name=confirmed").err
 
 
 def test_the_inbox_stores_the_decimal_mark(cli, predict, save):

@@ -53,6 +53,8 @@ class Written:
     day_first: bool | None
     zone: str | None = None
     """The zone in the column's type."""
+    order_is_assumed: bool = False
+    """Whether the day is taken to come first only because the dates have dots."""
 
 
 def looks_like_one(text: str) -> bool:
@@ -64,6 +66,7 @@ def parse(texts: Sequence[str], column: str, day_first: bool | None) -> Written:
     """The moment is NaN where a text is no date."""
     found = [_SPELLING.fullmatch(text) for text in texts]
     numeric = [match for match in found if match and match["first"]]
+    order_is_assumed = day_first is None and _fit_either_order(numeric)
     day_first = _is_day_first(numeric, column) if day_first is None else day_first
 
     def seconds(match: re.Match[str] | None) -> float:
@@ -75,7 +78,8 @@ def parse(texts: Sequence[str], column: str, day_first: bool | None) -> Written:
 
     offset_in = lru_cache(zones.offset_in)
     offsets = [offset_in(match["rest"] or "") if match else np.nan for match in found]
-    return Written(np.array([seconds(match) for match in found], np.float64), np.array(offsets, np.float64), day_first)
+    moments = np.array([seconds(match) for match in found], np.float64)
+    return Written(moments, np.array(offsets, np.float64), day_first, order_is_assumed=order_is_assumed)
 
 
 def in_other_order(texts: Sequence[str], parsed: Written) -> str | None:
@@ -100,6 +104,12 @@ def _seconds(text: str, day_first: bool) -> float:
     with suppress(ValueError, OverflowError):
         return (parser.parse(text, dayfirst=day_first, default=_EPOCH) - _EPOCH).total_seconds()
     return np.nan
+
+
+def _fit_either_order(dates: Sequence[re.Match[str]]) -> bool:
+    """Whether all the dates are valid in both orders of day and month, and some would then be another day."""
+    pairs = {(int(date["first"]), int(date["second"])) for date in dates}
+    return all(max(pair) <= 12 for pair in pairs) and any(first != second for first, second in pairs)
 
 
 def _is_day_first(dates: Sequence[re.Match[str]], column: str) -> bool | None:

@@ -169,6 +169,11 @@ class Schema:
                 f"The column '{name}' has times in {times.foreign_zone}, unlike in training, and their hours are taken "
                 "as written. To have them converted, train with data.timezone=<zone>."
             )
+        if times.order_is_assumed:
+            notes.add(
+                f"In the column '{name}', dates such as 03.09.2024 are read with the day first. "
+                "If the month comes first, set data.day_first=false. data.day_first=true confirms it."
+            )
         return times
 
     def _unless_ignored(self, read: Callable[[pa.Table, str], T], rows: pa.Table, name: str, notes: set[str]) -> T:

@@ -27,6 +27,8 @@ class Times:
     """The style that was used: the stored one, or else the one that the column shows."""
     foreign_zone: str | None = None
     """A zone in the column that training did not have, where the model has no one zone to convert it to."""
+    order_is_assumed: bool = False
+    """Whether the day is taken to come first only because the dates have dots."""
 
     def features(self) -> list[NDArray[np.float32]]:
         return dates.features(self.moments, self.moments + self.offsets)
@@ -49,9 +51,11 @@ def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
         offsets = np.where(is_naive, zones.offsets_of_clocks(moments, zone), offsets)
         moments = np.where(is_naive, moments - offsets, moments)
     if style.zone:
-        return Times(moments, np.where(np.isnan(moments), 0, zones.offsets_at(moments, style.zone)), style)
-    foreign = next((zone for zone in seen if zone not in (style.offsets or ["UTC"])), None)
-    return Times(moments, offsets, style, foreign)
+        offsets = np.where(np.isnan(moments), 0, zones.offsets_at(moments, style.zone))
+        foreign = None
+    else:
+        foreign = next((zone for zone in seen if zone not in (style.offsets or ["UTC"])), None)
+    return Times(moments, offsets, style, foreign, written.order_is_assumed)
 
 
 def _without_missing(written: Written, spellings: Sequence[str]) -> Written:
@@ -99,7 +103,7 @@ def _as_written(rows: pa.Table, name: str, day_first: bool | None) -> Written:
             f"If the file has the other order, set data.day_first={str(not day_first).lower()}."
         )
     moments = columns.all_read(rows, name, "dates", texts, parsed.moments)
-    return Written(moments[indices], np.append(parsed.offsets, np.nan)[indices], parsed.day_first)
+    return replace(parsed, moments=moments[indices], offsets=np.append(parsed.offsets, np.nan)[indices])
 
 
 def _offsets_of_zone(moments: zones.Seconds, zone: str) -> zones.Seconds:

@@ -136,6 +136,19 @@ def test_the_order_of_day_and_month_is_stored(cli, fit, predict, save, runs):
     assert "data.day_first=false" in cli("task=predict", "task.model=settled", "task.input=n.csv", code=2).err
 
 
+def test_an_order_that_only_the_dots_suggest_gets_a_warning(fit, predict, save):
+    fit(save("t.csv", months("%Y-%m-%d")))
+    save("n.csv", "d,k\n03.09.2024,1\n")
+    assert predict("n.csv") == near(94.5)
+    assert "data.day_first=false" in predict.err
+    assert predict("n.csv", "data.day_first=false") == near(31.5)
+    assert "Warning" not in predict.err
+    for cells, expected in [("03.09.2024,1\n03.25.2024,1", (31.5, 31.5)), ("03.03.2024,1", (31.5,))]:
+        assert predict(save("n.csv", f"d,k\n{cells}\n")) == near(*expected)
+        assert "Warning" not in predict.err
+    assert "data.day_first=false" in fit(save("u.csv", months("01.%m.%Y")), "run.name=monthly").err
+
+
 def thousandths(sep=","):
     rows = pd.DataFrame({"x": [1.234, 2.5, 1234, -999] * 50, "y": [10.5, 50.5, 90.5, 70.5] * 50})
     return rows.to_csv(index=False, sep=sep, decimal=",")

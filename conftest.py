@@ -9,7 +9,6 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-import yapf  # noqa: F401  Fills its cache before the workers start, for tests that import MMEngine themselves.
 from hypothesis import HealthCheck, settings
 
 from devtools.command import Command, Done
@@ -17,6 +16,7 @@ from devtools.hub_server import TOKEN, hub_server
 from devtools.listener import listening
 from devtools.proxy import proxy
 from devtools.s3_server import BUCKET, FALLBACK_NOTICE, KEY, SECRET, find_minio, s3_server
+from framework import safe_yapf  # noqa: F401  Fills the cache before workers start, as some tests import MMEngine.
 
 ROOT = Path(__file__).parent
 

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from framework import uncached_yapf  # noqa: F401
+from framework import safe_yapf  # noqa: F401
 
 # isort: split
 from mmengine.registry import Registry

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from framework import uncached_yapf  # noqa: F401
+from framework import safe_yapf  # noqa: F401
 
 # isort: split
 from mmengine.hooks import Hook

@@ -1,3 +1,3 @@
 """PyTorch models on MMEngine's Runner."""
 
-from framework import uncached_yapf  # noqa: F401
+from framework import safe_yapf  # noqa: F401

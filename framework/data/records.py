@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from framework.data.conventions import conventions_of
 from framework.data.delimited import LONGEST_LINE, encoding_of, report_encoding
@@ -51,10 +52,10 @@ def tables_of(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Read
     while batch := list(islice(remaining, max(1, _BATCH_CELLS // len(names)))):
         columns = []
         for cells in zip(*batch, strict=True):
-            column = pa.array([text_of(cell) for cell in cells], pa.string())
-            if not any(isinstance(cell, float) for cell in cells):  # numbers typed in as text
-                column = conventions.with_points(column)
-            columns.append(column)
+            texts = pa.array([text_of(cell) for cell in cells], pa.string())
+            # Only a number that was typed in as text can have a decimal comma.
+            is_text = pa.array([isinstance(cell, str) for cell in cells])
+            columns.append(pc.if_else(is_text, conventions.with_points(texts), texts))
         yield pa.table(columns, list(names))
 
 

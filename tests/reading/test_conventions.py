@@ -202,6 +202,14 @@ def test_training_on_such_commas_gets_the_warning_too(fit, save):
     assert "data.decimal" not in fit("t.csv", "data.decimal=.", "run.name=confirmed").err
 
 
+def test_text_beside_real_numbers_follows_the_mark(fit, predict, save, tmp_path):
+    fit(save("t.csv", thousandths()), "data.decimal=,")
+    cells = pd.DataFrame({"x": ["1,234", 1.234, 1234, "1.234"], "k": "a"})
+    cells.to_excel(tmp_path / "n.xlsx", index=False)
+    cells.to_json(tmp_path / "n.jsonl", orient="records", lines=True)
+    assert predict("n.xlsx") == predict("n.jsonl") == near(10.5, 10.5, 90.5, 90.5)
+
+
 def test_the_inbox_stores_the_decimal_mark(cli, predict, save):
     save("inbox/1.csv", thousandths())
     cli(*LOOP, "data.label=y", "gate.conditions=[]", "trainer.params.eta=1")

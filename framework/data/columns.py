@@ -3,7 +3,7 @@
 import re
 import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -49,7 +49,7 @@ def kind_of(rows: pa.Table, name: str) -> Kind:
 
 def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.float32) -> NDArray[Any]:
     """Gaps become NaN, booleans 0 and 1, and times seconds since 1970."""
-    column = plain(rows, name)
+    column = _with_points(rows, name)
     if pa.types.is_temporal(column.type):
         column = seconds(column)
     elif is_text(column) and (cast := numbers.cast(column)) is not None:
@@ -65,6 +65,26 @@ def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.floa
             "Empty such cells, or add the column to data.drop."
         )
     return values
+
+
+def _with_points(rows: pa.Table, name: str) -> pa.ChunkedArray:
+    """A column whose numbers have decimal points. The reader has seen to that for text files, but not for Parquet."""
+    column, field = plain(rows, name), rows.schema.field(name)
+    if not is_text(column) or marks.has(field, marks.UNTYPED):
+        return column
+    return numbers.respelled(column, marks.value_of(field, marks.DECIMAL, "."))
+
+
+def assumed_thousands(rows: pa.Table, name: str) -> Iterator[str]:
+    """A note if `as_numbers` reads `1,234` as thousands although neither a setting nor the input shows the mark."""
+    if marks.has(rows.schema.field(name), marks.DECIMAL):
+        return
+    column = plain(rows, name)
+    if is_text(column) and numbers.has_doubtful_commas(column):
+        yield (
+            f"In the column '{name}', a comma as in 1,234 is taken to group thousands. Write the numbers without it, "
+            "or name the decimal mark with 'data.decimal=,' or 'data.decimal=.'."
+        )
 
 
 def as_text(rows: pa.Table, name: str) -> tuple[list[str], NDArray[np.int32]]:
@@ -94,6 +114,8 @@ def all_read(rows: pa.Table, name: str, what: str, texts: pa.Array, values: NDAr
         return np.append(values, np.nan)
     stray = texts[int(np.isnan(values).argmax())].as_py()
     fixes = ["Correct that cell"]
+    if what == "numbers" and numbers.is_number(stray):
+        fixes.append("name its decimal mark with 'data.decimal=,'")
     if len(stray) <= _LONGEST_ADVISED:
         declared = marks.value_of(rows.schema.field(name), marks.MISSING) or []
         fixes.append(f"call it missing with {list_setting('data.missing', [*declared, stray])}")

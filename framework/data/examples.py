@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from framework.contracts import Source
 from framework.data import categories, labels, libsvm, marks, missing, split, suspects
-from framework.data.columns import as_numbers, as_text, kind_of, list_setting, require
+from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, list_setting, require
 from framework.data.conventions import conventions_of
 from framework.data.dates import DateStyle
 from framework.data.header import key_of, spelled_as
@@ -88,6 +88,8 @@ class Examples:
         assert schema.label is not None
         self._labels = labels.encode(self.table, schema.label, schema.classes)
         self.notes.update(suspects.lost_in_label(self.table, schema.label, self._labels, schema.classes))
+        if not schema.classes:
+            self.notes.update(assumed_thousands(self.table, schema.label))
         self._weights = self._read_weights(schema.weight) if schema.weight else None
         if schema.group:
             self._groups, self.group_hashes = self._read_groups(schema)
@@ -188,6 +190,7 @@ class Examples:
     def _read_weights(self, name: str) -> NDArray[np.float32]:
         require(self.table, name, "data.weight")
         weights = as_numbers(self.table, name)
+        self.notes.update(assumed_thousands(self.table, name))
         if not (weights >= 0).all():
             raise ConfigError(f"data.weight: '{name}' has an empty or negative cell. Weights must be 0 or more.")
         return weights

@@ -21,6 +21,7 @@ _USUAL = pa.array(numbers.GAPS)
 def nulled(rows: pa.Table, conventions: Conventions, only: Collection[str] | None = None) -> pa.Table:
     """The rows with null for each missing value. A setting that a column is marked with wins over the conventions.
 
+    Each column is marked with the missing values and the decimal mark that apply to it.
     `only` restricts this to some columns, by their `key_of`.
     """
     if libsvm.is_sparse(rows):
@@ -30,6 +31,8 @@ def nulled(rows: pa.Table, conventions: Conventions, only: Collection[str] | Non
     fields, columns = [], []
     for field, column in zip(rows.schema, rows.columns, strict=True):
         if only is None or key_of(field.name) in only:
+            if conventions.decimal and not marks.has(field, marks.DECIMAL):
+                field = marks.marked(field, {marks.DECIMAL: conventions.decimal})
             is_literal = marks.value_of(field, marks.LITERAL, bool(literal) and key_of(field.name) in literal)
             if marks.has(field, marks.UNTYPED) and not is_literal:
                 column = without_usual(column)

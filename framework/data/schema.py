@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from framework.contracts import Problem
-from framework.data import categories, dates, libsvm, marks, missing, numbers
-from framework.data.columns import Kind, as_numbers, as_text, is_text, plain
+from framework.data import categories, dates, libsvm, marks, missing
+from framework.data.columns import Kind, as_numbers, as_text, assumed_thousands, is_text, plain
 from framework.data.conventions import FORMAT_1, VERSION, Conventions
 from framework.data.header import count_unnamed, layout_hint, spelled_as
 from framework.data.times import Times, read_times
@@ -143,23 +143,13 @@ class Schema:
         if not marks.has(field, marks.UNTYPED) and is_text(column := plain(rows, name)):
             # A frame or a Parquet file may hold its numbers as a text file spells them.
             column = self.conventions.with_points(missing.without_usual(column), marks.value_of(field, marks.DECIMAL))
-            rows = pa.Table.from_arrays([column], schema=pa.schema([field.with_type(column.type)]))
+            field = marks.marked(field.with_type(column.type), {marks.UNTYPED: True})
+            rows = pa.Table.from_arrays([column], schema=pa.schema([field]))
         values = self._unless_ignored(as_numbers, rows, name, notes)
         if not self.conventions.matches_by_value:
             notes.update(missing.spelled_otherwise(field, values))
-        notes.update(self._assumed_thousands(rows, name))
+        notes.update(assumed_thousands(rows, name))
         return values
-
-    def _assumed_thousands(self, rows: pa.Table, name: str) -> Iterator[str]:
-        """A note if `1,234` is read as thousands although neither a setting nor the input shows the decimal mark."""
-        if self.conventions.decimal or marks.has(rows.schema.field(name), marks.DECIMAL):
-            return
-        column = plain(rows, name)
-        if is_text(column) and numbers.has_doubtful_commas(column):
-            yield (
-                f"In the column '{name}', a comma as in 1,234 is taken to group thousands. "
-                "If it marks decimals, set data.decimal=, and if not, data.decimal=. confirms it."
-            )
 
     def times(self, rows: pa.Table, name: str, notes: set[str]) -> Times:
         """A date column, on the clock of its zone in training."""
@@ -172,7 +162,7 @@ class Schema:
         if times.order_is_assumed:
             notes.add(
                 f"In the column '{name}', dates such as 03.09.2024 are read with the day first. "
-                "If the month comes first, set data.day_first=false. data.day_first=true confirms it."
+                "If the month comes first, set data.day_first=false. Dates such as 2024-09-03 leave no doubt."
             )
         return times
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from framework.contracts import Job, Source
 from framework.data import images, labels, libsvm, marks, split, zones
-from framework.data.columns import as_numbers, as_text, kind_of, require
+from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, require
 from framework.data.conventions import Conventions, conventions_of
 from framework.data.dataset import reading_for
 from framework.data.dates import DateStyle
@@ -145,6 +145,7 @@ def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
         truth = pa.array([str(value) if is_mixed else value for value in classes]).take(numbers)
     else:
         truth = pa.array(as_numbers(table, label, np.float64))
+        notes.update(assumed_thousands(table, label))
     if libsvm.is_sparse(table):
         return table.set_column(table.column_names.index(label), label, truth)
     columns, styles = {}, {}

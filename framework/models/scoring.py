@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
 from framework.data import categories, labels
-from framework.data.columns import as_numbers, as_text, require
+from framework.data.columns import as_numbers, as_text, assumed_thousands, require
 from framework.data.header import spelled_as
 from framework.errors import ConfigError
 from framework.models import metrics
@@ -85,6 +85,7 @@ def score(model: Model, batches: Iterable[pa.Table]) -> Scored:
         raise ConfigError("This model does not know its label. Add data.label=<column>.")
     truths, scored, weighted, grouped, unlabelled = [], [], [], [], 0
     group_numbers: dict[str, int] = {}
+    notes: set[str] = set()
     for batch in batches:
         batch = spelled_as(batch, [label, model.weight, model.group])
         require(batch, label, "data.label")
@@ -97,6 +98,12 @@ def score(model: Model, batches: Iterable[pa.Table]) -> Scored:
         weighted.append(as_numbers(rows, str(model.weight), np.float64) if has_weights else np.ones(len(rows)))
         if model.problem == "ranking":
             grouped.append(_groups(rows, model.group, group_numbers))
+        if not model.classes:
+            notes.update(assumed_thousands(rows, label))
+        if has_weights:
+            notes.update(assumed_thousands(rows, str(model.weight)))
+    for note in sorted(notes):
+        log.warning("%s", note)
     if unlabelled:
         log.warning("%d rows have no label and are left out.", unlabelled)
     if not sum(map(len, truths)):

@@ -202,6 +202,31 @@ def test_training_on_such_commas_gets_the_warning_too(fit, save):
     assert "data.decimal" not in fit("t.csv", "data.decimal=.", "run.name=confirmed").err
 
 
+@pytest.mark.parametrize("file", ["n.csv", "n.parquet"])
+def test_labels_and_weights_follow_the_mark_too(cli, fit, save, runs, file):
+    rows = pd.DataFrame({"x": [1, 2] * 30, "y": ["1,250", "2,500"] * 30, "w": "1,000"})
+    settings = [save(file, rows), "data.weight=w", "data.problem=regression"]
+    doubted = fit(*settings, "run.name=doubted").err
+    assert all(f"'{name}', a comma" in doubted for name in "yw")
+    assert "a comma" not in fit(*settings, "data.decimal=,").err
+    model = framework.load(f"{runs.url}/m")
+    assert model.predict({"x": [1, 2]})["prediction"].to_pylist() == pytest.approx([1.25, 2.5], abs=0.01)
+    assert model.evaluate(rows)["metrics"]["rmse"] < 0.01
+
+    evaluate = ["task=evaluate", f"task.input={file}", "task.format=json"]
+    stored, unknown = (cli(*evaluate, f"task.models={name}") for name in ("m", "doubted"))
+    assert stored.json["models"][0]["metrics"]["rmse"] < 0.01
+    assert "a comma" not in stored.err
+    assert all(f"'{name}', a comma" in unknown.err for name in "yw")
+
+
+def test_a_decimal_comma_in_a_cell_of_text_names_the_setting(cli, fit, predict, save):
+    fit(save("t.csv", thousandths(sep=";")))
+    save("n.parquet", pd.DataFrame({"x": ["1,234", "2,5"]}))
+    assert "data.decimal=," in cli("task=predict", "task.model=m", "task.input=n.parquet", code=2).err
+    assert predict("n.parquet", "data.decimal=,") == near(10.5, 50.5)
+
+
 def test_text_beside_real_numbers_follows_the_mark(fit, predict, save, tmp_path):
     fit(save("t.csv", thousandths()), "data.decimal=,")
     cells = pd.DataFrame({"x": ["1,234", 1.234, 1234, "1.234"], "k": "a"})

@@ -27,9 +27,11 @@ def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             chosen = [reading.sheet] if reading.sheet else book.sheet_names
-            sheets = {name: sheet for name in chosen if (sheet := book.get_sheet_by_name(name)).width > 1}
+            filled = {name: sheet for name in chosen if (sheet := book.get_sheet_by_name(name)).width}
     except CalamineError as error:
         raise ValueError(f"{type(error).__name__}: {error}") from error
+    # Beside a wider sheet, one with a single column holds notes.
+    sheets = {name: sheet for name, sheet in filled.items() if sheet.width > 1} or filled
     if len(sheets) > 1:
         raise ValueError(f"it has the sheets {', '.join(sheets)}. Choose one with data.sheet")
     rows = [row for sheet in sheets.values() for row in sheet.to_python(skip_empty_area=False)]

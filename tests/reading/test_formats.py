@@ -74,3 +74,9 @@ def test_a_row_stays_on_its_side_as_the_table_grows(flights, tmp_path):
     assert list(held_out(tmp_path / "small.parquet", split="last").number) == list(range(2400, 3000))
     grouped = held_out(tmp_path / "large.parquet", group="dest")
     assert len(grouped) == rows.dest.isin(grouped.dest).sum()
+
+
+def test_a_workbook_of_one_column(fit, predict, save, tmp_path):
+    fit(save("t.csv", "x,y\n" + "1,0\n2,1\n" * 30))
+    pd.DataFrame({"x": [2, 1]}).to_excel(tmp_path / "n.xlsx", index=False)
+    assert predict("n.xlsx") == [1, 0]

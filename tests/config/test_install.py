@@ -14,7 +14,7 @@ from devtools import stored
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_the_main_job_runs(command, s3, tmp_path, source):
     requirement = f"git+file://{ROOT}"
     if source == "wheel":

@@ -15,7 +15,14 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```bash" in page.read_text()], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=pytest.mark.slow if page.stem == "trainers" else [])
+        for page in PAGES
+        if "```bash" in page.read_text()
+    ],
+)
 def test_the_examples_run(command, s3, hub, flights, tmp_path, page):
     flights[::4].to_csv(tmp_path / "flights.csv", index=False)
     offline_pip = {"PIP_TARGET": str(tmp_path / "site"), "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}

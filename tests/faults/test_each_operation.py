@@ -64,7 +64,9 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
     return sweep
 
 
-@pytest.mark.parametrize("kind", FAULTS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[] if "crash" in kind else pytest.mark.slow) for kind in FAULTS]
+)
 @pytest.mark.parametrize("resumed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_failure(sweep, kind, resumed):
     assert sweep(kind, resumed=resumed) > 40
@@ -78,7 +80,7 @@ def test_the_sweep_catches_a_planted_bug(sweep, planted_bug):
 REQUESTS = 64
 SURE_REQUESTS = 50
 """Timing decides how many requests a run makes, but it never makes fewer than this."""
-QUICK = random.Random(0).sample(range(SURE_REQUESTS), 5)
+QUICK = random.Random(0).sample(range(SURE_REQUESTS), 3)
 
 
 @pytest.mark.parametrize("kind", ["kill", "hang"])

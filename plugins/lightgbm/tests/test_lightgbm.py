@@ -14,10 +14,11 @@ MODELS = {
     "regression": f"{SAMPLING} data.label=distance",
     "ranking": f"{SAMPLING} data.group=day",
 }
+QUICK = ("sampling", "multiclass", "ranking")
 
 
 class TestLightGBM(TrainerContract):
-    @pytest.fixture(params=MODELS)
+    @pytest.fixture(params=[pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in MODELS])
     def settings(self, request, few_flights):
         chosen = [each if "data." in each else f"trainer.params.{each}" for each in MODELS[request.param].split()]
         return ["trainer=lightgbm", "trainer.rounds=14", *few_flights, *chosen]

@@ -31,7 +31,7 @@ class Roles:
     """Empty for libsvm data."""
     wanted: Literal["classification", "regression"] | None
     decimal: str | None
-    """The mark that the files showed."""
+    """A comma, if some file showed decimal commas that the model must remember. Otherwise None."""
     unnamed_columns: int | None
 
 

@@ -96,8 +96,8 @@ def _agreed(roles: Sequence[Roles]) -> Roles:
     if different := sorted({name for each in roles for name in set(each.features) ^ set(roles[0].features)}):
         raise ConfigError(f"data.train: only some of the files have the column '{different[0]}'. Save them alike.")
     values = labels.merged([value for each in roles for value in each.label_values])
-    shown = {each.decimal for each in roles} - {None}
-    return replace(roles[0], label_values=values, decimal=shown.pop() if len(shown) == 1 else None)
+    decimal = next((each.decimal for each in roles if each.decimal), None)
+    return replace(roles[0], label_values=values, decimal=decimal)
 
 
 def _with_kinds(schema: Schema, kinds: Sequence[dict[str, Kind]]) -> Schema:

@@ -68,7 +68,7 @@ def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.floa
 
 
 def _with_points(rows: pa.Table, name: str) -> pa.ChunkedArray:
-    """A column whose numbers have decimal points. The reader has seen to that for text files, but not for Parquet."""
+    """The column with its decimal commas turned into points. The reader has already done so for text files."""
     column, field = plain(rows, name), rows.schema.field(name)
     if not is_text(column) or marks.has(field, marks.UNTYPED):
         return column
@@ -76,7 +76,7 @@ def _with_points(rows: pa.Table, name: str) -> pa.ChunkedArray:
 
 
 def assumed_thousands(rows: pa.Table, name: str) -> Iterator[str]:
-    """A note if `as_numbers` reads `1,234` as thousands although neither a setting nor the input shows the mark."""
+    """A warning if `1,234` is read as thousands although neither a setting nor the input shows the decimal mark."""
     if marks.has(rows.schema.field(name), marks.DECIMAL):
         return
     column = plain(rows, name)

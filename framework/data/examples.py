@@ -205,7 +205,7 @@ class Examples:
 
 
 def decimal_of(tables: Iterable[pa.Table]) -> str | None:
-    """A comma, if a file behind these rows is noted to have decimal commas. A point is the usual mark, so None."""
+    """The decimal mark to store with a model: a comma if the reader noted one for any of these rows, or else None."""
     shown = {marks.value_of(table.field(-1), marks.DECIMAL) for table in tables if table.num_columns}
     return "," if "," in shown else None
 

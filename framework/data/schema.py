@@ -143,6 +143,7 @@ class Schema:
         if not marks.has(field, marks.UNTYPED) and is_text(column := plain(rows, name)):
             # A frame or a Parquet file may hold its numbers as a text file spells them.
             column = self.conventions.with_points(missing.without_usual(column), marks.value_of(field, marks.DECIMAL))
+            # Untyped text counts as having points, which keeps `as_numbers` from converting it a second time.
             field = marks.marked(field.with_type(column.type), {marks.UNTYPED: True})
             rows = pa.Table.from_arrays([column], schema=pa.schema([field]))
         values = self._unless_ignored(as_numbers, rows, name, notes)

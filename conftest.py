@@ -16,7 +16,7 @@ from devtools.hub_server import TOKEN, hub_server
 from devtools.listener import listening
 from devtools.proxy import proxy
 from devtools.s3_server import BUCKET, FALLBACK_NOTICE, KEY, SECRET, find_minio, s3_server
-from framework import safe_yapf  # noqa: F401  Fills the cache before workers start, as some tests import MMEngine.
+from framework.core import safe_yapf  # noqa: F401  Fills the cache before workers start, as some tests import MMEngine.
 
 ROOT = Path(__file__).parent
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         Trigger,
         WarmStart,
     )
-    from framework.errors import ConfigError, FrameworkError, StorageError, TakenOverError
+    from framework.core.errors import ConfigError, FrameworkError, StorageError, TakenOverError
     from framework.mining.inference import Inference
     from framework.models.predictor import load
     from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRIGGERS, WARM_STARTS
@@ -74,7 +74,7 @@ __all__ = [
     "load",
 ]
 
-_HOMES = ("errors", "contracts", "registry", "models.predictor", "mining.inference")
+_HOMES = ("core.errors", "contracts", "registry", "models.predictor", "mining.inference")
 
 if not TYPE_CHECKING:
 

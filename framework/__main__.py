@@ -1,6 +1,6 @@
 import gc
 
-from framework import signals
+from framework.core import signals
 
 if __name__ == "__main__":
     signals.exit_on_signal()

@@ -16,13 +16,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from framework import records
 from framework.contracts import Job
-from framework.errors import ConfigError, DamageError
+from framework.core import records
+from framework.core.errors import ConfigError, DamageError
+from framework.core.secrets import MASK, mask
 from framework.runs import identity as identities
 from framework.runs import status
 from framework.runs.identity import Identity
-from framework.secrets import MASK, mask
 from framework.storage import Store
 
 log = logging.getLogger(__name__)

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Gate, Hook, Job, Publisher, Task
-from framework.errors import ConfigError, suggest
+from framework.core.errors import ConfigError, suggest
+from framework.core.secrets import mask, remember_environment
+from framework.core.validation import Faults, construct, nullable
 from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS
-from framework.secrets import mask, remember_environment
 from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
-from framework.validation import Faults, construct, nullable
 
 
 def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> tuple[Task, Job]:

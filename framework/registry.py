@@ -5,14 +5,14 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from framework import safe_yapf  # noqa: F401
+from framework.core import safe_yapf  # noqa: F401
 
 # isort: split
 from mmengine.registry import Registry
 
 from framework.contracts import Gate, Hook, Miner, Publisher, RetentionPolicy, Task, Trainer, Trigger, WarmStart
-from framework.errors import ConfigError, suggest
-from framework.validation import construct
+from framework.core.errors import ConfigError, suggest
+from framework.core.validation import construct
 
 
 def plugins(group: str) -> list[EntryPoint]:

@@ -10,7 +10,7 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 Names = Annotated[Sequence[str], BeforeValidator(lambda value: _listed(value))]
 """A list of names in which a single name, or null, will do."""

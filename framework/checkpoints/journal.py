@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from framework.checkpoints.manifest import Part
-from framework.errors import DamageError
+from framework.core.errors import DamageError
 
 _ENTRY = struct.Struct(">HQ")  # the lengths of the name and of the content that follow
 _CHUNK = 2**20

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import zstandard
 
 from framework.contracts import CheckpointRecord
-from framework.errors import DamageError, check_format
+from framework.core.errors import DamageError, check_format
 
 FORMAT = 1
 COMPRESSION_LEVEL = 1

@@ -8,7 +8,7 @@ from framework.checkpoints.manifest import Manifest, Name
 from framework.checkpoints.retention import kept
 from framework.checkpoints.shelf import Shelf
 from framework.contracts import Monitor, RetentionPolicy
-from framework.errors import StorageError
+from framework.core.errors import StorageError
 from framework.storage.refusal import is_refusal
 
 log = logging.getLogger(__name__)

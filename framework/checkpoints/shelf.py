@@ -13,8 +13,8 @@ import zstandard
 
 from framework.checkpoints.journal import inside, replay
 from framework.checkpoints.manifest import Inline, Manifest, Name, Part, decode
-from framework.errors import DamageError
-from framework.scratch import temporary_folder
+from framework.core.errors import DamageError
+from framework.core.scratch import temporary_folder
 from framework.storage import Store
 
 log = logging.getLogger(__name__)

@@ -10,15 +10,15 @@ from typing import Any, NoReturn
 
 import yaml
 
-from framework import scratch, signals
 from framework.cli.help import help_text
-from framework.cli.logs import set_up_logging
 from framework.config import Composer
 from framework.contracts import Hook, Job, Task
-from framework.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
+from framework.core import scratch, signals
+from framework.core.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
+from framework.core.logs import set_up_logging
+from framework.core.records import without_nan
+from framework.core.secrets import mask, remember_environment
 from framework.job import build_job, sound_hooks
-from framework.records import without_nan
-from framework.secrets import mask, remember_environment
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from framework.cli import streams
 from framework.cli.main import main
-from framework.errors import Interrupted, StorageError
+from framework.core.errors import Interrupted, StorageError
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from framework.config import values
 from framework.config.kinds import Kind
 from framework.config.limits import MOST_JOBS, MOST_LEVELS
-from framework.errors import ConfigError
-from framework.secrets import mask
+from framework.core.errors import ConfigError
+from framework.core.secrets import mask
 
 REMOVED = object()
 """The value of `~key`."""

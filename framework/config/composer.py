@@ -23,9 +23,9 @@ from framework.config import arguments, files, ignored, limits, primary, resolve
 from framework.config.arguments import REMOVED, Argument
 from framework.config.kinds import Kind, Kinds
 from framework.config.sources import Sources
-from framework.errors import ConfigError, suggest
+from framework.core.errors import ConfigError, suggest
+from framework.core.secrets import remember_interpolated
 from framework.job import import_custom_modules
-from framework.secrets import remember_interpolated
 
 log = logging.getLogger(__name__)
 

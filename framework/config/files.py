@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf._utils import get_yaml_loader
 
 from framework.config import limits
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 ENDINGS = (".yaml", ".yml")
 

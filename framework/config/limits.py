@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import yaml
 from omegaconf import Container
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 MOST_BYTES = 2 * 2**20
 """Of one file, as it is written and with its aliases written out. Also of all that interpolations give."""

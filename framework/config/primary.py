@@ -9,7 +9,7 @@ from hydra.plugins.config_source import ConfigResult
 
 from framework.config import files
 from framework.config.sources import BUILT_IN
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

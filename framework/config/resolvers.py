@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from framework.errors import FrameworkError
+from framework.core.errors import FrameworkError
 from framework.registry import plugins
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from framework.config import files
-from framework.errors import ConfigError, suggest
+from framework.core.errors import ConfigError, suggest
 from framework.registry import plugins
 
 _PACKAGE = Path(__file__).parents[1]

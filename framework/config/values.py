@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 
 from framework.config.kinds import Kind
 from framework.config.limits import MOST_JOBS, check_text
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _INTERPOLATED = re.compile(r"[^$]*\$\{[\w.]+[:.].*\}")

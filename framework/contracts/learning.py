@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 if TYPE_CHECKING:
     import numpy as np

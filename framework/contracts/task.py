@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from framework import urls
 from framework.contracts.hook import Hook
 from framework.contracts.learning import Miner
 from framework.contracts.model import Source
 from framework.contracts.publishing import Gate, Publisher
 from framework.contracts.retention import RetentionPolicy
 from framework.contracts.trainer import Trainer
+from framework.core import urls
 from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
 

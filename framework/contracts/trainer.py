@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from framework import urls
 from framework.contracts.model import Model, Source
+from framework.core import urls
 from framework.settings import DataSettings
 from framework.storage import Storage
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from framework.core.scratch import temporary_folder
 from framework.data.files import data_among
-from framework.scratch import temporary_folder
 
 ALWAYS_ALLOWED = 512 * 2**20
 MOST_GROWTH = 300

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from framework.core.errors import ConfigError, suggest
 from framework.data import dates, marks, numbers
 from framework.data.header import layout_hint
-from framework.errors import ConfigError, suggest
 
 Kind = Literal["number", "date", "text"]
 

@@ -12,8 +12,8 @@ import numpy as np
 from dateutil import parser
 from numpy.typing import NDArray
 
+from framework.core.errors import ConfigError
 from framework.data import zones
-from framework.errors import ConfigError
 
 PARTS = ("", " month", " day", " weekday", " hour")
 """The endings of a date column's features. The first is the moment itself."""

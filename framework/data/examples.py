@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Source
+from framework.core.errors import ConfigError
 from framework.data import categories, labels, libsvm, marks, missing, split, suspects
 from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, list_setting, require
 from framework.data.conventions import conventions_of
@@ -20,7 +21,6 @@ from framework.data.header import key_of, spelled_as
 from framework.data.reader import joined
 from framework.data.schema import Schema, stack
 from framework.data.times import Times
-from framework.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from framework.contracts import Source
-from framework.errors import ConfigError, suggest
-from framework.scratch import temporary_folder
+from framework.core.errors import ConfigError, suggest
+from framework.core.scratch import temporary_folder
 from framework.storage import Store
 from framework.storage.local import MARKERS
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Problem
+from framework.core.errors import ConfigError
 from framework.data.columns import as_numbers, as_text, kind_of
 from framework.data.numbers import TRUTHS
-from framework.errors import ConfigError
 
 # Whole numbers are taken for classes only if they count up from 0 or 1 and are no more than this many.
 _MOST_NUMBERED_CLASSES = 20

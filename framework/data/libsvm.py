@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from framework.core.errors import ConfigError
 from framework.data.marks import UNTYPED
-from framework.errors import ConfigError
 
 LABEL, GROUP, WEIGHT = "label", "qid", "weight"
 HIGHEST_INDEX = 5_000_000

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.settings import DataSettings
 
 Hashes = NDArray[np.uint64]

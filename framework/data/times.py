@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from framework.core.errors import ConfigError
 from framework.data import columns, dates, marks, zones
 from framework.data.conventions import Conventions
 from framework.data.dates import DateStyle, Written
-from framework.errors import ConfigError
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from framework.core.errors import ConfigError
+from framework.core.scratch import temporary_folder
 from framework.data import formulas
-from framework.errors import ConfigError
-from framework.scratch import temporary_folder
 from framework.storage import Store
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 Seconds = NDArray[np.float64]
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from framework import printable
 from framework.config import Composer
 from framework.config.host import globals_restored
 from framework.contracts import Hook, Job, Trainer
-from framework.errors import ConfigError, Interrupted, gravest
+from framework.core import printable
+from framework.core.errors import ConfigError, Interrupted, gravest
 from framework.job import build_job, sound_hooks
 from framework.runner import train
 

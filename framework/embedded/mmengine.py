@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from framework import safe_yapf  # noqa: F401
+from framework.core import safe_yapf  # noqa: F401
 
 # isort: split
 from mmengine.hooks import Hook
@@ -11,8 +11,8 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from framework.contracts import Plan, Setup
+from framework.core.errors import ConfigError
 from framework.embedded.job import run_embedded
-from framework.errors import ConfigError
 from framework.trainers.mmcv import credentials
 from framework.trainers.mmcv.session import Session
 from framework.trainers.mmcv.trainer import RunnerTrainer

@@ -10,8 +10,8 @@ from xgboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
 
 from framework.contracts import Hook, Run
 from framework.contracts.monitor import known_mode
+from framework.core.errors import ConfigError
 from framework.embedded.job import run_embedded
-from framework.errors import ConfigError
 from framework.trainers.xgboost.script import ScriptTrainer
 
 

@@ -1,9 +1,9 @@
 import logging
 from collections.abc import Mapping
 
-from framework import urls
 from framework.contracts import Hook, Run, Stage
-from framework.errors import StorageError
+from framework.core import urls
+from framework.core.errors import StorageError
 from framework.models.exports import EarlierExports
 from framework.storage.refusal import is_refusal
 from framework.versions.catalog import is_model_file

@@ -4,7 +4,7 @@ import time
 from pydantic import NonNegativeFloat
 
 from framework.contracts import Hook, Run, Stage
-from framework.records import without_nan
+from framework.core.records import without_nan
 
 # Each write holds every row. Waiting for the file to grow by this factor keeps the total linear.
 _GROWTH = 1.25

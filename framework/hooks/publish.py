@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from framework import records
 from framework.contracts import Hook, Job, Publisher, Release, Run, Stage
-from framework.errors import DamageError
+from framework.core import records
+from framework.core.errors import DamageError
 from framework.publishing.pipeline import publish
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,9 @@
 import logging
 from typing import Any
 
-from framework import records
 from framework.contracts import Hook, Run
-from framework.errors import ConfigError
+from framework.core import records
+from framework.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

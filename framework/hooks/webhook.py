@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from framework.contracts import Hook
-from framework.errors import StorageError
-from framework.records import without_nan
-from framework.secrets import redact, remember
+from framework.core.errors import StorageError
+from framework.core.records import without_nan
+from framework.core.secrets import redact, remember
 
 
 class Webhook(Hook):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.incremental.candidate import NotYetError
 from framework.incremental.used import Batch
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from framework.contracts import Trigger, WarmStart
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from framework.core.errors import ConfigError, DamageError, TakenOverError
 from framework.data.reader import joined
 from framework.data.split import Hashes
-from framework.errors import ConfigError, DamageError, TakenOverError
 from framework.incremental import index
 from framework.incremental.index import Index
 from framework.incremental.intake import Rows

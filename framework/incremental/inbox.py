@@ -13,13 +13,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from framework.contracts import Source
+from framework.core.errors import ConfigError
+from framework.core.scratch import temporary_folder
 from framework.data import images
 from framework.data.files import in_order, is_data
-from framework.errors import ConfigError
 from framework.incremental.intake import Intake
 from framework.incremental.skips import Skips
 from framework.incremental.used import Batch, Tags, Used
-from framework.scratch import temporary_folder
 from framework.storage import Entry, Storage
 
 log = logging.getLogger(__name__)

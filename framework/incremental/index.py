@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from framework import records
+from framework.core import records
+from framework.core.errors import FrameworkError
 from framework.data.split import Hashes
-from framework.errors import FrameworkError
 from framework.incremental.used import Tags
 
 log = logging.getLogger(__name__)

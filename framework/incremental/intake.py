@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from framework.contracts import Job, Source
+from framework.core.errors import ConfigError
 from framework.data import images, labels, libsvm, marks, split, zones
 from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, require
 from framework.data.conventions import Conventions, conventions_of
@@ -25,7 +26,6 @@ from framework.data.outline import assign_roles
 from framework.data.reader import read_batches
 from framework.data.schema import Schema
 from framework.data.times import Times
-from framework.errors import ConfigError
 from framework.models.reference import load_model
 from framework.settings import DataSettings
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from framework.contracts import Job, Source, Trigger, WarmStart
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
+from framework.core.scratch import temporary_folder
 from framework.incremental.blame import Search
 from framework.incremental.candidate import Candidates, NotYetError
 from framework.incremental.cycles import Cycle, Cycles
@@ -20,7 +21,6 @@ from framework.incremental.intake import Intake, Rows
 from framework.incremental.skips import Skips
 from framework.incremental.used import Batch
 from framework.runner import train
-from framework.scratch import temporary_folder
 from framework.storage import Storage
 from framework.versions.catalog import Catalog
 

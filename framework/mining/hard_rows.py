@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 
 from framework.contracts import Model
+from framework.core.scratch import temporary_folder
 from framework.data import images, libsvm
 from framework.data.header import spelled_as
 from framework.data.writer import TableFile
-from framework.scratch import temporary_folder
 from framework.storage import Store
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from framework.contracts import Miner
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.registry import MINERS
 
 _BOX_FIELDS, _SCORE = 6, 4

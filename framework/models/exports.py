@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
 
-from framework.errors import ConfigError, StorageError
+from framework.core.errors import ConfigError, StorageError
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
 from framework.storage import Store

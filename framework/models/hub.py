@@ -8,9 +8,9 @@ from typing import TypeVar
 from huggingface_hub import HfApi, ModelInfo, errors, get_token
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
-from framework.errors import ConfigError, StorageError
-from framework.scratch import temporary_folder
-from framework.secrets import remember
+from framework.core.errors import ConfigError, StorageError
+from framework.core.scratch import temporary_folder
+from framework.core.secrets import remember
 from framework.storage.retry import Retry, TransientError, within
 from framework.versions.catalog import is_model_file
 from framework.versions.model_files import SCHEMA, strays

@@ -13,10 +13,10 @@ from framework.checkpoints.journal import inside
 from framework.checkpoints.manifest import Name
 from framework.checkpoints.shelf import FOLDER, Shelf
 from framework.contracts import Model
-from framework.errors import ConfigError, DamageError, require_extra
+from framework.core.errors import ConfigError, DamageError, require_extra
+from framework.core.scratch import temporary_folder
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
-from framework.scratch import temporary_folder
 from framework.storage import Storage, Store
 from framework.versions.catalog import SCHEME, Files, digest, is_model_file, locate
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
+from framework.core.errors import ConfigError
 from framework.data import categories, labels
 from framework.data.columns import as_numbers, as_text, assumed_thousands, require
 from framework.data.header import spelled_as
-from framework.errors import ConfigError
 from framework.models import metrics
 
 log = logging.getLogger(__name__)

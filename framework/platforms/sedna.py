@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import PositiveFloat, PositiveInt
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.hooks.webhook import Webhook
 
 _MINERS = {"threshold": "threshold", "crossentropy": "cross_entropy", "ibt": "ibt"}

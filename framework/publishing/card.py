@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Model, Release
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
+from framework.core.records import without_nan
+from framework.core.secrets import mask
 from framework.models.reference import load_files
 from framework.publishing import card_edits
-from framework.records import without_nan
-from framework.secrets import mask
 
 _TEMPLATE = Path(__file__).with_name("card.md.j2")
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")

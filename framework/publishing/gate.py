@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from framework.contracts import Gate, Model, Monitor, Release
-from framework.errors import ConfigError, suggest
+from framework.core.errors import ConfigError, suggest
+from framework.core.validation import Faults, construct
 from framework.publishing import yardstick
 from framework.publishing.yardstick import Yardstick
-from framework.validation import Faults, construct
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.publishing import card_edits
 from framework.versions.catalog import is_model_file
 from framework.versions.model_files import SCHEMA, exported_with

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, FilePath, PositiveFloat
 
 from framework.contracts import Job, Publisher, Release
-from framework.errors import ConfigError, require_extra
+from framework.core.errors import ConfigError, require_extra
 from framework.publishing import card_edits
 from framework.publishing.card import CardError, make_card
 from framework.publishing.hub_files import Changes, plan_changes

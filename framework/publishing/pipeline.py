@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from framework.contracts import Publisher, Release
-from framework.errors import StorageError
+from framework.core.errors import StorageError
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import FilePath
 
 from framework.contracts import Job, Publisher, Release
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.models.reference import load_files
 from framework.publishing.card import CardError, make_card
 from framework.versions.catalog import SCHEME, Catalog

@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from framework.contracts import Model, Release, Source
+from framework.core.errors import ConfigError
 from framework.data import split
 from framework.data.conventions import inheriting
 from framework.data.examples import Examples
 from framework.data.header import spelled_as
 from framework.data.held_out import HeldOut
 from framework.data.model import TableModel
-from framework.errors import ConfigError
 from framework.settings import DataSettings
 from framework.storage import Storage
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.contracts import Model, Monitor, Release
 from framework.contracts.monitor import known_mode
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from framework.models.scoring import Scored

@@ -11,8 +11,8 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from framework import records
-from framework.errors import ConfigError, DamageError, suggest
+from framework.core import records
+from framework.core.errors import ConfigError, DamageError, suggest
 from framework.report.charts import chart
 from framework.runs import status
 from framework.runs.ledger import Ledger

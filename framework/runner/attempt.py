@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import yaml
 
-from framework import records, signals
 from framework.checkpoints.shelf import Shelf
 from framework.contracts import Hook, Job, Result
-from framework.errors import ConfigError, StorageError
+from framework.core import records, signals
+from framework.core.errors import ConfigError, StorageError
 from framework.runner.closing import Closing, dispatch
 from framework.runner.keeper import Keeper
 from framework.runner.logfile import LogFile

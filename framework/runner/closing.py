@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
-from framework import records
 from framework.contracts import Hook, Stage
-from framework.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
+from framework.core import records
+from framework.core.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
 from framework.runner.logfile import LogFile
 from framework.runner.run import LiveRun
 from framework.runner.workspace import disk_full

@@ -12,7 +12,7 @@ from framework.checkpoints.committer import Committer
 from framework.checkpoints.pruner import Pruner
 from framework.checkpoints.shelf import Shelf
 from framework.contracts import CheckpointRecord, Hook, Job, Snapshot
-from framework.errors import ConfigError, FrameworkError
+from framework.core.errors import ConfigError, FrameworkError
 from framework.runner.run import LiveRun
 from framework.runner.writer import Writer
 from framework.runs.identity import Identity

@@ -7,8 +7,8 @@ from io import StringIO
 from pathlib import Path
 from typing import TextIO
 
-from framework import printable
-from framework.errors import FrameworkError, Interrupted
+from framework.core import printable
+from framework.core.errors import FrameworkError, Interrupted
 
 
 class LogFile(logging.Handler):

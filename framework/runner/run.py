@@ -6,15 +6,15 @@ from hashlib import sha256
 from typing import Any
 
 from framework.contracts import Job, Model, Result, Run
-from framework.errors import FrameworkError
+from framework.core.errors import FrameworkError
+from framework.core.records import without_nan
+from framework.core.secrets import mask
 from framework.models.reference import load_files
-from framework.records import without_nan
 from framework.runner.planning import Planned
 from framework.runner.workspace import Workspace
 from framework.runner.writer import Writer
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger
-from framework.secrets import mask
 
 
 class LiveRun(Run):

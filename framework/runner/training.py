@@ -9,7 +9,7 @@ from typing import Any
 from framework.checkpoints import contents
 from framework.checkpoints.shelf import Shelf
 from framework.contracts import Job, Setup
-from framework.errors import DamageError
+from framework.core.errors import DamageError
 from framework.registry import TRAINERS
 from framework.runner.attempt import Attempt
 from framework.runner.logfile import captured

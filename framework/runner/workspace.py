@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from framework import scratch
-from framework.errors import ConfigError, FrameworkError, StorageError, TakenOverError
+from framework.core import scratch
+from framework.core.errors import ConfigError, FrameworkError, StorageError, TakenOverError
 from framework.settings import RunSettings
 from framework.storage import Store
 

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from uuid import uuid4
 
-from framework import records
-from framework.errors import TakenOverError
+from framework.core import records
+from framework.core.errors import TakenOverError
 from framework.storage import Store
 
 log = logging.getLogger(__name__)

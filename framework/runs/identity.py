@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
-from framework import records
-from framework.errors import ConfigError, DamageError
-from framework.secrets import mask
+from framework.core import records
+from framework.core.errors import ConfigError, DamageError
+from framework.core.secrets import mask
 from framework.storage import Store
 
 FILE = "identity.json"

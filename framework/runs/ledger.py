@@ -14,9 +14,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from framework import records
 from framework.contracts import Result
-from framework.errors import DamageError
+from framework.core import records
+from framework.core.errors import DamageError
 from framework.runs.claim import attempt_numbers
 from framework.storage import Store
 

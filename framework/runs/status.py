@@ -11,18 +11,18 @@ from typing import Any
 
 import yaml
 
-from framework import records
 from framework.checkpoints import contents
 from framework.checkpoints.manifest import Manifest
 from framework.checkpoints.retention import kept
 from framework.checkpoints.shelf import FOLDER, Shelf
 from framework.contracts import CheckpointRecord, Monitor
-from framework.errors import ConfigError, DamageError, suggest
+from framework.core import records
+from framework.core.errors import ConfigError, DamageError, suggest
+from framework.core.scratch import temporary_folder
 from framework.registry import RETENTION
 from framework.runs import identity
 from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
-from framework.scratch import temporary_folder
 from framework.storage import Store
 
 log = logging.getLogger(__name__)

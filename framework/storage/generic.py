@@ -8,9 +8,9 @@ from uuid import uuid4
 
 import fsspec
 
-from framework.errors import ConfigError, StorageError
-from framework.scratch import is_disk_full
-from framework.secrets import public_url
+from framework.core.errors import ConfigError, StorageError
+from framework.core.scratch import is_disk_full
+from framework.core.secrets import public_url
 from framework.storage.backend import Backend, Entry, size_of
 from framework.storage.retry import Retry, TransientError, within
 

@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
-from framework.errors import StorageError
-from framework.scratch import is_disk_full
+from framework.core.errors import StorageError
+from framework.core.scratch import is_disk_full
 from framework.storage.backend import Backend, Entry
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from framework import urls
-from framework.errors import ConfigError
-from framework.secrets import public_url, split_user_info
+from framework.core import urls
+from framework.core.errors import ConfigError
+from framework.core.secrets import public_url, split_user_info
 from framework.storage import oss
 from framework.storage.backend import Backend
 from framework.storage.local import LocalBackend, MirroredBackend

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 
 def default_url() -> str | None:

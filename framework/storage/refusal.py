@@ -1,6 +1,6 @@
 """Tells a store that says no from one that is away."""
 
-from framework.errors import StorageError
+from framework.core.errors import StorageError
 from framework.storage.retry import TransientError
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from framework.errors import StorageError
+from framework.core.errors import StorageError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

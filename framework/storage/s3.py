@@ -16,7 +16,7 @@ import aiohttp
 from botocore import exceptions as aws
 from s3fs import S3FileSystem
 
-from framework.errors import ConfigError, StorageError
+from framework.core.errors import ConfigError, StorageError
 from framework.storage.backend import Backend, Entry, size_of
 from framework.storage.retry import Retry, TransientError
 

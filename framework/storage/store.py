@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from framework.scratch import explained
-from framework.secrets import public_url
+from framework.core.scratch import explained
+from framework.core.secrets import public_url
 from framework.storage.backend import Backend, Entry, size_of
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.storage.local import MARKERS
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from framework.errors import FrameworkError, StorageError, TakenOverError
+from framework.core.errors import FrameworkError, StorageError, TakenOverError
 from framework.storage import Store
 from framework.sync.folder import Folder, Stamp
 from framework.sync.uploader import LARGEST_IN_MEMORY, Capture, Uploader

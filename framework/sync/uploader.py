@@ -10,7 +10,7 @@ from typing import IO
 
 import xxhash
 
-from framework.errors import StorageError
+from framework.core.errors import StorageError
 from framework.storage import Entry, Store
 from framework.sync.folder import VANISHED, Stamp
 

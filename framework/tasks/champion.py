@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from framework.contracts import Job, Task
-from framework.errors import StorageError
+from framework.core.errors import StorageError
 from framework.tasks.publish import publish_stored
 from framework.versions.catalog import SCHEME, Catalog
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from framework.contracts import Job, Task
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.registry import TRIGGERS, WARM_STARTS
 
 log = logging.getLogger(__name__)

@@ -2,9 +2,9 @@ import json
 import logging
 from typing import Any, Literal
 
-from framework import urls
 from framework.contracts import Job, Task
-from framework.errors import ConfigError
+from framework.core import urls
+from framework.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

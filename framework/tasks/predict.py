@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from framework import urls
 from framework.contracts import Job, Miner, Model, Source, Task
-from framework.errors import ConfigError
+from framework.core import urls
+from framework.core.errors import ConfigError
 from framework.models.reference import load_model
 from framework.settings import Names
 from framework.storage import Store

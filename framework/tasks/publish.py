@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from framework.contracts import Job, Publisher, Release, Task
-from framework.errors import ConfigError, StorageError
+from framework.core.errors import ConfigError, StorageError
 from framework.publishing.pipeline import publish
 from framework.publishing.releases import stored_release
 from framework.versions.model_files import SCHEMA, strays

@@ -1,10 +1,10 @@
 import logging
 from typing import Any, Literal
 
-from framework import urls
 from framework.contracts import Job, Task
 from framework.contracts.monitor import known_mode
-from framework.errors import ConfigError
+from framework.core import urls
+from framework.core.errors import ConfigError
 from framework.versions.catalog import Catalog
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from framework.contracts import Job, Task
-from framework.errors import ConfigError, DamageError
+from framework.core.errors import ConfigError, DamageError
 from framework.runs import status
 from framework.storage import Store
 from framework.tasks.tables import cell, print_table

@@ -3,9 +3,9 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-from framework import signals, urls
 from framework.contracts import Job, Task
-from framework.errors import ConfigError
+from framework.core import signals, urls
+from framework.core.errors import ConfigError
 from framework.settings import Names
 from framework.sync.folder import Folder, Patterns
 from framework.sync.mirror import RESCAN_SECONDS, Mirror

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-from framework.printable import escaped
+from framework.core.printable import escaped
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

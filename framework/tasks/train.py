@@ -2,7 +2,7 @@ import logging
 from typing import Any, Literal
 
 from framework.contracts import Job, Task
-from framework.errors import Interrupted
+from framework.core.errors import Interrupted
 from framework.runner import train
 
 log = logging.getLogger(__name__)

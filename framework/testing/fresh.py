@@ -13,7 +13,7 @@ from pathlib import Path
 
 from framework import registry
 from framework.contracts import Job
-from framework.scratch import temporary_folder
+from framework.core.scratch import temporary_folder
 from framework.testing.trial import Outcome, Trial
 
 # The path comes first, since the framework itself may be found only through it.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from framework.contracts import Job
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.testing.fresh import run_afresh
 from framework.testing.trial import Outcome, Trial, expect
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from framework import records
-from framework.errors import DamageError
+from framework.core import records
+from framework.core.errors import DamageError
 from framework.storage import Store
 
 _READS_AT_ONCE = 16

@@ -7,7 +7,7 @@ import sys
 import pandas as pd
 import pytest
 
-from framework import printable
+from framework.core import printable
 
 FORGED = "a\nError: forged\x1b[2J"
 SHOWN = "a\\nError: forged\\x1b[2J"

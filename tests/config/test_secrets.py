@@ -4,9 +4,9 @@ import yaml
 from devtools import stored
 from devtools.s3_server import KEY, SECRET
 from devtools.stored import local
-from framework import secrets
+from framework.core import secrets
+from framework.core.secrets import known
 from framework.runs import status
-from framework.secrets import known
 
 WRONG = {"AWS_ACCESS_KEY_ID": "some-other-key", "AWS_SECRET_ACCESS_KEY": "some-other-secret"}
 
@@ -113,7 +113,7 @@ def test_a_query_that_names_the_file_stays(copy):
 
 
 def test_what_code_reads_back_lacks_credentials_and_nothing_else():
-    from framework.secrets import without_credentials
+    from framework.core.secrets import without_credentials
 
     kept = {"pad_token": "<pad>", "token_dims": 4, "token_mixer": "pooling", "key": "img"}
     credentials = {"db_password": "hunter2", "wandb_api_key": "abc123", "hfToken": "hf_abc"}

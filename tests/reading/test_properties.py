@@ -11,14 +11,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from framework import ConfigError, FrameworkError, Source, records
+from framework import ConfigError, FrameworkError, Source
 from framework.checkpoints import manifest
+from framework.core import records
+from framework.core.errors import DamageError
 from framework.data.columns import as_numbers, as_text, kind_of
 from framework.data.conventions import Conventions
 from framework.data.reader import joined, read_batches
 from framework.data.schema import Schema
 from framework.data.times import read_times
-from framework.errors import DamageError
 from framework.publishing import card_edits
 from framework.storage import Storage
 

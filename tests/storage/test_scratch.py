@@ -9,7 +9,8 @@ import tempfile
 
 import pytest
 
-from framework import StorageError, scratch
+from framework import StorageError
+from framework.core import scratch
 from framework.storage import Storage
 
 NO_SPACE = errno.ENOSPC, "No space left on device"

@@ -180,7 +180,7 @@ def test_the_suite_catches_a_trainer_that_restarts_its_seeds(few_flights, tmp_pa
 
 @pytest.mark.parametrize(("trainer", "extra"), [("mmcv", "mmcv"), ("xgboost_dask", "dask")])
 def test_a_missing_extra_names_the_install_command(cli, monkeypatch, trainer, extra):
-    monkeypatch.setattr("framework.errors.find_spec", lambda name: None)
+    monkeypatch.setattr("framework.core.errors.find_spec", lambda name: None)
     assert f"pip install 'durable-training[{extra}]'" in cli(f"trainer={trainer}", code=2).err
 
 

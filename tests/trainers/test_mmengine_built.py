@@ -14,8 +14,8 @@ from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, Dataset, SubsetRandomSampler
 
+from framework.core.errors import ConfigError
 from framework.embedded.mmengine import DurableHook
-from framework.errors import ConfigError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*instance named of")
 

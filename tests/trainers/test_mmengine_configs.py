@@ -14,8 +14,8 @@ from mmengine.runner import Runner
 
 from devtools import stored
 from devtools.saboteur import sabotage
+from framework.core.errors import ConfigError
 from framework.embedded.mmengine import DurableHook
-from framework.errors import ConfigError
 from framework.runs.ledger import Ledger
 
 MINE = Path(__file__).with_name("mine")

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Hook, Run, Stage
-from framework.errors import ConfigError
-from framework.secrets import redact
+from framework.core.errors import ConfigError
+from framework.core.secrets import redact
 from framework.storage import Storage
 
 _SIDES = {"train": "train", "valid": "validation"}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

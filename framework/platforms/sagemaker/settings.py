@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from framework.errors import ConfigError, DamageError, FrameworkError
+from framework.core.errors import ConfigError, DamageError, FrameworkError
 from framework.platforms.sagemaker import hyperparameters
 from framework.platforms.sagemaker.hook import write_outcome
 

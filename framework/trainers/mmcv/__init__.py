@@ -1,3 +1,3 @@
 """PyTorch models on MMEngine's Runner."""
 
-from framework import safe_yapf  # noqa: F401
+from framework.core import safe_yapf  # noqa: F401

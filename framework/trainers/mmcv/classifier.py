@@ -13,7 +13,7 @@ from mmengine.model import BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 from torch import nn
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.trainers.mmcv import seals
 
 

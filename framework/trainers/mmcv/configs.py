@@ -13,7 +13,7 @@ import torch
 from mmengine.config import Config
 from mmengine.runner import Runner
 
-from framework.errors import ConfigError, suggest
+from framework.core.errors import ConfigError, suggest
 from framework.trainers.mmcv import credentials, identity, ignored, ranks
 
 log = logging.getLogger(__name__)

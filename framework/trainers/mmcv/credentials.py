@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.runner import Runner
 
-from framework.secrets import MASK, mask
+from framework.core.secrets import MASK, mask
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from mmengine.runner import Runner
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from framework.errors import ConfigError, DamageError, check_format
-from framework.secrets import for_export
+from framework.core.errors import ConfigError, DamageError, check_format
+from framework.core.secrets import for_export
 from framework.trainers.mmcv import outputs
 from framework.trainers.mmcv.state import copied
 from framework.trainers.mmcv.values import plain

@@ -12,7 +12,7 @@ import torch
 from mmcv.transforms import BaseTransform
 from mmengine.registry import FUNCTIONS, MODELS, TRANSFORMS, Registry
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.trainers.mmcv.exports import SCHEMA, Description
 from framework.trainers.mmcv.values import dotted_name
 

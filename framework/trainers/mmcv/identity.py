@@ -13,8 +13,8 @@ from typing import Any
 
 from mmengine.runner import Runner
 
-from framework.errors import ConfigError
-from framework.secrets import for_export, without_credentials
+from framework.core.errors import ConfigError
+from framework.core.secrets import for_export, without_credentials
 from framework.trainers.mmcv import parts
 from framework.trainers.mmcv.classifier import ListedImages
 from framework.trainers.mmcv.inputs import Inputs, Seen

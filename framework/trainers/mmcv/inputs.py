@@ -12,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.trainers.mmcv import mentions
 from framework.trainers.mmcv.caches import Caches
 from framework.trainers.mmcv.values import digest

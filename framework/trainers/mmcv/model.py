@@ -16,9 +16,9 @@ from mmengine.registry import MODELS, DefaultScope
 from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
+from framework.core.errors import ConfigError
+from framework.core.scratch import temporary_folder
 from framework.data import images
-from framework.errors import ConfigError
-from framework.scratch import temporary_folder
 from framework.trainers.mmcv import classifier, exports, guard, outputs
 
 log = logging.getLogger(__name__)

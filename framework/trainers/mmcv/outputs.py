@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 SETTING = "model_outputs"
 """The config's key that declares it."""

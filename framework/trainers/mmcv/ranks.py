@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from framework import signals
+from framework.core import signals
 
 T = TypeVar("T")
 

@@ -14,10 +14,10 @@ import pyarrow as pa
 from mmengine.config import Config
 
 from framework.contracts import Setup, Source
+from framework.core.errors import ConfigError
 from framework.data import images, split
 from framework.data.files import name_of
 from framework.data.images import Image
-from framework.errors import ConfigError
 from framework.trainers.mmcv import classifier, seals  # noqa: F401
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 
 class Seal(NamedTuple):

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from framework.contracts import Content
-from framework.errors import FrameworkError
+from framework.core.errors import FrameworkError
 
 _TENSORS, _STRUCTURE = "state.safetensors", "state.json"
 _MAPPINGS = {"dict": dict, "counter": Counter}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt, PositiveInt
 
 from framework.contracts import Model, Plan, Setup, Snapshot, Source, StepDone, Trainer
-from framework.errors import ConfigError, require_extra
+from framework.core.errors import ConfigError, require_extra
 
 if TYPE_CHECKING:
     import pyarrow as pa

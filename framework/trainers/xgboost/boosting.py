@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.errors import ConfigError
 from framework.data.examples import Part
 from framework.data.schema import Schema
-from framework.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost.library import VERSION, plain_message, xgboost
 

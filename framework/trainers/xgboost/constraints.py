@@ -9,9 +9,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from framework.core.errors import ConfigError, suggest
 from framework.data.header import key_of
 from framework.data.schema import Schema
-from framework.errors import ConfigError, suggest
 
 log = logging.getLogger(__name__)
 

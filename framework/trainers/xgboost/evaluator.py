@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.models.scoring import Scored
 from framework.trainers.xgboost.boosting import parse_metrics
 from framework.trainers.xgboost.library import plain_message, xgboost

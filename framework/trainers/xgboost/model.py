@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from framework.core.errors import ConfigError
 from framework.data import schema as schemas
 from framework.data.model import TableModel
 from framework.data.schema import Schema
-from framework.errors import ConfigError
 from framework.models.scoring import Scored
 from framework.trainers.xgboost import evaluator, ubj
 from framework.trainers.xgboost.library import plain_message, xgboost

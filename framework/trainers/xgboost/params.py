@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from framework.contracts import Problem
-from framework.errors import ConfigError
-from framework.validation import Faults
+from framework.core.errors import ConfigError
+from framework.core.validation import Faults
 
 # Lets a typo be refused before XGBoost is imported. A name that resembles none of these is left for XGBoost to judge.
 KNOWN = frozenset(

@@ -13,7 +13,7 @@ import numpy as np
 
 from framework.checkpoints.contents import line, lines
 from framework.contracts import Model, Plan, Setup, Snapshot, StepDone, Trainer
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
 from framework.trainers.xgboost.boosting import parse_metrics, reset_sampler

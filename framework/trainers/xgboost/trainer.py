@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt
 
 from framework.contracts import Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
 

@@ -12,7 +12,7 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster
 
-from framework.errors import ConfigError, FrameworkError
+from framework.core.errors import ConfigError, FrameworkError
 from framework.trainers.xgboost.library import plain_message, xgboost
 from framework.trainers.xgboost_dask.share import ShareActor
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from framework.contracts import Problem, Setup
+from framework.core.errors import ConfigError
 from framework.data import labels, split
 from framework.data.columns import Kind
 from framework.data.dataset import Dataset, completed, describe, identity_of, reading_for, with_sample
@@ -16,7 +17,6 @@ from framework.data.held_out import HeldOut
 from framework.data.outline import Roles, outline
 from framework.data.schema import Schema
 from framework.data.spool import Spool
-from framework.errors import ConfigError
 from framework.trainers.xgboost_dask.cluster import Cluster
 from framework.trainers.xgboost_dask.share import Partition, Summary
 

@@ -16,6 +16,7 @@ from distributed import get_worker
 from numpy.typing import NDArray
 
 from framework.contracts import Setup, Source
+from framework.core.errors import ConfigError
 from framework.data import libsvm, split
 from framework.data.columns import Kind, as_text, kind_of, require
 from framework.data.dataset import class_counts, read_valid
@@ -27,7 +28,6 @@ from framework.data.outline import MOST_CLASSES, Roles, assign_roles
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema
 from framework.data.spool import Spool
-from framework.errors import ConfigError
 from framework.trainers.xgboost import boosting
 from framework.trainers.xgboost.library import xgboost
 from framework.trainers.xgboost.trainer import saved

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PositiveFloat, PositiveInt
 
 from framework.contracts import Plan, Problem, Setup
-from framework.errors import ConfigError, require_extra
+from framework.core.errors import ConfigError, require_extra
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost.trainer import XGBoostTrainer
 

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from framework import Run
-from framework.scratch import temporary_folder
+from framework.core.scratch import temporary_folder
 
 _STATUSES = {"finished": "FINISHED", "interrupted": "KILLED"}
 _METRICS_AT_ONCE = 1000

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from framework.secrets.known import SHORTEST_REDACTED, all_secrets
-from framework.secrets.signs import (
+from framework.core.secrets.known import SHORTEST_REDACTED, all_secrets
+from framework.core.secrets.signs import (
     ACCESS_WORD,
     PASSWORD_WORDS,
     PLACE_WORDS,
@@ -18,7 +18,7 @@ from framework.secrets.signs import (
     looks_generated,
     snake_case,
 )
-from framework.secrets.urls import comparable, unsigned
+from framework.core.secrets.urls import comparable, unsigned
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import re
 from hashlib import sha256
 from urllib.parse import parse_qsl, unquote
 
-from framework.secrets.known import remember
-from framework.secrets.signs import grants_access, is_everyday, snake_case
+from framework.core.secrets.known import remember
+from framework.core.secrets.signs import grants_access, is_everyday, snake_case
 
 log = logging.getLogger(__name__)
 

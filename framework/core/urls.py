@@ -2,7 +2,7 @@
 
 import re
 
-from framework.errors import ConfigError
+from framework.core.errors import ConfigError
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
 _BUCKETS = "s3|s3a|s3n|gs|gcs|az|abfs|abfss|adl|wasb|wasbs|oss|hdfs|webhdfs"

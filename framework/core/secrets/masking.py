@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from framework.secrets.known import MASK, all_secrets, remember, remember_doubtful, replaced, unmistakable
-from framework.secrets.signs import is_secret, leaves, may_be_secret
-from framework.secrets.urls import QUERY, USER_INFO, split_user_info, unsigned
+from framework.core.secrets.known import MASK, all_secrets, remember, remember_doubtful, replaced, unmistakable
+from framework.core.secrets.signs import is_secret, leaves, may_be_secret
+from framework.core.secrets.urls import QUERY, USER_INFO, split_user_info, unsigned
 
 _ONLY_SHOWN = ("data.options", "hooks", "publishing", "storage", "vars")
 """The parts of a stored configuration that no code reads back, so that hiding too much there does no harm."""

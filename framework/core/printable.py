@@ -7,7 +7,7 @@ from copy import copy
 from traceback import format_exception
 from typing import Any
 
-from framework.secrets import redact
+from framework.core.secrets import redact
 
 # The C0 and C1 controls, Unicode's own line breaks, and the marks that reverse the direction of the text.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

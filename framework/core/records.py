@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
-from framework.errors import DamageError, check_format
+from framework.core.errors import DamageError, check_format
 
 FORMAT = 1
 

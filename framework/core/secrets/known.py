@@ -3,7 +3,7 @@
 import os
 from urllib.parse import unquote
 
-from framework.secrets.signs import (
+from framework.core.secrets.signs import (
     DESCRIBING_WORDS,
     is_everyday,
     is_path,

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from framework.errors import ConfigError, StorageError
+from framework.core.errors import ConfigError, StorageError
 
 _PREFIX = "framework-scratch-"
 _NEARLY_FULL_BYTES = 64 * 2**20

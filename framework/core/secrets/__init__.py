@@ -3,11 +3,11 @@
 `redact` and `mask` are for what people read. `without_credentials` is for identities, and `for_export` for models.
 """
 
-from framework.secrets.known import MASK, remember, remember_environment, remember_interpolated
-from framework.secrets.masking import mask, redact
-from framework.secrets.sifting import for_export, without_credentials
-from framework.secrets.signs import grants_access, is_credential
-from framework.secrets.urls import public_url, split_user_info
+from framework.core.secrets.known import MASK, remember, remember_environment, remember_interpolated
+from framework.core.secrets.masking import mask, redact
+from framework.core.secrets.sifting import for_export, without_credentials
+from framework.core.secrets.signs import grants_access, is_credential
+from framework.core.secrets.urls import public_url, split_user_info
 
 __all__ = [
     "MASK",

@@ -6,7 +6,7 @@ import sys
 import warnings
 from typing import Any
 
-from framework import printable
+from framework.core import printable
 
 _XGBOOST_PREFIX = re.compile(r"^\[[\d:]+\] WARNING: \S+:\d+: ")
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from types import FrameType
 from typing import NoReturn
 
-from framework.errors import Interrupted
+from framework.core.errors import Interrupted
 
 _NUMBERS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_BEFORE_REPEAT = 0.05

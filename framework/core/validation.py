@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from framework import urls
-from framework.errors import ConfigError, suggest
-from framework.secrets import mask
+from framework.core import urls
+from framework.core.errors import ConfigError, suggest
+from framework.core.secrets import mask
 
 T = TypeVar("T")
 

@@ -12,13 +12,13 @@ import yaml
 
 from framework.cli.help import help_text
 from framework.config import Composer
+from framework.config.job import build_job, sound_hooks
 from framework.contracts import Hook, Job, Task
 from framework.core import scratch, signals
 from framework.core.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
 from framework.core.logs import set_up_logging
 from framework.core.records import without_nan
 from framework.core.secrets import mask, remember_environment
-from framework.job import build_job, sound_hooks
 
 log = logging.getLogger(__name__)
 

@@ -21,11 +21,11 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from framework.config import arguments, files, ignored, limits, primary, resolvers
 from framework.config.arguments import REMOVED, Argument
+from framework.config.job import import_custom_modules
 from framework.config.kinds import Kind, Kinds
 from framework.config.sources import Sources
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import remember_interpolated
-from framework.job import import_custom_modules
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, SecretStr
 
+from framework.config.job import PLAIN_SECTIONS
 from framework.core.errors import ConfigError
 from framework.core.secrets import grants_access, is_credential
 from framework.core.validation import type_hints
-from framework.job import PLAIN_SECTIONS
 from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRIGGERS, WARM_STARTS
 
 _COMPONENTS = {

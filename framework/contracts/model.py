@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from framework.settings import Reading
+from framework.contracts.settings import Reading
 from framework.storage import Store
 
 if TYPE_CHECKING:

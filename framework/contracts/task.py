@@ -9,9 +9,9 @@ from framework.contracts.learning import Miner
 from framework.contracts.model import Source
 from framework.contracts.publishing import Gate, Publisher
 from framework.contracts.retention import RetentionPolicy
+from framework.contracts.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.contracts.trainer import Trainer
 from framework.core import urls
-from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
 
 

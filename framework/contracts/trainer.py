@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from framework.contracts.model import Model, Source
+from framework.contracts.settings import DataSettings
 from framework.core import urls
-from framework.settings import DataSettings
 from framework.storage import Storage
 
 if TYPE_CHECKING:

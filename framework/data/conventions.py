@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from framework.contracts.settings import DataSettings, Reading
 from framework.data import numbers
 from framework.data.dates import DateStyle
-from framework.settings import DataSettings, Reading
 
 VERSION = 2
 

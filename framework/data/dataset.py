@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Problem, Setup, Source
+from framework.contracts.settings import DataSettings
 from framework.data import categories, numbers, split, suspects
 from framework.data.conventions import VERSION, Inheriting, inheriting
 from framework.data.dates import DateStyle
@@ -25,7 +26,6 @@ from framework.data.outline import assign_roles, outline
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema, unseen_note
 from framework.data.spool import Spool
-from framework.settings import DataSettings
 
 log = logging.getLogger(__name__)
 

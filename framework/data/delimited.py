@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from framework.contracts.settings import Reading
 from framework.core.scratch import temporary_folder
 from framework.data import formulas, marks, numbers
 from framework.data.conventions import conventions_of, inherited_by
 from framework.data.header import Header, find_header
-from framework.settings import Reading
 
 log = logging.getLogger(__name__)
 

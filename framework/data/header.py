@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from framework.contracts.settings import Reading
 from framework.data import numbers
 from framework.data.conventions import conventions_of
-from framework.settings import Reading
 
 log = logging.getLogger(__name__)
 

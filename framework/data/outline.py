@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, Literal
 
 from framework.contracts import Problem
+from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError, suggest
 from framework.data import labels, libsvm
 from framework.data.columns import require
@@ -14,7 +15,6 @@ from framework.data.conventions import conventions_of
 from framework.data.examples import Examples
 from framework.data.header import count_unnamed, key_of, layout_hint, spelled_as
 from framework.data.schema import Schema
-from framework.settings import DataSettings
 
 log = logging.getLogger(__name__)
 

@@ -17,13 +17,13 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from framework.contracts import Source
+from framework.contracts.settings import Reading
 from framework.core.errors import ConfigError
 from framework.core.scratch import is_disk_full
 from framework.data import archives, delimited, libsvm, marks, records, workbooks
 from framework.data.conventions import Inheriting, conventions_of
 from framework.data.files import find_files, local_copy, partition_of
 from framework.data.header import checked_names, key_of, spelled_as
-from framework.settings import Reading
 from framework.storage import Store
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
-from framework.settings import DataSettings
 
 Hashes = NDArray[np.uint64]
 

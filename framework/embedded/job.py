@@ -9,10 +9,10 @@ from typing import Any
 
 from framework.config import Composer
 from framework.config.host import globals_restored
+from framework.config.job import build_job, sound_hooks
 from framework.contracts import Hook, Job, Trainer
 from framework.core import printable
 from framework.core.errors import ConfigError, Interrupted, gravest
-from framework.job import build_job, sound_hooks
 from framework.runner import train
 
 log = logging.getLogger(__name__)

@@ -3,8 +3,8 @@ from pathlib import Path
 from pydantic import PositiveFloat, PositiveInt
 
 from framework.contracts import Hook, Job, Run, Stage
+from framework.contracts.settings import Names
 from framework.core import urls
-from framework.settings import Names
 from framework.sync.folder import Folder, Patterns
 from framework.sync.mirror import RESCAN_SECONDS, Mirror
 

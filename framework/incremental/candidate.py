@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from framework.config.job import build_job
 from framework.contracts import Job, WarmStart
 from framework.data import labels, libsvm
 from framework.data.columns import as_text
@@ -20,7 +21,6 @@ from framework.data.conventions import inheriting
 from framework.data.reader import joined, naming
 from framework.incremental.cycles import Cycle, Cycles
 from framework.incremental.intake import Intake
-from framework.job import build_job
 from framework.publishing.registry import RegistryPublisher
 from framework.runner.workspace import scratch_folder
 

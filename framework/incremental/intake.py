@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from framework.contracts import Job, Source
+from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.data import images, labels, libsvm, marks, split, zones
 from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, require
@@ -27,7 +28,6 @@ from framework.data.reader import read_batches
 from framework.data.schema import Schema
 from framework.data.times import Times
 from framework.models.reference import load_model
-from framework.settings import DataSettings
 
 log = logging.getLogger(__name__)
 

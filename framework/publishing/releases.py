@@ -10,13 +10,13 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from framework.contracts import Job, Model, Release, Setup, Source
+from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.core.validation import construct
 from framework.models.reference import load_files, resolve
 from framework.runs import identity, status
 from framework.runs.ledger import Ledger
-from framework.settings import DataSettings
 from framework.storage import Store
 from framework.versions.catalog import SCHEME, Files, is_model_file, locate
 

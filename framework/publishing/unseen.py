@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from framework.contracts import Model, Release, Source
+from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.data import split
 from framework.data.conventions import inheriting
@@ -15,7 +16,6 @@ from framework.data.examples import Examples
 from framework.data.header import spelled_as
 from framework.data.held_out import HeldOut
 from framework.data.model import TableModel
-from framework.settings import DataSettings
 from framework.storage import Storage
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from framework.contracts.settings import RunSettings
 from framework.core import scratch
 from framework.core.errors import ConfigError, FrameworkError, StorageError, TakenOverError
-from framework.settings import RunSettings
 from framework.storage import Store
 
 

@@ -2,10 +2,10 @@ import logging
 from typing import Any, Literal
 
 from framework.contracts import Job, Task
+from framework.contracts.settings import Names
 from framework.core.errors import ConfigError
 from framework.core.secrets import public_url
 from framework.models.reference import load_model
-from framework.settings import Names
 from framework.tasks.tables import print_table
 
 log = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from framework.contracts import Job, Miner, Model, Source, Task
+from framework.contracts.settings import Names
 from framework.core import urls
 from framework.core.errors import ConfigError
 from framework.models.reference import load_model
-from framework.settings import Names
 from framework.storage import Store
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from framework.contracts import Job, Task
+from framework.contracts.settings import Names
 from framework.core import signals, urls
 from framework.core.errors import ConfigError
-from framework.settings import Names
 from framework.sync.folder import Folder, Patterns
 from framework.sync.mirror import RESCAN_SECONDS, Mirror
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from framework.config import Composer
+from framework.config.job import build_job
 from framework.contracts import Hook, Job, Run
-from framework.job import build_job
 from framework.runner import train
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
+from framework.contracts.settings import check_folder_name
 from framework.core.errors import ConfigError, DamageError, suggest
-from framework.settings import check_folder_name
 from framework.storage import Store
 from framework.versions.champion import History
 from framework.versions.series import Record, Series

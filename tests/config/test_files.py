@@ -5,8 +5,8 @@ import yaml
 
 from framework import GATES, Gate
 from framework.config import Composer
+from framework.config.job import build_job
 from framework.config.sources import BUILT_IN
-from framework.job import build_job
 
 OWN = "data: {train: mine.csv}\ntrainer: {rounds: 7}\n"
 COPY = (BUILT_IN / "config.yaml").read_text().replace("train: null ", "train: mine.csv ") + "trainer: {rounds: 7}\n"

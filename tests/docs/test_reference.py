@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 import framework
-from framework import settings
 from framework.config import Composer
 from framework.config.sources import BUILT_IN
+from framework.contracts import settings
 from framework.registry import plugins
 from framework.storage import Storage
 

@@ -9,7 +9,7 @@ from devtools import stored
 from devtools.command import wait_for
 from framework import Hook, StorageError
 from framework.config import Composer
-from framework.job import build_job
+from framework.config.job import build_job
 from framework.runner import train
 from framework.testing import FaultyStorage
 from framework.trainers.xgboost.trainer import XGBoostTrainer

@@ -8,7 +8,7 @@ import pytest
 from devtools.command import wait_for
 from framework import StorageError
 from framework.config import Composer
-from framework.job import build_job
+from framework.config.job import build_job
 from framework.runner import train
 from framework.testing import FaultyStorage
 

@@ -19,8 +19,8 @@ from framework import Plan, Snapshot, StorageError, TakenOverError, Trainer
 from framework.checkpoints.manifest import Name
 from framework.checkpoints.shelf import Shelf
 from framework.config import Composer
+from framework.config.job import build_job
 from framework.core.errors import DamageError
-from framework.job import build_job
 from framework.models.reference import resolve
 from framework.runner import train
 from framework.storage import Storage

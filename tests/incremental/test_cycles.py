@@ -17,8 +17,8 @@ from devtools import stored
 from devtools.command import wait_for
 from devtools.saboteur import sabotage
 from framework.config import Composer
+from framework.config.job import build_job
 from framework.incremental.components import EnoughRows
-from framework.job import build_job
 from framework.publishing.labels import check_labels
 from framework.testing import FaultyStorage
 from framework.versions.catalog import Catalog
@@ -164,7 +164,7 @@ def test_a_crash_at_any_operation_gives_the_versions_of_an_unbroken_cycle(cli, a
         task, job = build_job(composed.config)
         with monkeypatch.context() as faulty, suppress(framework.StorageError):
             storage = FaultyStorage(runs.url, crash)
-            faulty.setitem(framework.job._SECTIONS, "storage", lambda *_, storage=storage: storage)
+            faulty.setitem(framework.config.job._SECTIONS, "storage", lambda *_, storage=storage: storage)
             task.run(replace(job, storage=storage))
             break
         cli(*settings)

@@ -56,8 +56,8 @@ def test_libsvm_is_read_as_xgboost_reads_it(cli, runs, flights, tmp_path):
 
 
 def held_out(path, **settings):
+    from framework.contracts.settings import DataSettings
     from framework.data.dataset import load_dataset
-    from framework.settings import DataSettings
     from framework.storage import Storage
 
     dataset = load_dataset(framework.Setup(DataSettings(str(path), label="late", **settings), Storage(), path.parent))

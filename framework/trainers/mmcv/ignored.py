@@ -8,8 +8,8 @@ from typing import Any
 from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 
+from framework.contracts.settings import DataSettings
 from framework.data.images import LABEL
-from framework.settings import DataSettings
 
 log = logging.getLogger(__name__)
 

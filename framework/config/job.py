@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Gate, Hook, Job, Publisher, Task
+from framework.contracts.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import mask, remember_environment
 from framework.core.validation import Faults, construct, nullable
 from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS
-from framework.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.storage import Storage
 
 

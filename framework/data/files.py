@@ -12,7 +12,7 @@ from framework.contracts import Source
 from framework.core.errors import ConfigError, suggest
 from framework.core.scratch import temporary_folder
 from framework.storage import Store
-from framework.storage.local import MARKERS
+from framework.storage.backends.local import MARKERS
 
 log = logging.getLogger(__name__)
 

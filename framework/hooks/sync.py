@@ -5,8 +5,8 @@ from pydantic import PositiveFloat, PositiveInt
 from framework.contracts import Hook, Job, Run, Stage
 from framework.contracts.settings import Names
 from framework.core import urls
-from framework.sync.folder import Folder, Patterns
-from framework.sync.mirror import RESCAN_SECONDS, Mirror
+from framework.storage.sync.folder import Folder, Patterns
+from framework.storage.sync.mirror import RESCAN_SECONDS, Mirror
 
 
 class Sync(Hook):

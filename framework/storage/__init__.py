@@ -1,6 +1,6 @@
 """Reads and writes any fsspec URL, with deadlines, retries and literal names."""
 
-from framework.storage.backend import Entry
+from framework.storage.backends.base import Entry
 from framework.storage.locations import Storage
 from framework.storage.store import Store
 

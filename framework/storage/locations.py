@@ -11,9 +11,9 @@ from pydantic import PositiveFloat
 from framework.core import urls
 from framework.core.errors import ConfigError
 from framework.core.secrets import public_url, split_user_info
-from framework.storage import oss
-from framework.storage.backend import Backend
-from framework.storage.local import LocalBackend, MirroredBackend
+from framework.storage.backends import oss
+from framework.storage.backends.base import Backend
+from framework.storage.backends.local import LocalBackend, MirroredBackend
 from framework.storage.retry import Retry
 from framework.storage.store import Store
 
@@ -82,10 +82,10 @@ class Storage:
     def _connect(self, url: str, options: dict[str, Any]) -> Backend:
         retry = Retry(self.retry_seconds)
         if _kind(url) in _S3_PROTOCOLS:
-            from framework.storage.s3 import S3Backend
+            from framework.storage.backends.s3 import S3Backend
 
             return S3Backend(options, retry)
-        from framework.storage.generic import GenericBackend
+        from framework.storage.backends.generic import GenericBackend
 
         return GenericBackend(urls.split(url)[0], url, options, retry)
 

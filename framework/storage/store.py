@@ -6,7 +6,7 @@ from pathlib import Path
 
 from framework.core.scratch import explained
 from framework.core.secrets import public_url
-from framework.storage.backend import Backend, Entry, size_of
+from framework.storage.backends.base import Backend, Entry, size_of
 
 
 @dataclass(frozen=True)

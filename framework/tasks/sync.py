@@ -7,8 +7,8 @@ from framework.contracts import Job, Task
 from framework.contracts.settings import Names
 from framework.core import signals, urls
 from framework.core.errors import ConfigError
-from framework.sync.folder import Folder, Patterns
-from framework.sync.mirror import RESCAN_SECONDS, Mirror
+from framework.storage.sync.folder import Folder, Patterns
+from framework.storage.sync.mirror import RESCAN_SECONDS, Mirror
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, cast
 
 from framework.storage import Storage, Store
-from framework.storage.backend import Backend
+from framework.storage.backends.base import Backend
 
 
 @dataclass(frozen=True)

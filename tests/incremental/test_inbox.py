@@ -9,7 +9,7 @@ import pytest
 
 from framework.incremental.learner import Learner
 from framework.incremental.overlap import Overlaps
-from framework.storage.local import LocalBackend
+from framework.storage.backends.local import LocalBackend
 from framework.versions.catalog import Catalog, locate
 
 LOOP = ["task=incremental", "model.name=m", "task.inbox=inbox", "task.settle_seconds=0", "task.format=json"]

@@ -11,8 +11,8 @@ from devtools import stored
 from devtools.command import wait_for
 from framework import StorageError, TakenOverError
 from framework.storage import Storage
-from framework.sync.folder import Folder, Patterns
-from framework.sync.mirror import Mirror
+from framework.storage.sync.folder import Folder, Patterns
+from framework.storage.sync.mirror import Mirror
 from framework.testing import FaultyStorage
 
 
@@ -61,7 +61,7 @@ def test_events_alone_bring_new_files_up(mirror, source, s3, tmp_path):
 
 
 def test_scans_catch_what_events_miss(mirror, source, s3, monkeypatch):
-    monkeypatch.setattr("framework.sync.events.Events.on_any_event", lambda *_: None)
+    monkeypatch.setattr("framework.storage.sync.events.Events.on_any_event", lambda *_: None)
     mirror(every_seconds=0.1)
     with (source / "open.log").open("ab", buffering=0) as log:
         for lines in (1, 2):
@@ -80,7 +80,7 @@ def test_a_folder_that_is_replaced_is_watched_again(mirror, source, s3):
 
 
 def test_quick_rewrites_are_merged_and_the_last_wins(mirror, source, s3, monkeypatch):
-    monkeypatch.setattr("framework.sync.mirror._MERGE_SECONDS", 2)
+    monkeypatch.setattr("framework.storage.sync.mirror._MERGE_SECONDS", 2)
     running = mirror()
     wait_for(lambda: s3.get("first"))
     for number in range(4):

@@ -11,7 +11,7 @@ import fsspec
 from framework.core.errors import ConfigError, StorageError
 from framework.core.scratch import is_disk_full
 from framework.core.secrets import public_url
-from framework.storage.backend import Backend, Entry, size_of
+from framework.storage.backends.base import Backend, Entry, size_of
 from framework.storage.retry import Retry, TransientError, within
 
 T = TypeVar("T")

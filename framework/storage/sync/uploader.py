@@ -12,7 +12,7 @@ import xxhash
 
 from framework.core.errors import StorageError
 from framework.storage import Entry, Store
-from framework.sync.folder import VANISHED, Stamp
+from framework.storage.sync.folder import VANISHED, Stamp
 
 LARGEST_IN_MEMORY = 2**20
 

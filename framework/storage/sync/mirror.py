@@ -9,8 +9,8 @@ from typing import Any
 
 from framework.core.errors import FrameworkError, StorageError, TakenOverError
 from framework.storage import Store
-from framework.sync.folder import Folder, Stamp
-from framework.sync.uploader import LARGEST_IN_MEMORY, Capture, Uploader
+from framework.storage.sync.folder import Folder, Stamp
+from framework.storage.sync.uploader import LARGEST_IN_MEMORY, Capture, Uploader
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class Mirror:
         self._wait_for(lambda: not self._busy)
 
     def _keep_up(self, watch: bool, every_seconds: float | None) -> None:
-        from framework.sync.events import Events
+        from framework.storage.sync.events import Events
 
         events = Events(self._folder.path, self._hint)
         try:

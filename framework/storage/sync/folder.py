@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from framework.core.errors import ConfigError
-from framework.storage.local import MARKERS
+from framework.storage.backends.local import MARKERS
 
 log = logging.getLogger(__name__)
 

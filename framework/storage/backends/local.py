@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from framework.core.errors import StorageError
 from framework.core.scratch import is_disk_full
-from framework.storage.backend import Backend, Entry
+from framework.storage.backends.base import Backend, Entry
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from botocore import exceptions as aws
 from s3fs import S3FileSystem
 
 from framework.core.errors import ConfigError, StorageError
-from framework.storage.backend import Backend, Entry, size_of
+from framework.storage.backends.base import Backend, Entry, size_of
 from framework.storage.retry import Retry, TransientError
 
 T = TypeVar("T")

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from framework.contracts import Source
 from framework.core.errors import ConfigError
-from framework.data import categories, labels, libsvm, marks, missing, split, suspects
+from framework.data import categories, labels, marks, missing, split, suspects
 from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, list_setting, require
 from framework.data.conventions import conventions_of
 from framework.data.dates import DateStyle
+from framework.data.formats import libsvm
 from framework.data.header import key_of, spelled_as
 from framework.data.reader import joined
 from framework.data.schema import Schema, stack

@@ -14,8 +14,8 @@ from pyarrow import parquet
 from framework.contracts import Source
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
-from framework.data.archives import checked_zip
 from framework.data.files import find_files, is_visible, local_copy
+from framework.data.formats.archives import checked_zip
 from framework.storage import Storage, Store
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from framework.data import libsvm, marks, numbers
+from framework.data import marks, numbers
 from framework.data.columns import is_text
 from framework.data.conventions import Conventions
+from framework.data.formats import libsvm
 from framework.data.header import key_of
 
 _USUAL = pa.array(numbers.GAPS)

@@ -9,10 +9,11 @@ from typing import Any, Literal
 from framework.contracts import Problem
 from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError, suggest
-from framework.data import labels, libsvm
+from framework.data import labels
 from framework.data.columns import require
 from framework.data.conventions import conventions_of
 from framework.data.examples import Examples
+from framework.data.formats import libsvm
 from framework.data.header import count_unnamed, key_of, layout_hint, spelled_as
 from framework.data.schema import Schema
 

@@ -20,9 +20,10 @@ from framework.contracts import Source
 from framework.contracts.settings import Reading
 from framework.core.errors import ConfigError
 from framework.core.scratch import is_disk_full
-from framework.data import archives, delimited, libsvm, marks, records, workbooks
+from framework.data import marks
 from framework.data.conventions import Inheriting, conventions_of
 from framework.data.files import find_files, local_copy, partition_of
+from framework.data.formats import archives, delimited, jsonl, libsvm, workbooks
 from framework.data.header import checked_names, key_of, spelled_as
 from framework.storage import Store
 
@@ -134,7 +135,7 @@ def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]
     if kind == "libsvm":
         yield from libsvm.read(path, getattr(reading, "weight", None) == libsvm.WEIGHT)
         return
-    read = {"parquet": _read_parquet, "jsonl": records.read_json, "xlsx": workbooks.read}.get(kind, delimited.read)
+    read = {"parquet": _read_parquet, "jsonl": jsonl.read_json, "xlsx": workbooks.read}.get(kind, delimited.read)
     has_warned = False
     for batch in read(path, reading):
         names = checked_names(batch.column_names, reading)

@@ -15,9 +15,10 @@ from pydantic import TypeAdapter
 
 from framework.contracts import Problem
 from framework.core.errors import ConfigError, DamageError, check_format, suggest
-from framework.data import categories, dates, libsvm, marks, missing
+from framework.data import categories, dates, marks, missing
 from framework.data.columns import Kind, as_numbers, as_text, assumed_thousands, is_text, plain
 from framework.data.conventions import FORMAT_1, VERSION, Conventions
+from framework.data.formats import libsvm
 from framework.data.header import count_unnamed, layout_hint, spelled_as
 from framework.data.times import Times, read_times
 

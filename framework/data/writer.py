@@ -9,7 +9,7 @@ from pyarrow import csv, parquet
 
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
-from framework.data import formulas
+from framework.data.formats import formulas
 from framework.storage import Store
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}

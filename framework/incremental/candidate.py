@@ -15,9 +15,10 @@ from pyarrow import parquet
 
 from framework.config.job import build_job
 from framework.contracts import Job, WarmStart
-from framework.data import labels, libsvm
+from framework.data import labels
 from framework.data.columns import as_text
 from framework.data.conventions import inheriting
+from framework.data.formats import libsvm
 from framework.data.reader import joined, naming
 from framework.incremental.cycles import Cycle, Cycles
 from framework.incremental.intake import Intake

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from framework.contracts import Job, Source
 from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
-from framework.data import images, labels, libsvm, marks, split, zones
+from framework.data import images, labels, marks, split, zones
 from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, require
 from framework.data.conventions import Conventions, conventions_of
 from framework.data.dataset import reading_for
 from framework.data.dates import DateStyle
 from framework.data.examples import Examples, decimal_of, read_categories
+from framework.data.formats import libsvm
 from framework.data.header import key_of, spelled_as
 from framework.data.model import TableModel
 from framework.data.outline import assign_roles

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from framework.contracts import Model
 from framework.core.scratch import temporary_folder
-from framework.data import images, libsvm
+from framework.data import images
+from framework.data.formats import libsvm
 from framework.data.header import spelled_as
 from framework.data.writer import TableFile
 from framework.storage import Store

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from framework.contracts.settings import Reading
 from framework.data.conventions import conventions_of
-from framework.data.delimited import LONGEST_LINE, encoding_of, report_encoding
+from framework.data.formats.delimited import LONGEST_LINE, encoding_of, report_encoding
 
 _BATCH_CELLS = 2**20
 # Every key becomes a column, however few records have it.

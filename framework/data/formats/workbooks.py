@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from framework.contracts.settings import Reading
+from framework.data.formats.jsonl import MOST_CELLS_PER_FILLED, tables_of, text_of
 from framework.data.header import find_header
-from framework.data.records import MOST_CELLS_PER_FILLED, tables_of, text_of
 
 # A sheet is loaded as the whole rectangle from A1 to its last cell, however few cells are filled.
 ALWAYS_ALLOWED_CELLS = 1_000_000

@@ -18,8 +18,9 @@ from pyarrow import csv as arrow_csv
 
 from framework.contracts.settings import Reading
 from framework.core.scratch import temporary_folder
-from framework.data import formulas, marks, numbers
+from framework.data import marks, numbers
 from framework.data.conventions import conventions_of, inherited_by
+from framework.data.formats import formulas
 from framework.data.header import Header, find_header
 
 log = logging.getLogger(__name__)

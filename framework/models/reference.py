@@ -7,15 +7,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from framework import compat
-from framework.checkpoints import contents
-from framework.checkpoints.journal import inside
-from framework.checkpoints.manifest import Name
-from framework.checkpoints.shelf import FOLDER, Shelf
 from framework.contracts import Model
 from framework.core.errors import ConfigError, DamageError, require_extra
 from framework.core.scratch import temporary_folder
 from framework.registry import TRAINERS
+from framework.runs import compat
+from framework.runs.checkpoints import contents
+from framework.runs.checkpoints.journal import inside
+from framework.runs.checkpoints.manifest import Name
+from framework.runs.checkpoints.shelf import FOLDER, Shelf
 from framework.runs.ledger import Ledger
 from framework.storage import Storage, Store
 from framework.versions.catalog import SCHEME, Files, digest, is_model_file, locate

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import yaml
 
-from framework.checkpoints.shelf import Shelf
 from framework.contracts import Hook, Job, Result
 from framework.core import records, signals
 from framework.core.errors import ConfigError, StorageError
@@ -19,6 +18,7 @@ from framework.runner.planning import Planned
 from framework.runner.run import LiveRun
 from framework.runner.workspace import Workspace
 from framework.runner.writer import Writer
+from framework.runs.checkpoints.shelf import Shelf
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger, check_result_format, has_stopped_at
 from framework.storage.refusal import is_refusal

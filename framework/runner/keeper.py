@@ -7,14 +7,14 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from framework.checkpoints import contents
-from framework.checkpoints.committer import Committer
-from framework.checkpoints.pruner import Pruner
-from framework.checkpoints.shelf import Shelf
 from framework.contracts import CheckpointRecord, Hook, Job, Snapshot
 from framework.core.errors import ConfigError, FrameworkError
 from framework.runner.run import LiveRun
 from framework.runner.writer import Writer
+from framework.runs.checkpoints import contents
+from framework.runs.checkpoints.committer import Committer
+from framework.runs.checkpoints.pruner import Pruner
+from framework.runs.checkpoints.shelf import Shelf
 from framework.runs.identity import Identity
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from framework import compat
 from framework.contracts import Job, Monitor, Plan, Setup
 from framework.contracts.monitor import known_mode
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import without_credentials
 from framework.models.reference import fetch
+from framework.runs import compat
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
 from framework.storage import Store

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from framework.checkpoints import contents
-from framework.checkpoints.shelf import Shelf
 from framework.contracts import Job, Setup
 from framework.core.errors import DamageError
 from framework.registry import TRAINERS
@@ -15,6 +13,8 @@ from framework.runner.attempt import Attempt
 from framework.runner.logfile import captured
 from framework.runner.planning import Findings, PlanAgainError, plan_run
 from framework.runner.workspace import disk_full, scratch_folder
+from framework.runs.checkpoints import contents
+from framework.runs.checkpoints.shelf import Shelf
 
 
 def train(

@@ -11,16 +11,16 @@ from typing import Any
 
 import yaml
 
-from framework.checkpoints import contents
-from framework.checkpoints.manifest import Manifest
-from framework.checkpoints.retention import kept
-from framework.checkpoints.shelf import FOLDER, Shelf
 from framework.contracts import CheckpointRecord, Monitor
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.core.scratch import temporary_folder
 from framework.registry import RETENTION
 from framework.runs import identity
+from framework.runs.checkpoints import contents
+from framework.runs.checkpoints.manifest import Manifest
+from framework.runs.checkpoints.retention import kept
+from framework.runs.checkpoints.shelf import FOLDER, Shelf
 from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
 from framework.storage import Store

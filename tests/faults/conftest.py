@@ -4,8 +4,8 @@ from dataclasses import dataclass
 import pytest
 
 from devtools import stored
-from framework.checkpoints.manifest import Name
 from framework.runs import status
+from framework.runs.checkpoints.manifest import Name
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def strike(link):
 @pytest.fixture
 def prune_each_commit(monkeypatch):
     """Rapid checkpoints normally share a round of deletions, which would leave few for a fault to strike."""
-    monkeypatch.setattr("framework.checkpoints.pruner._MOST_COMMITS", 1)
+    monkeypatch.setattr("framework.runs.checkpoints.pruner._MOST_COMMITS", 1)
 
 
 class HeldBack:
@@ -83,8 +83,8 @@ class HeldBack:
 @pytest.fixture(params=["a manifest before its files", "a prune before the commit"])
 def planted_bug(request, monkeypatch):
     """Breaks the order of writes in the product itself. Returns the complaint that the suite must raise."""
-    from framework.checkpoints.committer import Committer
     from framework.runner.keeper import Keeper
+    from framework.runs.checkpoints.committer import Committer
 
     is_early_manifest, start = "files" in request.param, Keeper.__init__
 

@@ -16,13 +16,13 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from devtools import stored
 from framework import Plan, Snapshot, StorageError, TakenOverError, Trainer
-from framework.checkpoints.manifest import Name
-from framework.checkpoints.shelf import Shelf
 from framework.config import Composer
 from framework.config.job import build_job
 from framework.core.errors import DamageError
 from framework.models.reference import resolve
 from framework.runner import train
+from framework.runs.checkpoints.manifest import Name
+from framework.runs.checkpoints.shelf import Shelf
 from framework.storage import Storage
 from framework.testing import FaultyStorage
 

@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framework import ConfigError, FrameworkError, Source
-from framework.checkpoints import manifest
 from framework.core import records
 from framework.core.errors import DamageError
 from framework.data.columns import as_numbers, as_text, kind_of
@@ -21,6 +20,7 @@ from framework.data.reader import joined, read_batches
 from framework.data.schema import Schema
 from framework.data.times import read_times
 from framework.publishing import card_edits
+from framework.runs.checkpoints import manifest
 from framework.storage import Storage
 
 FIXTURE = Path(__file__).parents[1] / "data/format-1"

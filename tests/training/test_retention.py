@@ -5,7 +5,7 @@ import pytest
 from devtools import stored
 from devtools.saboteur import sabotage
 from framework import CheckpointRecord, Monitor
-from framework.checkpoints.retention import Rules, kept
+from framework.runs.checkpoints.retention import Rules, kept
 
 FOREIGN = {"notes.txt": b"1", "checkpoints/a001-s000005.ckpt.bak": b"2", "checkpoints/mine/a001-s000005.ckpt": b"3"}
 

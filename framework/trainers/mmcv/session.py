@@ -13,10 +13,10 @@ from mmengine.hooks import RuntimeInfoHook
 from mmengine.runner import Runner
 from torch.utils.data import IterableDataset
 
-from framework.checkpoints import contents
 from framework.contracts import Plan, Setup, Snapshot, StepDone
 from framework.core import signals
 from framework.core.errors import ConfigError
+from framework.runs.checkpoints import contents
 from framework.trainers.mmcv import built, exports, facts, identity, ignored, parts, ranks, reads, state
 from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from framework.checkpoints.contents import line, lines
 from framework.contracts import Model, Plan, Setup, Snapshot, StepDone, Trainer
 from framework.core.errors import ConfigError
+from framework.runs.checkpoints.contents import line, lines
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
 from framework.trainers.xgboost.boosting import parse_metrics, reset_sampler

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from framework.checkpoints.manifest import Part
 from framework.core.errors import DamageError
+from framework.runs.checkpoints.manifest import Part
 
 _ENTRY = struct.Struct(">HQ")  # the lengths of the name and of the content that follow
 _CHUNK = 2**20

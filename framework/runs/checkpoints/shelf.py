@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 
 import zstandard
 
-from framework.checkpoints.journal import inside, replay
-from framework.checkpoints.manifest import Inline, Manifest, Name, Part, decode
 from framework.core.errors import DamageError
 from framework.core.scratch import temporary_folder
+from framework.runs.checkpoints.journal import inside, replay
+from framework.runs.checkpoints.manifest import Inline, Manifest, Name, Part, decode
 from framework.storage import Store
 
 log = logging.getLogger(__name__)

@@ -4,11 +4,11 @@ import logging
 import time
 from collections.abc import Callable, Collection
 
-from framework.checkpoints.manifest import Manifest, Name
-from framework.checkpoints.retention import kept
-from framework.checkpoints.shelf import Shelf
 from framework.contracts import Monitor, RetentionPolicy
 from framework.core.errors import StorageError
+from framework.runs.checkpoints.manifest import Manifest, Name
+from framework.runs.checkpoints.retention import kept
+from framework.runs.checkpoints.shelf import Shelf
 from framework.storage.refusal import is_refusal
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from typing import Any
 
 import zstandard
 
-from framework.checkpoints.journal import Chain, Journal, entries
-from framework.checkpoints.manifest import COMPRESSION_LEVEL, Inline, Manifest, Name, Part, encode
 from framework.contracts import CheckpointRecord, Content, Snapshot
+from framework.runs.checkpoints.journal import Chain, Journal, entries
+from framework.runs.checkpoints.manifest import COMPRESSION_LEVEL, Inline, Manifest, Name, Part, encode
 from framework.storage import Store
 
 _LARGEST_INLINE_FILE = 256 * 1024

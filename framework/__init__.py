@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         WarmStart,
     )
     from framework.core.errors import ConfigError, FrameworkError, StorageError, TakenOverError
-    from framework.mining.inference import Inference
+    from framework.models.mining.inference import Inference
     from framework.models.predictor import load
     from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRIGGERS, WARM_STARTS
 
@@ -74,7 +74,7 @@ __all__ = [
     "load",
 ]
 
-_HOMES = ("core.errors", "contracts", "registry", "models.predictor", "mining.inference")
+_HOMES = ("core.errors", "contracts", "registry", "models.predictor", "models.mining.inference")
 
 if not TYPE_CHECKING:
 

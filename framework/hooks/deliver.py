@@ -5,9 +5,9 @@ from framework.contracts import Hook, Run, Stage
 from framework.core import urls
 from framework.core.errors import StorageError
 from framework.models.exports import EarlierExports
+from framework.models.model_files import MODEL_FILES, SCHEMA
+from framework.models.versions.catalog import is_model_file
 from framework.storage.refusal import is_refusal
-from framework.versions.catalog import is_model_file
-from framework.versions.model_files import MODEL_FILES, SCHEMA
 
 log = logging.getLogger(__name__)
 

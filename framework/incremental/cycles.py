@@ -19,8 +19,8 @@ from framework.incremental import index
 from framework.incremental.index import Index
 from framework.incremental.intake import Rows
 from framework.incremental.used import Batch, Tags, Trace, Used
-from framework.versions.catalog import Catalog
-from framework.versions.series import Series
+from framework.models.versions.catalog import Catalog
+from framework.models.versions.series import Series
 
 _RECENT_CYCLES, _MOST_INDEXED_ROWS = 50, 1_000_000
 Reread = Callable[[pa.Table], Rows]

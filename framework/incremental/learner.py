@@ -20,9 +20,9 @@ from framework.incremental.inbox import Inbox
 from framework.incremental.intake import Intake, Rows
 from framework.incremental.skips import Skips
 from framework.incremental.used import Batch
+from framework.models.versions.catalog import Catalog
 from framework.runner import train
 from framework.storage import Storage
-from framework.versions.catalog import Catalog
 
 log = logging.getLogger(__name__)
 

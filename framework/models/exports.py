@@ -8,11 +8,11 @@ from functools import cached_property
 from hashlib import sha256
 
 from framework.core.errors import ConfigError, StorageError
+from framework.models.model_files import SCHEMA, exported_with
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
 from framework.storage import Store
 from framework.storage.refusal import is_refusal
-from framework.versions.model_files import SCHEMA, exported_with
 
 _RUNS_AT_ONCE = 32
 

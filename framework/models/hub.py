@@ -11,9 +11,9 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 from framework.core.errors import ConfigError, StorageError
 from framework.core.scratch import temporary_folder
 from framework.core.secrets import remember
+from framework.models.model_files import SCHEMA, strays
+from framework.models.versions.catalog import is_model_file
 from framework.storage.retry import Retry, TransientError, within
-from framework.versions.catalog import is_model_file
-from framework.versions.model_files import SCHEMA, strays
 
 T = TypeVar("T")
 _PASSING = (408, 412, 429)  # 412: someone else has just committed

@@ -10,6 +10,7 @@ from pathlib import Path
 from framework.contracts import Model
 from framework.core.errors import ConfigError, DamageError, require_extra
 from framework.core.scratch import temporary_folder
+from framework.models.versions.catalog import SCHEME, Files, digest, is_model_file, locate
 from framework.registry import TRAINERS
 from framework.runs import compat
 from framework.runs.checkpoints import contents
@@ -18,7 +19,6 @@ from framework.runs.checkpoints.manifest import Name
 from framework.runs.checkpoints.shelf import FOLDER, Shelf
 from framework.runs.ledger import Ledger
 from framework.storage import Storage, Store
-from framework.versions.catalog import SCHEME, Files, digest, is_model_file, locate
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from framework.core.errors import ConfigError
+from framework.models.model_files import SCHEMA, exported_with
+from framework.models.versions.catalog import is_model_file
 from framework.publishing import card_edits
-from framework.versions.catalog import is_model_file
-from framework.versions.model_files import SCHEMA, exported_with
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pydantic import FilePath
 from framework.contracts import Job, Publisher, Release
 from framework.core.errors import ConfigError
 from framework.models.reference import load_files
+from framework.models.versions.catalog import SCHEME, Catalog
 from framework.publishing.card import CardError, make_card
-from framework.versions.catalog import SCHEME, Catalog
 
 log = logging.getLogger(__name__)
 

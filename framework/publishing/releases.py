@@ -15,10 +15,10 @@ from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.core.validation import construct
 from framework.models.reference import load_files, resolve
+from framework.models.versions.catalog import SCHEME, Files, is_model_file, locate
 from framework.runs import identity, status
 from framework.runs.ledger import Ledger
 from framework.storage import Store
-from framework.versions.catalog import SCHEME, Files, is_model_file, locate
 
 if TYPE_CHECKING:
     import pyarrow as pa

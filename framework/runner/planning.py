@@ -11,11 +11,11 @@ from framework.contracts.monitor import known_mode
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import without_credentials
 from framework.models.reference import fetch
+from framework.models.versions.catalog import SCHEME, locate
 from framework.runs import compat
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
 from framework.storage import Store
-from framework.versions.catalog import SCHEME, locate
 
 _BASE, _VERSION = "trainer.base_model", "trainer.base_version"
 

@@ -7,8 +7,8 @@ from pydantic import PositiveInt
 
 from framework.contracts import Job, Task
 from framework.core.errors import StorageError
+from framework.models.versions.catalog import SCHEME, Catalog
 from framework.tasks.publish import publish_stored
-from framework.versions.catalog import SCHEME, Catalog
 
 log = logging.getLogger(__name__)
 

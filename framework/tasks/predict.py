@@ -60,7 +60,7 @@ class Predict(Task):
     def _predictions(self, model: Model, source: Source, job: Job) -> Iterator[pa.Table]:
         from framework.data.model import read_as_written
         from framework.data.reader import naming
-        from framework.mining.hard_rows import hard_rows
+        from framework.models.mining.hard_rows import hard_rows
 
         sink = hard_rows(job.storage.open(self._hard_folder), model) if self._hard_folder else nullcontext()
         with sink as write_hard:

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from framework.contracts import Job, Publisher, Release, Task
 from framework.core.errors import ConfigError, StorageError
+from framework.models.model_files import SCHEMA, strays
 from framework.publishing.pipeline import publish
 from framework.publishing.releases import stored_release
-from framework.versions.model_files import SCHEMA, strays
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from framework.contracts import Job, Task
 from framework.contracts.monitor import known_mode
 from framework.core import urls
 from framework.core.errors import ConfigError
-from framework.versions.catalog import Catalog
+from framework.models.versions.catalog import Catalog
 
 log = logging.getLogger(__name__)
 

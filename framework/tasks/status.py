@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from framework.contracts import Job, Task
 from framework.core.errors import ConfigError, DamageError
+from framework.models.versions.catalog import FOLDER, Catalog
 from framework.runs import status
 from framework.storage import Store
 from framework.tasks.tables import cell, print_table
-from framework.versions.catalog import FOLDER, Catalog
 
 log = logging.getLogger(__name__)
 

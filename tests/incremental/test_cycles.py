@@ -19,9 +19,9 @@ from devtools.saboteur import sabotage
 from framework.config import Composer
 from framework.config.job import build_job
 from framework.incremental.components import EnoughRows
+from framework.models.versions.catalog import Catalog
 from framework.publishing.labels import check_labels
 from framework.testing import FaultyStorage
-from framework.versions.catalog import Catalog
 
 LOOP = ["task=incremental", "model.name=m", "task.inbox=inbox", "task.settle_seconds=0", "task.format=json"]
 FLIGHTS = [*LOOP, "data.label=late", "trainer.rounds=6"]

@@ -9,8 +9,8 @@ import pytest
 
 from framework.incremental.learner import Learner
 from framework.incremental.overlap import Overlaps
+from framework.models.versions.catalog import Catalog, locate
 from framework.storage.backends.local import LocalBackend
-from framework.versions.catalog import Catalog, locate
 
 LOOP = ["task=incremental", "model.name=m", "task.inbox=inbox", "task.settle_seconds=0", "task.format=json"]
 LOOP += ["data.label=y", "trainer.rounds=1", "hooks.report=null", "hooks.sync=null"]

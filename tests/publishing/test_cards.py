@@ -4,8 +4,8 @@ import pytest
 
 from devtools import stored
 from framework import Release
+from framework.models.versions.catalog import Catalog
 from framework.publishing.card import make_card
-from framework.versions.catalog import Catalog
 
 REGISTRY = ["publishing=registry", "model.name=m"]
 UNLOADABLE = {"schema.json": b'{"trainer": "not installed"}'}

@@ -8,8 +8,8 @@ import framework
 from devtools import stored
 from devtools.saboteur import sabotage
 from framework import StorageError
+from framework.models.versions.catalog import Catalog
 from framework.testing import FaultyStorage
-from framework.versions.catalog import Catalog
 
 REGISTRY = ["publishing=registry", "model.name=m"]
 

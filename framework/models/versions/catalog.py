@@ -9,9 +9,9 @@ from typing import Any
 
 from framework.contracts.settings import check_folder_name
 from framework.core.errors import ConfigError, DamageError, suggest
+from framework.models.versions.champion import History
+from framework.models.versions.series import Record, Series
 from framework.storage import Store
-from framework.versions.champion import History
-from framework.versions.series import Record, Series
 
 FOLDER, CARD, SCHEME = "models", "README.md", "models:/"
 Files = Mapping[str, bytes]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
-from framework.versions.series import Record, Series
+from framework.models.versions.series import Record, Series
 
 Action = Literal["promoted", "rejected", "promoted by hand", "rolled back"]
 

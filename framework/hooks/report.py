@@ -12,7 +12,7 @@ class Report(Hook):
     """Stores `report.html` when the run finishes."""
 
     def after_run(self, run: Run) -> None:
-        from framework.report.pages import INSIGHTS, run_page
+        from framework.publishing.report.pages import INSIGHTS, run_page
         from framework.runs import status
         from framework.runs.ledger import Ledger
 
@@ -27,7 +27,7 @@ class Report(Hook):
 def _insights(run: Run) -> dict[str, Any]:
     import pyarrow as pa
 
-    from framework.report.insights import insights
+    from framework.publishing.report.insights import insights
 
     pa.system_memory_pool().release_unused()  # what training has freed, before a second copy of the model is loaded
     held_out, facts = run.plan.held_out, run.plan.facts

@@ -18,7 +18,7 @@ class Report(Task):
         self._output, self.format = output, format
 
     def run(self, job: Job) -> dict[str, Any]:
-        from framework.report import pages
+        from framework.publishing.report import pages
 
         root, metric, output = job.storage.root, job.monitor.metric, job.storage.open(self._output)
         if job.run.name:

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from framework.functions.fingerprint import fingerprint
+from framework.trainers.functions.fingerprint import fingerprint
 
 # Each program defines `f`, and has a `?` where two versions of it differ.
 SHAPING = {

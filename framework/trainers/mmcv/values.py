@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import xxhash
 
-from framework.functions.fingerprint import fingerprint
+from framework.trainers.functions.fingerprint import fingerprint
 
 _DEEPEST = 8
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.functions.fingerprint import fingerprint
+from framework.trainers.functions.fingerprint import fingerprint
 from framework.trainers.xgboost.library import xgboost
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from framework.functions import paths
-from framework.functions.libraries import Imported, OwnCode, dotted_name
-from framework.functions.source import Definition
+from framework.trainers.functions import paths
+from framework.trainers.functions.libraries import Imported, OwnCode, dotted_name
+from framework.trainers.functions.source import Definition
 
 FREE = object()
 """Stands for an argument that only the call will tell."""

@@ -4,10 +4,10 @@ import ast
 from collections import deque
 from collections.abc import Iterator
 
-from framework.functions import libraries, paths
-from framework.functions.scope import ABSENT, Found, Scope
-from framework.functions.slicing import Slice
-from framework.functions.source import Definition
+from framework.trainers.functions import libraries, paths
+from framework.trainers.functions.scope import ABSENT, Found, Scope
+from framework.trainers.functions.slicing import Slice
+from framework.trainers.functions.source import Definition
 
 _COLLECTIONS = (list, dict, set, deque)
 _UNCHANGEABLE = (int, float, str, bytes, tuple, frozenset, type(None))

@@ -14,7 +14,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.models.versions.catalog import Catalog
-from framework.report.charts import chart
+from framework.publishing.report.charts import chart
 from framework.runs import status
 from framework.runs.ledger import Ledger
 from framework.storage import Store

@@ -7,9 +7,9 @@ import ast
 from copy import copy
 from dataclasses import dataclass, field
 
-from framework.functions import libraries, paths
-from framework.functions.scope import Scope
-from framework.functions.source import Definition
+from framework.trainers.functions import libraries, paths
+from framework.trainers.functions.scope import Scope
+from framework.trainers.functions.source import Definition
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _JUMPS = ast.Return | ast.Break | ast.Continue | ast.Yield | ast.YieldFrom

@@ -21,10 +21,10 @@ from typing import Any
 
 import numpy as np
 
-from framework.functions import calls, effects, libraries, paths
-from framework.functions.scope import ABSENT, FREE, Arguments, Computed, Scope, member
-from framework.functions.slicing import result_slice
-from framework.functions.source import definition_of, spelled
+from framework.trainers.functions import calls, effects, libraries, paths
+from framework.trainers.functions.scope import ABSENT, FREE, Arguments, Computed, Scope, member
+from framework.trainers.functions.slicing import result_slice
+from framework.trainers.functions.source import definition_of, spelled
 
 _DEEPEST = 30
 # A subclass, or any other class, may hold more than its content and behave in its own way.

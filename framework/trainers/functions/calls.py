@@ -6,9 +6,9 @@ In `helper(scores, settings)`, only the settings that the helper's result reads 
 import ast
 from collections.abc import Iterator
 
-from framework.functions.effects import Changes
-from framework.functions.scope import ABSENT, FREE, Arguments, Computed, Found, Scope
-from framework.functions.source import Definition
+from framework.trainers.functions.effects import Changes
+from framework.trainers.functions.scope import ABSENT, FREE, Arguments, Computed, Found, Scope
+from framework.trainers.functions.source import Definition
 
 
 def take_out(statements: list[ast.AST], scope: Scope, changes: Changes) -> Iterator[tuple[object, str, Arguments]]:

@@ -13,7 +13,7 @@ from framework.config.job import build_job, sound_hooks
 from framework.contracts import Hook, Job, Trainer
 from framework.core import printable
 from framework.core.errors import ConfigError, Interrupted, gravest
-from framework.runner import train
+from framework.training import train
 
 log = logging.getLogger(__name__)
 

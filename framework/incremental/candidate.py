@@ -23,7 +23,7 @@ from framework.data.reader import joined, naming
 from framework.incremental.cycles import Cycle, Cycles
 from framework.incremental.intake import Intake
 from framework.publishing.registry import RegistryPublisher
-from framework.runner.workspace import scratch_folder
+from framework.training.workspace import scratch_folder
 
 log = logging.getLogger(__name__)
 

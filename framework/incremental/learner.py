@@ -21,8 +21,8 @@ from framework.incremental.intake import Intake, Rows
 from framework.incremental.skips import Skips
 from framework.incremental.used import Batch
 from framework.models.versions.catalog import Catalog
-from framework.runner import train
 from framework.storage import Storage
+from framework.training import train
 
 log = logging.getLogger(__name__)
 

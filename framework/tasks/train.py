@@ -3,7 +3,7 @@ from typing import Any, Literal
 
 from framework.contracts import Job, Task
 from framework.core.errors import Interrupted
-from framework.runner import train
+from framework.training import train
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any
 from framework.config import Composer
 from framework.config.job import build_job
 from framework.contracts import Hook, Job, Run
-from framework.runner import train
+from framework.training import train
 
 
 class BreakError(Exception):

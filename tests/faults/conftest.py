@@ -83,8 +83,8 @@ class HeldBack:
 @pytest.fixture(params=["a manifest before its files", "a prune before the commit"])
 def planted_bug(request, monkeypatch):
     """Breaks the order of writes in the product itself. Returns the complaint that the suite must raise."""
-    from framework.runner.keeper import Keeper
     from framework.runs.checkpoints.committer import Committer
+    from framework.training.keeper import Keeper
 
     is_early_manifest, start = "files" in request.param, Keeper.__init__
 

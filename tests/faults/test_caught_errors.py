@@ -10,9 +10,9 @@ from devtools.command import wait_for
 from framework import Hook, StorageError
 from framework.config import Composer
 from framework.config.job import build_job
-from framework.runner import train
 from framework.testing import FaultyStorage
 from framework.trainers.xgboost.trainer import XGBoostTrainer
+from framework.training import train
 
 
 class Careless(Hook):

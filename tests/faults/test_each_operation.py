@@ -9,8 +9,8 @@ from devtools.command import wait_for
 from framework import StorageError
 from framework.config import Composer
 from framework.config.job import build_job
-from framework.runner import train
 from framework.testing import FaultyStorage
+from framework.training import train
 
 FAULTS = ["refused", "applied but reported as failed", "the last before a crash"]
 

@@ -20,11 +20,11 @@ from framework.config import Composer
 from framework.config.job import build_job
 from framework.core.errors import DamageError
 from framework.models.reference import resolve
-from framework.runner import train
 from framework.runs.checkpoints.manifest import Name
 from framework.runs.checkpoints.shelf import Shelf
 from framework.storage import Storage
 from framework.testing import FaultyStorage
+from framework.training import train
 
 STEPS = 14
 CONFIG = Composer().settings({"run.name": "a", "hooks.checkpoint.every_n_steps": 1, "hooks.progress": None})

@@ -9,12 +9,12 @@ from typing import Any
 from framework.contracts import Job, Setup
 from framework.core.errors import DamageError
 from framework.registry import TRAINERS
-from framework.runner.attempt import Attempt
-from framework.runner.logfile import captured
-from framework.runner.planning import Findings, PlanAgainError, plan_run
-from framework.runner.workspace import disk_full, scratch_folder
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.shelf import Shelf
+from framework.training.attempt import Attempt
+from framework.training.logfile import captured
+from framework.training.planning import Findings, PlanAgainError, plan_run
+from framework.training.workspace import disk_full, scratch_folder
 
 
 def train(

@@ -11,17 +11,17 @@ import yaml
 from framework.contracts import Hook, Job, Result
 from framework.core import records, signals
 from framework.core.errors import ConfigError, StorageError
-from framework.runner.closing import Closing, dispatch
-from framework.runner.keeper import Keeper
-from framework.runner.logfile import LogFile
-from framework.runner.planning import Planned
-from framework.runner.run import LiveRun
-from framework.runner.workspace import Workspace
-from framework.runner.writer import Writer
 from framework.runs.checkpoints.shelf import Shelf
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger, check_result_format, has_stopped_at
 from framework.storage.refusal import is_refusal
+from framework.training.closing import Closing, dispatch
+from framework.training.keeper import Keeper
+from framework.training.logfile import LogFile
+from framework.training.planning import Planned
+from framework.training.run import LiveRun
+from framework.training.workspace import Workspace
+from framework.training.writer import Writer
 
 log = logging.getLogger(__name__)
 

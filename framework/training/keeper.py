@@ -9,13 +9,13 @@ from typing import Any
 
 from framework.contracts import CheckpointRecord, Hook, Job, Snapshot
 from framework.core.errors import ConfigError, FrameworkError
-from framework.runner.run import LiveRun
-from framework.runner.writer import Writer
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.committer import Committer
 from framework.runs.checkpoints.pruner import Pruner
 from framework.runs.checkpoints.shelf import Shelf
 from framework.runs.identity import Identity
+from framework.training.run import LiveRun
+from framework.training.writer import Writer
 
 log = logging.getLogger(__name__)
 

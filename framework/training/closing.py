@@ -8,11 +8,11 @@ from dataclasses import asdict, replace
 from framework.contracts import Hook, Stage
 from framework.core import records
 from framework.core.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
-from framework.runner.logfile import LogFile
-from framework.runner.run import LiveRun
-from framework.runner.workspace import disk_full
-from framework.runner.writer import Writer
 from framework.runs.ledger import RESULT_FILE, Ledger
+from framework.training.logfile import LogFile
+from framework.training.run import LiveRun
+from framework.training.workspace import disk_full
+from framework.training.writer import Writer
 
 log = logging.getLogger(__name__)
 

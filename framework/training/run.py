@@ -10,11 +10,11 @@ from framework.core.errors import FrameworkError
 from framework.core.records import without_nan
 from framework.core.secrets import mask
 from framework.models.reference import load_files
-from framework.runner.planning import Planned
-from framework.runner.workspace import Workspace
-from framework.runner.writer import Writer
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger
+from framework.training.planning import Planned
+from framework.training.workspace import Workspace
+from framework.training.writer import Writer
 
 
 class LiveRun(Run):

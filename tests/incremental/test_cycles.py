@@ -18,9 +18,9 @@ from devtools.command import wait_for
 from devtools.saboteur import sabotage
 from framework.config import Composer
 from framework.config.job import build_job
-from framework.incremental.components import EnoughRows
 from framework.models.versions.catalog import Catalog
 from framework.publishing.labels import check_labels
+from framework.tasks.incremental.components import EnoughRows
 from framework.testing import FaultyStorage
 
 LOOP = ["task=incremental", "model.name=m", "task.inbox=inbox", "task.settle_seconds=0", "task.format=json"]

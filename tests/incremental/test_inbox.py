@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from framework.incremental.learner import Learner
-from framework.incremental.overlap import Overlaps
 from framework.models.versions.catalog import Catalog, locate
 from framework.storage.backends.local import LocalBackend
+from framework.tasks.incremental.learner import Learner
+from framework.tasks.incremental.overlap import Overlaps
 
 LOOP = ["task=incremental", "model.name=m", "task.inbox=inbox", "task.settle_seconds=0", "task.format=json"]
 LOOP += ["data.label=y", "trainer.rounds=1", "hooks.report=null", "hooks.sync=null"]

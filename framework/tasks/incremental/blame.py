@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from framework.core.errors import ConfigError
-from framework.incremental.candidate import NotYetError
-from framework.incremental.used import Batch
+from framework.tasks.incremental.candidate import NotYetError
+from framework.tasks.incremental.used import Batch
 
 _ENOUGH_COMPANY = 1000  # rows
 

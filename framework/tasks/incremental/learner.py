@@ -13,15 +13,15 @@ from pyarrow import parquet
 from framework.contracts import Job, Source, Trigger, WarmStart
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
-from framework.incremental.blame import Search
-from framework.incremental.candidate import Candidates, NotYetError
-from framework.incremental.cycles import Cycle, Cycles
-from framework.incremental.inbox import Inbox
-from framework.incremental.intake import Intake, Rows
-from framework.incremental.skips import Skips
-from framework.incremental.used import Batch
 from framework.models.versions.catalog import Catalog
 from framework.storage import Storage
+from framework.tasks.incremental.blame import Search
+from framework.tasks.incremental.candidate import Candidates, NotYetError
+from framework.tasks.incremental.cycles import Cycle, Cycles
+from framework.tasks.incremental.inbox import Inbox
+from framework.tasks.incremental.intake import Intake, Rows
+from framework.tasks.incremental.skips import Skips
+from framework.tasks.incremental.used import Batch
 from framework.training import train
 
 log = logging.getLogger(__name__)

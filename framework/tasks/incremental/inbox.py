@@ -17,10 +17,10 @@ from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.data import images
 from framework.data.files import in_order, is_data
-from framework.incremental.intake import Intake
-from framework.incremental.skips import Skips
-from framework.incremental.used import Batch, Tags, Used
 from framework.storage import Entry, Storage
+from framework.tasks.incremental.intake import Intake
+from framework.tasks.incremental.skips import Skips
+from framework.tasks.incremental.used import Batch, Tags, Used
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import numpy as np
 from framework.core import records
 from framework.core.errors import FrameworkError
 from framework.data.split import Hashes
-from framework.incremental.used import Tags
+from framework.tasks.incremental.used import Tags
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from framework.data import images
 from framework.data.split import Hashes
-from framework.incremental.intake import Rows
-from framework.incremental.overlap import Overlaps
+from framework.tasks.incremental.intake import Rows
+from framework.tasks.incremental.overlap import Overlaps
 
 Tags = set[tuple[str, str | None]]
 """Files, each as its name and the store's tag for its content."""

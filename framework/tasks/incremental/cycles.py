@@ -15,12 +15,12 @@ from pyarrow import parquet
 from framework.core.errors import ConfigError, DamageError, TakenOverError
 from framework.data.reader import joined
 from framework.data.split import Hashes
-from framework.incremental import index
-from framework.incremental.index import Index
-from framework.incremental.intake import Rows
-from framework.incremental.used import Batch, Tags, Trace, Used
 from framework.models.versions.catalog import Catalog
 from framework.models.versions.series import Series
+from framework.tasks.incremental import index
+from framework.tasks.incremental.index import Index
+from framework.tasks.incremental.intake import Rows
+from framework.tasks.incremental.used import Batch, Tags, Trace, Used
 
 _RECENT_CYCLES, _MOST_INDEXED_ROWS = 50, 1_000_000
 Reread = Callable[[pa.Table], Rows]

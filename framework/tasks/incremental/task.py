@@ -36,7 +36,7 @@ class Incremental(Task):
         self._watch, self._poll, self._settle = watch, poll_seconds, settle_seconds
 
     def run(self, job: Job) -> dict[str, Any]:
-        from framework.incremental.learner import Learner
+        from framework.tasks.incremental.learner import Learner
 
         if not job.model.name:
             raise ConfigError("task=incremental needs the model's name in the registry. Add model.name=<name>.")

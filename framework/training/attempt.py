@@ -15,8 +15,8 @@ from framework.runs.checkpoints.shelf import Shelf
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger, check_result_format, has_stopped_at
 from framework.storage.refusal import is_refusal
+from framework.training.checkpointer import Checkpointer
 from framework.training.closing import Closing, dispatch
-from framework.training.keeper import Keeper
 from framework.training.logfile import LogFile
 from framework.training.planning import Planned
 from framework.training.run import LiveRun
@@ -108,7 +108,7 @@ class Attempt:
         goes_on = self.has_steps_left and not signals.received()
         if run.wants_checkpoint or (run.wants_last_checkpoint and not goes_on):
             run.wants_checkpoint = False
-            self._keeper.save()
+            self._checkpointer.save()
         self._paused += time.perf_counter() - started
         return goes_on
 
@@ -130,7 +130,7 @@ class Attempt:
         highest = max([run.ledger.attempt, *(name.attempt for name in self._stored)])
         run.own(Claim.take(run.folder, after=highest), self._writer)
         self._sweep()
-        self._keeper = Keeper(self._job, run, self._identity, self._writer, self._workspace.scratch)
+        self._checkpointer = Checkpointer(self._job, run, self._identity, self._writer, self._workspace.scratch)
         self._check_length(run.step)  # an attempt that was still running may have gone further
         if run.step and has_stopped_at(run.folder, run.ledger, run.step):
             run.record_stop()
@@ -165,7 +165,7 @@ class Attempt:
         if self.has_steps_left and not signals.received():
             self.run.stopped_early = True  # the trainer ended by a rule of its own
             if self.run.wants_last_checkpoint:
-                self._keeper.save()
+                self._checkpointer.save()
             self.run.in_background(self._store_stop)
         if not self.has_steps_left:
             self.run.status = "finished"
@@ -178,10 +178,10 @@ class Attempt:
     def _settle(self) -> None:
         self._writer.drain()
         self._announce_commits()
-        self._keeper.finish()
+        self._checkpointer.finish()
         self._writer.drain()
 
     def _announce_commits(self) -> None:
-        while self._keeper.committed:
-            self.run.stored_step = self._keeper.committed.popleft()
+        while self._checkpointer.committed:
+            self.run.stored_step = self._checkpointer.committed.popleft()
             dispatch(self._hooks, "after_checkpoint", self.run)

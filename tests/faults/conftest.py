@@ -84,9 +84,9 @@ class HeldBack:
 def planted_bug(request, monkeypatch):
     """Breaks the order of writes in the product itself. Returns the complaint that the suite must raise."""
     from framework.runs.checkpoints.committer import Committer
-    from framework.training.keeper import Keeper
+    from framework.training.checkpointer import Checkpointer
 
-    is_early_manifest, start = "files" in request.param, Keeper.__init__
+    is_early_manifest, start = "files" in request.param, Checkpointer.__init__
 
     def start_broken(keeper, *arguments):
         start(keeper, *arguments)
@@ -96,5 +96,5 @@ def planted_bug(request, monkeypatch):
         step = getattr(owner, name)
         setattr(owner, name, lambda *arguments: (step(*arguments), store.flush())[0])
 
-    monkeypatch.setattr(Keeper, "__init__", start_broken)
+    monkeypatch.setattr(Checkpointer, "__init__", start_broken)
     return "a checkpoint is incomplete" if is_early_manifest else "retention names is gone"

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _LARGEST_QUEUED = 32 * 2**20
 
 
-class Keeper:
+class Checkpointer:
     def __init__(self, job: Job, run: LiveRun, identity: Identity, writer: Writer, scratch: Path) -> None:
         """Restores the newest intact checkpoint, if there is one."""
         self._job, self._run, self._writer = job, run, writer
@@ -36,7 +36,7 @@ class Keeper:
         shelf, folder, journal = Shelf(run.folder), scratch / "restored", scratch / "journal"
         if manifest := shelf.restore(folder, journal):
             self._compare(contents.lines(folder / contents.ATTEMPTS)[-1], self._introduction)
-            self._take_up(manifest.record, dict(manifest.state), folder)
+            self._restore(manifest.record, dict(manifest.state), folder)
         self._committer = Committer(shelf.store, journal, run.fence)
         self._pruner = Pruner(shelf, run.attempt, job.retention, run.monitor, run.fence)
         self._saved_step, self._was_large = run.step, False
@@ -110,7 +110,7 @@ class Keeper:
                     *(name, before, value),
                 )
 
-    def _take_up(self, record: CheckpointRecord, state: dict[str, Any], folder: Path) -> None:
+    def _restore(self, record: CheckpointRecord, state: dict[str, Any], folder: Path) -> None:
         run = self._run
         (folder / contents.TRAINER).mkdir(exist_ok=True)
         self._job.trainer.restore(folder / contents.TRAINER)

@@ -16,7 +16,7 @@ from framework.runs import compat
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.journal import inside
 from framework.runs.checkpoints.manifest import Name
-from framework.runs.checkpoints.shelf import FOLDER, Shelf
+from framework.runs.checkpoints.reader import FOLDER, CheckpointReader
 from framework.runs.ledger import Ledger
 from framework.storage import Storage, Store
 
@@ -99,7 +99,7 @@ def _at(place: Store) -> Files | None:
         return files
     if found := re.fullmatch(r"(.+)@(\d+)", place.name):
         return _of_checkpoint(place.parent / found[1], int(found[2]))
-    if stored := Shelf(place).committed():
+    if stored := CheckpointReader(place).committed():
         raise ConfigError(
             f"The run {place.url} has exported no model yet. Run its command again to finish it, "
             f"or name its latest checkpoint: {place.url}@{stored[-1].step}"
@@ -144,8 +144,8 @@ def _of_file(file: Store) -> Files:
 
 
 def _of_checkpoint(run: Store, step: int, attempt: int | None = None) -> Files | None:
-    shelf = Shelf(run)
-    if not (stored := shelf.committed()):
+    reader = CheckpointReader(run)
+    if not (stored := reader.committed()):
         return None
     if not (names := [name for name in stored if name.step == step and attempt in (None, name.attempt)]):
         steps = ", ".join(str(name.step) for name in stored[-20:])
@@ -153,7 +153,7 @@ def _of_checkpoint(run: Store, step: int, attempt: int | None = None) -> Files |
     with temporary_folder() as scratch:
         folder = Path(scratch, "checkpoint")
         try:
-            shelf.unpack(names[-1], folder, Path(scratch, "journal"))
+            reader.unpack(names[-1], folder, Path(scratch, "journal"))
         except DamageError as error:
             raise DamageError(f"The checkpoint of step {step} is damaged: {error}. Choose another.") from error
         trainer = TRAINERS.get(contents.lines(folder / contents.ATTEMPTS)[-1]["trainer"])

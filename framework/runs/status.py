@@ -19,8 +19,8 @@ from framework.registry import RETENTION
 from framework.runs import identity
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.manifest import Manifest
+from framework.runs.checkpoints.reader import FOLDER, CheckpointReader
 from framework.runs.checkpoints.retention import kept
-from framework.runs.checkpoints.shelf import FOLDER, Shelf
 from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
 from framework.storage import Store
@@ -37,8 +37,8 @@ def summarise(run: Store) -> dict[str, Any] | None:
         return None
     result = ledger.result
     if result.status == "unfinished":
-        shelf = Shelf(run)
-        manifests = (shelf.manifests([name])[name] for name in reversed(shelf.committed()))
+        reader = CheckpointReader(run)
+        manifests = (reader.manifests([name])[name] for name in reversed(reader.committed()))
         if newest := next(filter(None, manifests), None):
             step, metrics = newest.record.step, newest.record.metrics
             result = replace(result, step=step, metrics=metrics, best_step=newest.state["best_step"])
@@ -71,8 +71,8 @@ def describe(run: Store) -> dict[str, Any] | None:
     if not (summary := summarise(run)):
         return None
     check_result_format(run)
-    shelf = Shelf(run)
-    manifests = shelf.manifests(shelf.committed())
+    reader = CheckpointReader(run)
+    manifests = reader.manifests(reader.committed())
     reasons = _reasons(run, filter(None, manifests.values()))
     checkpoints = [
         {
@@ -90,7 +90,7 @@ def describe(run: Store) -> dict[str, Any] | None:
 
 def verify(run: Store) -> list[str]:
     """Check every stored hash. Returns one line for each damaged file."""
-    faults = [*Ledger.latest(run).verify(run), *Shelf(run).verify()]
+    faults = [*Ledger.latest(run).verify(run), *CheckpointReader(run).verify()]
     names = [identity.FILE, *(f"attempts/{number}.ledger.json" for number in attempt_numbers(run, ".ledger.json"))]
     for name in names:
         try:
@@ -119,7 +119,7 @@ def history(run: Store, step: int = 0) -> list[dict[str, Any]]:
         if len(rows) >= step:
             return [{name: value for name, value in row.items() if name != "step"} for row in rows]
     with temporary_folder() as scratch, suppress(DamageError):
-        if Shelf(run).restore(Path(scratch, "files"), Path(scratch, "journal")):
+        if CheckpointReader(run).restore(Path(scratch, "files"), Path(scratch, "journal")):
             return contents.lines(Path(scratch, "files", contents.METRICS))
     return []
 

@@ -11,7 +11,7 @@ import yaml
 from framework.contracts import Hook, Job, Result
 from framework.core import records, signals
 from framework.core.errors import ConfigError, StorageError
-from framework.runs.checkpoints.shelf import Shelf
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger, check_result_format, has_stopped_at
 from framework.storage.refusal import is_refusal
@@ -34,7 +34,7 @@ class Attempt:
         self._identity, self._workspace = planned.identity, Workspace(job.run, planned.folder)
         self._identity.check(planned.folder)
         self.run = LiveRun(job, planned, self._workspace, Ledger.latest(planned.folder))
-        self._stored = Shelf(planned.folder).names()
+        self._stored = CheckpointReader(planned.folder).names()
         if self.run.ledger.attempt:
             check_result_format(planned.folder)
         self._check_length(next((name.step for name in reversed(self._stored) if name.is_manifest), 0))

@@ -12,7 +12,7 @@ from framework.core.errors import ConfigError, FrameworkError
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.committer import Committer
 from framework.runs.checkpoints.pruner import Pruner
-from framework.runs.checkpoints.shelf import Shelf
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.identity import Identity
 from framework.training.run import LiveRun
 from framework.training.writer import Writer
@@ -33,12 +33,12 @@ class Checkpointer:
             "identity": identity.digest(),
             "environment": dict(run.plan.environment),
         }
-        shelf, folder, journal = Shelf(run.folder), scratch / "restored", scratch / "journal"
-        if manifest := shelf.restore(folder, journal):
+        reader, folder, journal = CheckpointReader(run.folder), scratch / "restored", scratch / "journal"
+        if manifest := reader.restore(folder, journal):
             self._compare(contents.lines(folder / contents.ATTEMPTS)[-1], self._introduction)
             self._restore(manifest.record, dict(manifest.state), folder)
-        self._committer = Committer(shelf.store, journal, run.fence)
-        self._pruner = Pruner(shelf, run.attempt, job.retention, run.monitor, run.fence)
+        self._committer = Committer(reader.store, journal, run.fence)
+        self._pruner = Pruner(reader, run.attempt, job.retention, run.monitor, run.fence)
         self._saved_step, self._was_large = run.step, False
         self._snapshots_begun = self._commits_done = 0
         self.committed: deque[int] = deque()

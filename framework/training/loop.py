@@ -10,7 +10,7 @@ from framework.contracts import Job, Setup
 from framework.core.errors import DamageError
 from framework.registry import TRAINERS
 from framework.runs.checkpoints import contents
-from framework.runs.checkpoints.shelf import Shelf
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.training.attempt import Attempt
 from framework.training.logfile import captured
 from framework.training.planning import Findings, PlanAgainError, plan_run
@@ -57,6 +57,6 @@ def _train(
 
 
 def _restore(job: Job, attempt: Attempt, scratch: Path) -> None:
-    if not Shelf(attempt.run.folder).restore(scratch / "final", scratch / "journal"):
+    if not CheckpointReader(attempt.run.folder).restore(scratch / "final", scratch / "journal"):
         raise DamageError(f"{attempt.run.url} is finished but has no checkpoint. Load its model, or rename the run.")
     job.trainer.restore(scratch / "final" / contents.TRAINER)

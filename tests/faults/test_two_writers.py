@@ -21,7 +21,7 @@ from framework.config.job import build_job
 from framework.core.errors import DamageError
 from framework.models.reference import resolve
 from framework.runs.checkpoints.manifest import Name
-from framework.runs.checkpoints.shelf import Shelf
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.storage import Storage
 from framework.testing import FaultyStorage
 from framework.training import train
@@ -142,16 +142,16 @@ class TwoWriters(RuleBasedStateMachine):
 
     def nothing_that_retention_names_is_lost(self):
         newest = sorted({name.step: name for name in sorted(self.committed)}.values())[-self.keep :]
-        shelf = Shelf(self.run)
-        assert set(newest) <= set(shelf.committed()), "a checkpoint that retention names is gone"
+        reader = CheckpointReader(self.run)
+        assert set(newest) <= set(reader.committed()), "a checkpoint that retention names is gone"
         for name in newest:
-            parts = shelf.manifests([name])[name].parts
-            assert all(shelf.store.size(part.name) == part.size for part in parts), "a checkpoint is incomplete"
+            parts = reader.manifests([name])[name].parts
+            assert all(reader.store.size(part.name) == part.size for part in parts), "a checkpoint is incomplete"
 
     @invariant()
     def a_restore_gives_the_newest_step(self):
         scratch = Path(mkdtemp(dir=self.folder))
-        if manifest := Shelf(self.run).restore(scratch / "files", scratch / "journal"):
+        if manifest := CheckpointReader(self.run).restore(scratch / "files", scratch / "journal"):
             assert manifest.name == max(self.committed)
             assert (scratch / "files/trainer/model").read_bytes() == model_at(manifest.record.step)
 

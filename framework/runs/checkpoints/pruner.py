@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 from framework.contracts import Monitor, RetentionPolicy
 from framework.core.errors import StorageError
 from framework.runs.checkpoints.manifest import Manifest, Name
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.checkpoints.retention import kept
-from framework.runs.checkpoints.shelf import Shelf
 from framework.storage.refusal import is_refusal
 
 log = logging.getLogger(__name__)
@@ -21,9 +21,14 @@ _LONGEST_WAIT, _SECONDS_BETWEEN_TRIES = 10.0, 0.25
 
 class Pruner:
     def __init__(
-        self, shelf: Shelf, attempt: int, policy: RetentionPolicy, monitor: Monitor | None, fence: Callable[[], None]
+        self,
+        reader: CheckpointReader,
+        attempt: int,
+        policy: RetentionPolicy,
+        monitor: Monitor | None,
+        fence: Callable[[], None],
     ) -> None:
-        self._shelf, self._attempt, self._policy, self._monitor, self._fence = shelf, attempt, policy, monitor, fence
+        self._reader, self._attempt, self._policy, self._monitor, self._fence = reader, attempt, policy, monitor, fence
         self._manifests: dict[Name, Manifest | None] = {}
         self._parts: set[str] = set()
         self._commits, self._pruned_at = 0, -_MOST_SECONDS
@@ -53,10 +58,10 @@ class Pruner:
             time.sleep(_SECONDS_BETWEEN_TRIES)
 
     def _list(self) -> None:
-        names = [name for name in self._shelf.names() if name.attempt <= self._attempt]
+        names = [name for name in self._reader.names() if name.attempt <= self._attempt]
         self._parts = {str(name) for name in names if not name.is_manifest}
         known = {name: self._manifests[name] for name in names if name in self._manifests}
-        self._manifests = known | self._shelf.manifests(n for n in names if n.is_manifest and n not in known)
+        self._manifests = known | self._reader.manifests(n for n in names if n.is_manifest and n not in known)
         self._has_listed = True
 
     def _prune(self, in_use: Collection[str]) -> bool:
@@ -81,12 +86,12 @@ class Pruner:
 
     def _delete(self, going: Collection[Name], in_use: Collection[str]) -> bool:
         # In this order, a crash leaves parts that nothing names, and never a manifest without its parts.
-        busy = self._shelf.store.delete(map(str, sorted(going)))
+        busy = self._reader.store.delete(map(str, sorted(going)))
         self._manifests = {
             name: each for name, each in self._manifests.items() if name not in going or str(name) in busy
         }
         parts = self._unneeded_parts(in_use)
-        busy |= self._shelf.store.delete(sorted(parts))
+        busy |= self._reader.store.delete(sorted(parts))
         self._parts -= parts - busy
         return bool(busy)
 

@@ -23,7 +23,7 @@ FOLDER = "checkpoints"
 _READS_AT_ONCE = 8
 
 
-class Shelf:
+class CheckpointReader:
     def __init__(self, run: Store) -> None:
         self.store = run / FOLDER
         self._damaged: set[str] = set()

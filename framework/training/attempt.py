@@ -16,10 +16,10 @@ from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger, check_result_format, has_stopped_at
 from framework.storage.refusal import is_refusal
 from framework.training.checkpointer import Checkpointer
-from framework.training.closing import Closing, dispatch
+from framework.training.finalizer import Finalizer, dispatch
+from framework.training.live_run import LiveRun
 from framework.training.logfile import LogFile
 from framework.training.planning import Planned
-from framework.training.run import LiveRun
 from framework.training.workspace import Workspace
 from framework.training.writer import Writer
 
@@ -68,7 +68,7 @@ class Attempt:
             self._writer = stack.enter_context(closing(Writer()))
             self._resume()
             stack.enter_context(signals.deferred())
-            end, started = Closing(self.run, self._writer, log_file), dict[str, Hook]()
+            end, started = Finalizer(self.run, self._writer, log_file), dict[str, Hook]()
             try:
                 log_file.open(self.run.output_dir / "logs" / f"attempt-{self.run.attempt}.log")
                 self._open(started)

@@ -14,7 +14,7 @@ from framework.runs.checkpoints.committer import Committer
 from framework.runs.checkpoints.pruner import Pruner
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.identity import Identity
-from framework.training.run import LiveRun
+from framework.training.live_run import LiveRun
 from framework.training.writer import Writer
 
 log = logging.getLogger(__name__)

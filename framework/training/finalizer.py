@@ -9,8 +9,8 @@ from framework.contracts import Hook, Stage
 from framework.core import records
 from framework.core.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
 from framework.runs.ledger import RESULT_FILE, Ledger
+from framework.training.live_run import LiveRun
 from framework.training.logfile import LogFile
-from framework.training.run import LiveRun
 from framework.training.workspace import disk_full
 from framework.training.writer import Writer
 
@@ -27,7 +27,7 @@ def dispatch(hooks: Mapping[str, Hook], event: str, run: LiveRun) -> None:
             raise
 
 
-class Closing:
+class Finalizer:
     def __init__(self, run: LiveRun, writer: Writer, log_file: LogFile) -> None:
         self._run, self._writer, self._log = run, writer, log_file
         self._errors: list[BaseException] = []

@@ -6,7 +6,7 @@ from framework.core import urls
 from framework.core.errors import StorageError
 from framework.models.exports import EarlierExports
 from framework.models.model_files import MODEL_FILES, SCHEMA
-from framework.models.versions.catalog import is_model_file
+from framework.models.versions.registered_model import is_model_file
 from framework.storage.refusal import is_refusal
 
 log = logging.getLogger(__name__)

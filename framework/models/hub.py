@@ -12,7 +12,7 @@ from framework.core.errors import ConfigError, StorageError
 from framework.core.scratch import temporary_folder
 from framework.core.secrets import remember
 from framework.models.model_files import SCHEMA, strays
-from framework.models.versions.catalog import is_model_file
+from framework.models.versions.registered_model import is_model_file
 from framework.storage.retry import Retry, TransientError, within
 
 T = TypeVar("T")

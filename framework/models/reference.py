@@ -10,7 +10,7 @@ from pathlib import Path
 from framework.contracts import Model
 from framework.core.errors import ConfigError, DamageError, require_extra
 from framework.core.scratch import temporary_folder
-from framework.models.versions.catalog import SCHEME, Files, digest, is_model_file, locate
+from framework.models.versions.registered_model import SCHEME, Files, digest, is_model_file, locate
 from framework.registry import TRAINERS
 from framework.runs import compat
 from framework.runs.checkpoints import contents
@@ -32,8 +32,8 @@ _WAITS_FOR_LEDGER = (0.2, 0.5, 1.0)
 def resolve(reference: str, storage: Storage, key: str) -> Files:
     """The model's files, checked against their hashes wherever those are recorded."""
     if reference.startswith(SCHEME):
-        catalog, number = locate(reference, storage.root, key)
-        return catalog.files(number)
+        registered, number = locate(reference, storage.root, key)
+        return registered.files(number)
     if reference.startswith("hf://"):
         require_extra(reference, "hub", "huggingface_hub")
         from framework.models.hub import Hub
@@ -75,8 +75,8 @@ def load_files(files: Files) -> Model:
 def _runs_behind(reference: str, storage: Storage, key: str) -> Iterator[Store]:
     """The folders in which the run that trained a model may lie."""
     if reference.startswith(SCHEME):
-        catalog, number = locate(reference, storage.root, key)
-        if run := catalog.version(number)["run"]:
+        registered, number = locate(reference, storage.root, key)
+        if run := registered.version(number)["run"]:
             yield storage.root / run
     elif not reference.startswith(("hf://", "http")):
         run = re.sub(r"@\d+$|/(model|checkpoints)(/[^/]*)?$", "", reference)

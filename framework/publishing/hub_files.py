@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from framework.core.errors import ConfigError
 from framework.models.model_files import SCHEMA, exported_with
-from framework.models.versions.catalog import is_model_file
+from framework.models.versions.registered_model import is_model_file
 from framework.publishing import card_edits
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, FilePath, PositiveFloat
 
 from framework.contracts import Job, Publisher, Release
 from framework.core.errors import ConfigError, require_extra
-from framework.models.versions.catalog import CARD
+from framework.models.versions.registered_model import CARD
 from framework.publishing import card_edits
 from framework.publishing.card import CardError, make_card
 from framework.publishing.hub_files import Changes, plan_changes

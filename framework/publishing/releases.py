@@ -15,7 +15,7 @@ from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.core.validation import construct
 from framework.models.reference import load_files, resolve
-from framework.models.versions.catalog import SCHEME, Files, is_model_file, locate
+from framework.models.versions.registered_model import SCHEME, Files, is_model_file, locate
 from framework.runs import identity, status
 from framework.runs.ledger import Ledger
 from framework.storage import Store
@@ -35,9 +35,9 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
     facts = {"problem": model.problem, "classes": list(model.classes), "label": model.label}
     release, runs = Release(name, files, facts=facts), []
     if reference.startswith(SCHEME):
-        catalog, number = locate(reference, job.storage.root, "task.model")
-        version = catalog.version(number)
-        release = replace(release, name=catalog.name, metrics=version["metrics"], facts=facts | version["facts"])
+        registered, number = locate(reference, job.storage.root, "task.model")
+        version = registered.version(number)
+        release = replace(release, name=registered.name, metrics=version["metrics"], facts=facts | version["facts"])
         runs = [job.storage.root / version["run"]] if version["run"] else []
     elif not reference.startswith(("hf://", "http")):
         place = job.storage.open(reference)

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from framework.contracts import Job, Task
 from framework.core.errors import StorageError
-from framework.models.versions.catalog import SCHEME, Catalog
+from framework.models.versions.registered_model import SCHEME, RegisteredModel
 from framework.tasks.publish import publish_stored
 
 log = logging.getLogger(__name__)
@@ -18,9 +18,9 @@ class Promote(Task):
         self._version, self.format = version, format
 
     def run(self, job: Job) -> dict[str, Any]:
-        catalog = Catalog.existing(job.storage.root, job.model.name)
-        catalog.promote(self._version)
-        return _announce(catalog, job)
+        registered = RegisteredModel.existing(job.storage.root, job.model.name)
+        registered.promote(self._version)
+        return _announce(registered, job)
 
 
 class Rollback(Task):
@@ -30,14 +30,14 @@ class Rollback(Task):
         self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
-        catalog = Catalog.existing(job.storage.root, job.model.name)
-        catalog.roll_back()
-        return _announce(catalog, job)
+        registered = RegisteredModel.existing(job.storage.root, job.model.name)
+        registered.roll_back()
+        return _announce(registered, job)
 
 
-def _announce(catalog: Catalog, job: Job) -> dict[str, Any]:
-    champion, reference = catalog.history().champion, f"{SCHEME}{catalog.name}@champion"
-    log.info("The champion of %s is now version %d.", catalog.name, champion)
+def _announce(registered: RegisteredModel, job: Job) -> dict[str, Any]:
+    champion, reference = registered.history().champion, f"{SCHEME}{registered.name}@champion"
+    log.info("The champion of %s is now version %d.", registered.name, champion)
     others = {name: publisher for name, publisher in job.publishers.items() if not publisher.decides}
     try:
         published = publish_stored(reference, job, others) if others else {}
@@ -46,4 +46,4 @@ def _announce(catalog: Catalog, job: Job) -> dict[str, Any]:
         raise StorageError(
             f"{reason}\nThe champion has moved. Publish it with task=publish task.model={reference}"
         ) from error
-    return {"name": catalog.name, "champion": champion, "published": published}
+    return {"name": registered.name, "champion": champion, "published": published}

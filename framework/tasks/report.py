@@ -5,7 +5,7 @@ from framework.contracts import Job, Task
 from framework.contracts.monitor import known_mode
 from framework.core import urls
 from framework.core.errors import ConfigError
-from framework.models.versions.catalog import Catalog
+from framework.models.versions.registered_model import RegisteredModel
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Report(Task):
         if job.run.name:
             page = pages.stored_run_page(root, job.run.name)
         elif job.model.name:
-            page = pages.model_page(Catalog.existing(root, job.model.name))
+            page = pages.model_page(RegisteredModel.existing(root, job.model.name))
         elif root.folders():
             page = pages.sweep_page(root, metric, job.monitor.mode or (known_mode(metric) if metric else None))
         else:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from framework.contracts import Job, Task
 from framework.core.errors import ConfigError, DamageError
-from framework.models.versions.catalog import FOLDER, Catalog
+from framework.models.versions.registered_model import FOLDER, RegisteredModel
 from framework.runs import status
 from framework.storage import Store
 from framework.tasks.tables import cell, print_table
@@ -24,7 +24,7 @@ class Status(Task):
             result = status.existing(root, job.run.name)
             runs, models = [result], []
         elif job.model.name:
-            result = Catalog.existing(root, job.model.name).describe()
+            result = RegisteredModel.existing(root, job.model.name).describe()
             runs, models = [], [result]
         else:
             runs, models = status.summarise_all(root), _models(root, is_strict=self._verify)
@@ -43,7 +43,7 @@ class Status(Task):
 def _models(root: Store, is_strict: bool) -> list[dict[str, Any]]:
     def describe(name: str) -> dict[str, Any] | None:
         try:
-            return Catalog(root, name).describe()
+            return RegisteredModel(root, name).describe()
         except (ConfigError, DamageError) as error:
             if is_strict:
                 raise
@@ -58,7 +58,7 @@ def _verify(root: Store, runs: list[dict[str, Any]], models: list[dict[str, Any]
     for run in runs:
         run["damage"] = status.verify(root / run["name"])
     for model in models:
-        model["damage"] = Catalog(root, model["name"]).verify()
+        model["damage"] = RegisteredModel(root, model["name"]).verify()
     if damage := [f"\n  {entry['name']}/{fault}" for entry in (*runs, *models) for fault in entry["damage"]]:
         error = DamageError(
             f"Found damage:{''.join(damage)}\nA run's own command falls back past it and repairs its model."

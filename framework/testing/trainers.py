@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from framework.models.reference import load_files, resolve
-from framework.models.versions.catalog import is_model_file
+from framework.models.versions.registered_model import is_model_file
 from framework.testing.fresh import run_afresh
 from framework.testing.trial import Trial, expect
 

@@ -11,7 +11,7 @@ from framework.contracts.monitor import known_mode
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import without_credentials
 from framework.models.reference import fetch
-from framework.models.versions.catalog import SCHEME, locate
+from framework.models.versions.registered_model import SCHEME, locate
 from framework.runs import compat
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
@@ -101,8 +101,8 @@ def _follows_champion(job: Job) -> bool:
 def _base(job: Job) -> str | None:
     if not _follows_champion(job):
         return job.trainer.base_model
-    catalog, champion = locate(str(job.trainer.base_model), job.storage.root, _BASE)
-    return (job.run.name and _pinned(job, job.run.name)) or catalog.reference(champion)
+    registered, champion = locate(str(job.trainer.base_model), job.storage.root, _BASE)
+    return (job.run.name and _pinned(job, job.run.name)) or registered.reference(champion)
 
 
 def _pinned(job: Job, name: str) -> str | None:

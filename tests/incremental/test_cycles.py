@@ -18,7 +18,7 @@ from devtools.command import wait_for
 from devtools.saboteur import sabotage
 from framework.config import Composer
 from framework.config.job import build_job
-from framework.models.versions.catalog import Catalog
+from framework.models.versions.registered_model import RegisteredModel
 from framework.publishing.labels import check_labels
 from framework.tasks.incremental.components import EnoughRows
 from framework.testing import FaultyStorage
@@ -45,13 +45,15 @@ def arrive(inbox, flights):
 
 
 def versions(root):
-    described = Catalog(root, "m").describe()
+    described = RegisteredModel(root, "m").describe()
     fields = ("version", "parent", "promoted", "files", "batches", "metrics")
     return described["champion"], [{name: version[name] for name in fields} for version in described["versions"]]
 
 
 def rounds_in(root, version):
-    return xgboost.Booster(model_file=bytearray(Catalog(root, "m").files(version)["model.ubj"])).num_boosted_rounds()
+    return xgboost.Booster(
+        model_file=bytearray(RegisteredModel(root, "m").files(version)["model.ubj"])
+    ).num_boosted_rounds()
 
 
 def test_the_loop_grows_the_champion_and_rejects_shuffled_labels(cli, arrive, inbox, runs):
@@ -118,7 +120,7 @@ def test_bad_batches_are_named_and_block_nothing(cli, arrive, inbox, runs):
     assert done.json["batches"] == ["few.csv"]
     assert done.json["left_out"].keys() == {"lacks.csv", "class.csv", "cut.parquet"}
     assert "lacks.csv is left out: The data lacks the model's column 'distance'" in done.err
-    assert Catalog(runs, "m").files(1)["schema.json"] == Catalog(runs, "m").files(2)["schema.json"]
+    assert RegisteredModel(runs, "m").files(1)["schema.json"] == RegisteredModel(runs, "m").files(2)["schema.json"]
 
 
 def test_a_refit_takes_new_classes_and_does_not_grow(cli, inbox, runs, penguins):
@@ -138,7 +140,7 @@ def test_a_champion_from_plain_training_and_fixed_rows(cli, arrive, few_flights,
     arrive(7, change=lambda rows: rows.rename(columns=str.upper))
     done = cli(*LOOP, few_flights[0].replace("train", "valid", 1), "publishing=huggingface", "publishing.repo_id=m")
     assert done.json["published"]["registry"]["gate"]["rows"] > 2046
-    assert hub.files("me/m")["model.ubj"] == Catalog(runs, "m").files(2)["model.ubj"]
+    assert hub.files("me/m")["model.ubj"] == RegisteredModel(runs, "m").files(2)["model.ubj"]
 
 
 def test_a_crash_at_any_operation_gives_the_versions_of_an_unbroken_cycle(cli, arrive, runs, tmp_path, monkeypatch):
@@ -244,7 +246,7 @@ def test_images_from_mining_to_the_next_version(cli, inbox, digits, runs, tmp_pa
     (inbox / "3/cut.png").write_bytes(next((inbox / "3").iterdir()).read_bytes()[:40])
     done = cli(*settings).json
     assert (done["parent"], len(done["batches"]), list(done["left_out"])) == (1, count, ["3/cut.png"])
-    assert json.loads(Catalog(runs, "m").files(2)["schema.json"])["classes"] == list("0123456789")
+    assert json.loads(RegisteredModel(runs, "m").files(2)["schema.json"])["classes"] == list("0123456789")
     assert cli(*settings).json["status"] == "waiting"
 
 
@@ -288,7 +290,7 @@ def test_a_refit_gathers_the_rows_of_near_misses(cli, arrive, runs):
     for month in (1, 2):
         arrive(month)
         cli(*FLIGHTS, "task.warm_start=refit", "gate.conditions=[{metric:auc,operator:gt,threshold:0.99}]")
-    first, second = (version["facts"]["training_rows"] for version in Catalog(runs, "m").versions().values())
+    first, second = (version["facts"]["training_rows"] for version in RegisteredModel(runs, "m").versions().values())
     assert second > 1.5 * first
 
 

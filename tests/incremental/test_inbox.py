@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from framework.models.versions.catalog import Catalog, locate
+from framework.models.versions.registered_model import RegisteredModel, locate
 from framework.storage.backends.local import LocalBackend
 from framework.tasks.incremental.learner import Learner
 from framework.tasks.incremental.overlap import Overlaps
@@ -34,7 +34,7 @@ def send(tmp_path):
 
 
 def counted(runs):
-    return [batch["rows"] for version in Catalog(runs, "m").versions().values() for batch in version["batches"]]
+    return [batch["rows"] for version in RegisteredModel(runs, "m").versions().values() for batch in version["batches"]]
 
 
 @pytest.mark.parametrize(
@@ -164,9 +164,9 @@ def test_a_long_registry_is_not_read_whole(runs, reads):
     counts = []
     for number in range(12):
         reads.clear()
-        catalog = Catalog(runs, "m")
-        version = catalog.add({"model": b"%d" % number}, None, {}, lambda champion: {"promoted": True})
-        catalog.settle(version, None)
+        registered = RegisteredModel(runs, "m")
+        version = registered.add({"model": b"%d" % number}, None, {}, lambda champion: {"promoted": True})
+        registered.apply_decision(version, None)
         assert locate("models:/m@champion", runs, "model")[1] == version
         counts.append(len(reads))
     assert counts[-1] == counts[1]

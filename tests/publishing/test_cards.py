@@ -4,7 +4,7 @@ import pytest
 
 from devtools import stored
 from framework import Release
-from framework.models.versions.catalog import Catalog
+from framework.models.versions.registered_model import RegisteredModel
 from framework.publishing.card import make_card
 
 REGISTRY = ["publishing=registry", "model.name=m"]
@@ -12,7 +12,7 @@ UNLOADABLE = {"schema.json": b'{"trainer": "not installed"}'}
 
 
 def card_of(runs, number):
-    return runs.get(f"models/m/{Catalog(runs, 'm').version(number)['folder']}/README.md").decode()
+    return runs.get(f"models/m/{RegisteredModel(runs, 'm').version(number)['folder']}/README.md").decode()
 
 
 def made(**fields):

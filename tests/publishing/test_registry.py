@@ -8,7 +8,7 @@ import framework
 from devtools import stored
 from devtools.saboteur import sabotage
 from framework import StorageError
-from framework.models.versions.catalog import Catalog
+from framework.models.versions.registered_model import RegisteredModel
 from framework.testing import FaultyStorage
 
 REGISTRY = ["publishing=registry", "model.name=m"]
@@ -36,7 +36,7 @@ def test_versions_the_gate_and_the_champion(train, cli, status, root, few_flight
         scores, abs=1e-6
     )
     assert model["versions"][2]["run"] == "worse"
-    assert Catalog(root, "m").files(2) == stored.everything(root / "better/model")
+    assert RegisteredModel(root, "m").files(2) == stored.everything(root / "better/model")
 
     frozen = stored.everything(root / "models/m")
     assert cli("task=rollback", "model.name=m", here, "task.format=json").json["champion"] == 1
@@ -57,25 +57,25 @@ def test_publishers_at_once_get_different_numbers(root, server):
     barrier = threading.Barrier(6)
 
     def publish(number):
-        catalog = Catalog(root, "m")
+        registered = RegisteredModel(root, "m")
         barrier.wait()
-        version = catalog.add({"model": b"%d" % min(number, 3)}, b"card", {}, lambda champion: {"promoted": True})
-        catalog.settle(version, lambda champion: {"promoted": True})
+        version = registered.add({"model": b"%d" % min(number, 3)}, b"card", {}, lambda champion: {"promoted": True})
+        registered.apply_decision(version, lambda champion: {"promoted": True})
         return version
 
     with ThreadPoolExecutor(6) as pool:
         versions = list(pool.map(publish, range(6)))
     assert sorted(versions[:4]) == [1, 2, 3, 4]
     assert versions[3] == versions[4] == versions[5]
-    assert sorted(Catalog(root, "m").history().line) == [1, 2, 3, 4]
+    assert sorted(RegisteredModel(root, "m").history().line) == [1, 2, 3, 4]
 
 
 def test_a_crash_at_any_point_leaves_no_half_version(runs):
     files = {"model": b"1", "schema.json": b"2"}
 
     def publish(root, name):
-        catalog = Catalog(root, name)
-        catalog.settle(catalog.add(files, b"card", {}, lambda champion: {"promoted": True}), None)
+        registered = RegisteredModel(root, name)
+        registered.apply_decision(registered.add(files, b"card", {}, lambda champion: {"promoted": True}), None)
 
     for last in range(100):
 
@@ -88,20 +88,20 @@ def test_a_crash_at_any_point_leaves_no_half_version(runs):
             publish(FaultyStorage(runs.url, crash).root, str(last))
             break
         except StorageError:
-            assert Catalog(runs, str(last)).verify() == []
+            assert RegisteredModel(runs, str(last)).verify() == []
         publish(runs, str(last))
-        assert lineage(Catalog(runs, str(last)).describe()) == (1, [(1, None, True)])
+        assert lineage(RegisteredModel(runs, str(last)).describe()) == (1, [(1, None, True)])
     assert 8 < last < 99
 
 
 def test_a_decision_against_a_replaced_champion_is_made_again(runs):
-    catalog = Catalog(runs, "m")
+    registered = RegisteredModel(runs, "m")
     first, second = (
-        catalog.add({"model": name}, None, {}, lambda champion: {"promoted": True}) for name in (b"a", b"b")
+        registered.add({"model": name}, None, {}, lambda champion: {"promoted": True}) for name in (b"a", b"b")
     )
-    catalog.settle(second, None)
-    catalog.settle(first, lambda champion: {"promoted": champion != second})
-    assert lineage(catalog.describe()) == (2, [(1, None, False), (2, None, True)])
+    registered.apply_decision(second, None)
+    registered.apply_decision(first, lambda champion: {"promoted": champion != second})
+    assert lineage(registered.describe()) == (2, [(1, None, False), (2, None, True)])
 
 
 @pytest.mark.parametrize(

@@ -30,15 +30,15 @@ class History:
         return list(self._series.read(self._numbers).values())
 
     @cached_property
-    def line(self) -> list[int]:
+    def stack(self) -> list[int]:
         """The champion, last, behind those that rollbacks would return to."""
-        line: list[int] = []
+        stack: list[int] = []
         for entry in self.entries:
             if entry["action"] == "rolled back":
-                del line[-1:]
+                del stack[-1:]
             elif entry["action"] != "rejected":
-                line.append(entry["version"])
-        return line
+                stack.append(entry["version"])
+        return stack
 
     def about(self, version: int, after: int = 0) -> list[Record]:
         """The entries about a version, among those whose number is above `after`."""

@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
-from framework.models.versions.catalog import Catalog
+from framework.models.versions.registered_model import RegisteredModel
 from framework.publishing.report.charts import chart
 from framework.runs import status
 from framework.runs.ledger import Ledger
@@ -73,8 +73,8 @@ def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
     return _render("sweep.html", url=root.url, runs=runs, monitor=monitor, varied=varied[:8], curves=curves)
 
 
-def model_page(catalog: Catalog) -> str:
-    model = catalog.describe()
+def model_page(registered: RegisteredModel) -> str:
+    model = registered.describe()
     names = dict.fromkeys(name for version in model["versions"] for name in version["metrics"] if "train/" not in name)
     curves = {
         name: chart({name: [(v["version"], v["metrics"].get(name)) for v in model["versions"]]}) for name in names

@@ -20,7 +20,7 @@ from framework.data.columns import as_text
 from framework.data.conventions import inheriting
 from framework.data.formats import libsvm
 from framework.data.reader import joined, naming
-from framework.publishing.registry import RegistryPublisher
+from framework.publishing.model_registry import RegistryPublisher
 from framework.tasks.incremental.cycles import Cycle, Cycles
 from framework.tasks.incremental.intake import Intake
 from framework.training.workspace import scratch_folder

@@ -15,7 +15,7 @@ from pyarrow import parquet
 from framework.core.errors import ConfigError, DamageError, TakenOverError
 from framework.data.reader import joined
 from framework.data.split import Hashes
-from framework.models.versions.catalog import Catalog
+from framework.models.versions.registered_model import RegisteredModel
 from framework.models.versions.series import Series
 from framework.tasks.incremental import index
 from framework.tasks.incremental.index import Index
@@ -44,8 +44,8 @@ class Cycle:
 
 
 class Cycles:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._folder = catalog, catalog.folder / "cycles"
+    def __init__(self, registered: RegisteredModel) -> None:
+        self._registered, self._folder = registered, registered.folder / "cycles"
         self._begun, self._ended = Series(self._folder), Series(self._folder, ".done.json")
 
     def last_number(self) -> int:
@@ -78,7 +78,7 @@ class Cycles:
             names[part] = sha256(content := sink.getvalue().to_pybytes()).hexdigest()
             self._folder.put(f"rows/{names[part]}.parquet", content)
         if not self._begun.add(cycle.number, {"parent": cycle.parent, "batches": cycle.batches, "rows": names}):
-            raise TakenOverError(f"Another process has begun cycle {cycle.number} of {self._catalog.name}.")
+            raise TakenOverError(f"Another process has begun cycle {cycle.number} of {self._registered.name}.")
         begun, known = self._begun.read(), self._index.hashes | {cycle.number: lines}
         self._index = Index(
             begun, {number: known[number] for number in _indexed(begun) if number in known}, passed_over
@@ -115,16 +115,18 @@ class Cycles:
         line = [parent]
 
         def is_in_line(number: int | None) -> bool:
-            while (last := line[-1]) and last > (number or 0) and (version := self._catalog.version(last)).get("cycle"):
+            while (
+                (last := line[-1]) and last > (number or 0) and (version := self._registered.version(last)).get("cycle")
+            ):
                 line.append(version["parent"])
             return number in line
 
         if not with_near_misses:
-            while parent and (version := self._catalog.version(parent)).get("cycle"):
+            while parent and (version := self._registered.version(parent)).get("cycle"):
                 yield version["cycle"]
                 parent = version["parent"]
             return
-        for number, version in self._catalog.newest_first():
+        for number, version in self._registered.newest_first():
             gate = version["gate"]
             is_near_miss = not gate["promoted"] and gate.get("labels", {}).get("holds", True)
             if version.get("cycle") and (is_in_line(number) or (is_near_miss and is_in_line(version["parent"]))):

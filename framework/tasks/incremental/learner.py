@@ -13,7 +13,7 @@ from pyarrow import parquet
 from framework.contracts import Job, Source, Trigger, WarmStart
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
-from framework.models.versions.catalog import Catalog
+from framework.models.versions.registered_model import RegisteredModel
 from framework.storage import Storage
 from framework.tasks.incremental.blame import Search
 from framework.tasks.incremental.candidate import Candidates, NotYetError
@@ -36,8 +36,8 @@ class Learner:
         self, job: Job, source: Source, trigger: Trigger, warm_start: WarmStart, held_cycles: int, settle_seconds: float
     ) -> None:
         self._job, self._source, self._trigger, self._settle = job, source, trigger, settle_seconds
-        self._catalog, self._continues = Catalog(job.storage.root, str(job.model.name)), warm_start.continues
-        self._cycles = Cycles(self._catalog)
+        self._registered, self._continues = RegisteredModel(job.storage.root, str(job.model.name)), warm_start.continues
+        self._cycles = Cycles(self._registered)
         self._candidates = Candidates(job, self._cycles, warm_start, held_cycles)
         self._state: tuple[int, int | None] | None = None
         self._skips = Skips()
@@ -50,7 +50,7 @@ class Learner:
                 return self._run(cycle, self._new_intake(cycle.parent), lambda: None)
             except NotYetError as error:
                 raise ConfigError(f"Cycle {cycle.number} cannot go on under these settings: {error}.") from None
-        state = last, champion = self._cycles.last_number(), self._catalog.history().champion
+        state = last, champion = self._cycles.last_number(), self._registered.history().champion
         if state != self._state:
             self._state, self._intake = state, self._new_intake(champion)
             used = self._cycles.used(champion, not self._continues, self._reread)
@@ -68,7 +68,7 @@ class Learner:
         return result | {"left_out": dict(self._inbox.problems)}
 
     def _new_intake(self, champion: int | None) -> Intake:
-        reference = self._catalog.reference(champion) if champion else self._job.trainer.base_model
+        reference = self._registered.reference(champion) if champion else self._job.trainer.base_model
         intake = Intake(self._job, reference, self._continues)
         if not (intake.label or self._job.trainer.read(self._source)):
             raise ConfigError("data.label is not set, and no champion knows it. Add it; for libsvm it is 'label'.")
@@ -95,7 +95,7 @@ class Learner:
         version = summary["published"]["registry"]
         result = summary | {name: version[name] for name in ("version", "parent", "promoted")}
         result |= {"cycle": cycle.number, "batches": [batch["name"] for batch in cycle.batches]}
-        result |= {"champion": self._catalog.history().champion} | _relabelled(cycle.batches)
+        result |= {"champion": self._registered.history().champion} | _relabelled(cycle.batches)
         for hook in self._job.hooks.values():  # before the cycle ends, so that a rerun makes up for a failed report
             hook.after_task("incremental", result, None)
         self._cycles.end(cycle, version["version"])

@@ -9,7 +9,7 @@ from pydantic import FilePath
 from framework.contracts import Job, Publisher, Release
 from framework.core.errors import ConfigError
 from framework.models.reference import load_files
-from framework.models.versions.catalog import SCHEME, Catalog
+from framework.models.versions.registered_model import SCHEME, RegisteredModel
 from framework.publishing.card import CardError, make_card
 
 log = logging.getLogger(__name__)
@@ -31,29 +31,29 @@ class RegistryPublisher(Publisher):
         self._storage, self._name, self._gate = job.storage, job.model.name, job.gate
 
     def destination(self, release: Release) -> str:
-        return SCHEME + self._catalog(release).name
+        return SCHEME + self._registered(release).name
 
     def check(self, release: Release) -> None:
-        catalog = self._catalog(release)
-        if not (release.files and catalog.has(release.files)):
-            self._gate.check(release, has_champion=catalog.history().champion is not None)
+        registered = self._registered(release)
+        if not (release.files and registered.has(release.files)):
+            self._gate.check(release, has_champion=registered.history().champion is not None)
 
     def publish(self, release: Release) -> dict[str, Any]:
-        catalog, result = self._catalog(release), {}
+        registered, result = self._registered(release), {}
 
         def judge(champion: int | None) -> dict[str, Any]:
             from framework.publishing.unseen import unseen_by
 
             if not champion:
                 return self._gate.decide(release, None)
-            model = load_files(catalog.files(champion))
-            judged = unseen_by(model, catalog.version(champion)["facts"], replace(release, new_rows=self.new_rows))
+            model = load_files(registered.files(champion))
+            judged = unseen_by(model, registered.version(champion)["facts"], replace(release, new_rows=self.new_rows))
             return self._gate.decide(judged, model)
 
         def card(number: int) -> bytes | None:
             try:
                 return make_card(
-                    release, catalog.name, catalog.reference(number), self._template, self._license
+                    release, registered.name, registered.reference(number), self._template, self._license
                 ).encode()
             except CardError as error:
                 result["incomplete"] = str(error)
@@ -65,20 +65,20 @@ class RegistryPublisher(Publisher):
             "facts": release.facts,
         }
         base, _, parent = str(release.facts.get("base_version")).rpartition("/")
-        fields |= {"parent": int(parent)} if base == SCHEME + catalog.name else {}
-        number = catalog.add(release.files, card, fields | dict(self.lineage), judge)
-        catalog.settle(number, judge)
-        version = catalog.describe_version(number)
+        fields |= {"parent": int(parent)} if base == SCHEME + registered.name else {}
+        number = registered.add(release.files, card, fields | dict(self.lineage), judge)
+        registered.apply_decision(number, judge)
+        version = registered.describe_version(number)
         verdict = "promoted" if version["promoted"] else "rejected"
-        log.info("Version %d of %s: %s. %s", number, catalog.name, verdict, version["gate"]["reason"])
-        is_champion = catalog.history().champion == number and catalog.files(number) == release.files
+        log.info("Version %d of %s: %s. %s", number, registered.name, verdict, version["gate"]["reason"])
+        is_champion = registered.history().champion == number and registered.files(number) == release.files
         shown = {name: version[name] for name in ("version", "parent", "promoted", "gate")}
-        return {"reference": catalog.reference(number), **shown, "is_champion": is_champion, **result}
+        return {"reference": registered.reference(number), **shown, "is_champion": is_champion, **result}
 
-    def _catalog(self, release: Release) -> Catalog:
+    def _registered(self, release: Release) -> RegisteredModel:
         if not (name := self._name or release.facts.get("data")):
             raise ConfigError("The registry needs a name for this model. Add model.name=<name>.")
-        return Catalog(self._storage.root, name)
+        return RegisteredModel(self._storage.root, name)
 
     def _relative(self, url: str | None) -> str | None:
         return url and url.removeprefix(f"{self._storage.root.url}/")

@@ -37,18 +37,18 @@ def folder_of(files: Files) -> str:
     return f"files/{digest(files)[:32]}"
 
 
-def locate(reference: str, root: Store, key: str) -> tuple["Catalog", int]:
+def locate(reference: str, root: Store, key: str) -> tuple["RegisteredModel", int]:
     """The version that `models:/<name>@champion` or `models:/<name>/<version>` means now."""
     if not (found := re.fullmatch(rf"{SCHEME}([^/]+?)(@champion|/(\d+))", reference)):
         raise ConfigError(f"{key} is '{reference}'. Write models:/<name>@champion or models:/<name>/<version>.")
-    catalog = Catalog.existing(root, found[1], key)
-    if (number := int(found[3]) if found[3] else catalog.history().champion) is None:
+    registered = RegisteredModel.existing(root, found[1], key)
+    if (number := int(found[3]) if found[3] else registered.history().champion) is None:
         raise ConfigError(f"{key}: the model '{found[1]}' has no champion. Promote a version with task=promote.")
-    catalog.version(number)
-    return catalog, number
+    registered.version(number)
+    return registered, number
 
 
-class Catalog:
+class RegisteredModel:
     def __init__(self, root: Store, name: str) -> None:
         check_folder_name("model.name", name)
         self.name, self.folder = name, root / f"{FOLDER}/{name}"
@@ -57,12 +57,12 @@ class Catalog:
         """For the versions that were added here, the history's last entry before that. None up to it is about them."""
 
     @classmethod
-    def existing(cls, root: Store, name: str | None, key: str = "model.name") -> "Catalog":
+    def existing(cls, root: Store, name: str | None, key: str = "model.name") -> "RegisteredModel":
         if not name:
             raise ConfigError(f"{key} is required. Add {key}=<name>. {suggest('', root.folders(FOLDER))}")
-        if not (catalog := cls(root, name)).folder.files("versions"):
+        if not (registered := cls(root, name)).folder.files("versions"):
             raise ConfigError(f"{key}: there is no model '{name}' in {root.url}. {suggest(name, root.folders(FOLDER))}")
-        return catalog
+        return registered
 
     def reference(self, number: int) -> str:
         return f"{SCHEME}{self.name}/{number}"
@@ -105,7 +105,7 @@ class Catalog:
             self.folder.create(f"{folder}/{CARD}", content)
         return number
 
-    def settle(self, number: int, judge: Judge) -> None:
+    def apply_decision(self, number: int, judge: Judge) -> None:
         """Act on a version's decision, once. If the champion has changed since, the new one is the one to beat."""
         gate, after = self.version(number)["gate"], self._added_after.get(number, 0)
         while gate["promoted"] and not (history := self.history()).about(number, after):
@@ -121,10 +121,10 @@ class Catalog:
 
     def roll_back(self) -> None:
         while True:
-            if len((history := self.history()).line) < 2:
+            if len((history := self.history()).stack) < 2:
                 raise ConfigError(f"The model '{self.name}' has no earlier champion. Choose one with task=promote.")
-            self.files(history.line[-2])
-            if history.append("rolled back", history.line[-2]):
+            self.files(history.stack[-2])
+            if history.append("rolled back", history.stack[-2]):
                 return
 
     def describe_version(self, number: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import yaml
 
 from framework.cli.help import help_text
 from framework.config import Composer
-from framework.config.job import build_job, sound_hooks
+from framework.config.job import build_job, valid_hooks
 from framework.contracts import Hook, Job, Task
 from framework.core import scratch, signals
 from framework.core.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
@@ -75,7 +75,7 @@ def _built(config: Mapping[str, Any], taken: Counter[str] | None) -> tuple[Task,
     try:
         return build_job(config, taken)
     except ConfigError as error:
-        _tell(sound_hooks(config), config, None, error)
+        _tell(valid_hooks(config), config, None, error)
         raise
 
 

@@ -41,7 +41,7 @@ def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> t
     return task, job
 
 
-def sound_hooks(config: Mapping[str, Any]) -> list[Hook]:
+def valid_hooks(config: Mapping[str, Any]) -> list[Hook]:
     """The hooks that can be built from settings that have faults, so that they can tell of the failure."""
     hooks, settings = [], config.get("hooks")
     for hook in settings.values() if isinstance(settings, Mapping) else ():

@@ -9,7 +9,7 @@ from typing import Any
 
 from framework.config import Composer
 from framework.config.host import globals_restored
-from framework.config.job import build_job, sound_hooks
+from framework.config.job import build_job, valid_hooks
 from framework.contracts import Hook, Job, Trainer
 from framework.core import printable
 from framework.core.errors import ConfigError, Interrupted, gravest
@@ -63,7 +63,7 @@ def _build(settings: Mapping[str, Any], place: Mapping[str, str], call: Mapping[
     try:
         return build_job(config)[1]
     except ConfigError as error:
-        _tell(sound_hooks(config), None, error)
+        _tell(valid_hooks(config), None, error)
         raise
 
 

@@ -44,7 +44,7 @@ class HasEvaluator(Protocol):
         """The metrics that a step reports under these parameters. The scores may be another model's."""
 
 
-class Rival(Model):
+class AlignedModel(Model):
     """A model in the terms of another, so that both are scored alike. It gives a class that it lacks no chance."""
 
     def __init__(self, model: Model, like: Model) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 from framework.contracts import Gate, Model, Monitor, Release
 from framework.core.errors import ConfigError, suggest
 from framework.core.validation import Faults, construct
-from framework.publishing import yardstick
-from framework.publishing.yardstick import Yardstick
+from framework.publishing import gate_metrics
+from framework.publishing.gate_metrics import GateMetrics
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Condition:
     def figure(self, scored: dict[str, Any]) -> float:
         figures = scored["metrics"] if self.of_class is None else scored["classes"][self.class_among(scored["classes"])]
         if self.name not in figures:
-            raise yardstick.cannot_compute(self.name)
+            raise gate_metrics.cannot_compute(self.name)
         return float(figures[self.name])
 
 
@@ -78,12 +78,12 @@ class Conditions(Gate):
                 "The gate needs held-out rows to score. Set data.valid, or skip it with gate.conditions=[]."
             )
         if self._given is None and has_champion and release.monitor:
-            name = yardstick.monitored_name(release.monitor, yardstick.problem_of(release))
-            if name not in yardstick.metric_names(release):
-                raise yardstick.cannot_compute(release.monitor.metric)
+            name = gate_metrics.monitored_name(release.monitor, gate_metrics.problem_of(release))
+            if name not in gate_metrics.metric_names(release):
+                raise gate_metrics.cannot_compute(release.monitor.metric)
         classes = [str(value) for value in release.facts.get("classes", ())]
         for condition in self._given or ():
-            known = yardstick.metric_names(release) if condition.of_class is None else _PER_CLASS
+            known = gate_metrics.metric_names(release) if condition.of_class is None else _PER_CLASS
             if condition.name not in known:
                 raise ConfigError(f"gate.conditions: '{condition.metric}' is unknown. {suggest(condition.name, known)}")
             if condition.of_class is not None and condition.class_among(classes) is None:
@@ -91,7 +91,7 @@ class Conditions(Gate):
                 raise ConfigError(f"gate.conditions: there is no class '{name}'. {suggest(name, classes)}")
 
     def decide(self, release: Release, champion: Model | None) -> dict[str, Any]:
-        if not (release.monitor and yardstick.is_undefined(release)):
+        if not (release.monitor and gate_metrics.is_undefined(release)):
             return self._decide(release, champion)
         doubt = f"The monitored metric, {release.monitor.metric}, is NaN, so it says nothing of this model."
         log.warning("%s Check the validation rows, or choose another metric.", doubt)
@@ -109,23 +109,25 @@ class Conditions(Gate):
 
         from framework.data.held_out import HeldOut
         from framework.models.reference import load_files
-        from framework.models.scoring import Rival, score
+        from framework.models.scoring import AlignedModel, score
         from framework.publishing.labels import check_labels
 
         candidate, rows = load_files(release.files), HeldOut.of(release.held_out).for_comparing
-        stick, scored = Yardstick(release, candidate), score(candidate, rows())
-        conditions = conditions or [_no_worse(stick.default(scored))]
+        measures, scored = GateMetrics(release, candidate), score(candidate, rows())
+        conditions = conditions or [_no_worse(measures.default(scored))]
         wanted = {each.name for each in conditions}
-        ours, theirs = stick.measure(scored, wanted), None
+        ours, theirs = measures.measure(scored, wanted), None
         _compare_with_training(release, ours, conditions)
         try:
             if champion and any(each.is_delta for each in conditions):
-                theirs = stick.measure(score(Rival(champion, candidate), rows()), wanted)
+                theirs = measures.measure(score(AlignedModel(champion, candidate), rows()), wanted)
         except ConfigError as error:
             return {"promoted": False, "reason": f"The champion cannot be scored on these rows. {error}"}
         decision = _decision(conditions, ours, theirs)
         if champion and release.new_rows and self._given is None and candidate.problem != "ranking":
-            decision["labels"] = found = check_labels(candidate, Rival(champion, candidate), rows(), release.new_rows)
+            decision["labels"] = found = check_labels(
+                candidate, AlignedModel(champion, candidate), rows(), release.new_rows
+            )
             if decision["promoted"] and not found["holds"]:
                 figures = f"{found['correlation']:.2f}, where {found['expected']:.2f} was expected"
                 reason = f"The new labels look unrelated to their rows: they correlate with the scores at {figures}."

@@ -13,9 +13,9 @@ from framework.storage import Store
 log = logging.getLogger(__name__)
 
 
-def attempt_numbers(run: Store, ending: str = ".json") -> list[int]:
-    """The attempts that left a file with this ending, in order."""
-    found = (re.fullmatch(rf"([1-9]\d*){re.escape(ending)}", entry.name) for entry in run.files("attempts"))
+def attempt_numbers(run: Store, suffix: str = ".json") -> list[int]:
+    """The attempts that left a file with this suffix, in order."""
+    found = (re.fullmatch(rf"([1-9]\d*){re.escape(suffix)}", entry.name) for entry in run.files("attempts"))
     return sorted(int(match[1]) for match in found if match)
 
 

@@ -23,7 +23,7 @@ from framework.storage import Store
 log = logging.getLogger(__name__)
 
 RESULT_FILE = "result.json"
-_ENDING = ".ledger.json"
+_SUFFIX = ".ledger.json"
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Ledger:
     @classmethod
     def latest(cls, run: Store) -> "Ledger":
         """An empty ledger stands for a run that has none, or whose latest is damaged."""
-        for attempt in attempt_numbers(run, _ENDING)[-1:]:
-            place = run / f"attempts/{attempt}{_ENDING}"
+        for attempt in attempt_numbers(run, _SUFFIX)[-1:]:
+            place = run / f"attempts/{attempt}{_SUFFIX}"
             if ledger := _intact(place):
                 return ledger
             log.warning("%s is damaged. Running the run's own command again replaces it.", place.url)
@@ -54,11 +54,11 @@ class Ledger:
     @staticmethod
     def every(run: Store) -> list["Ledger"]:
         """The intact ledgers of all attempts."""
-        places = (run / f"attempts/{attempt}{_ENDING}" for attempt in attempt_numbers(run, _ENDING))
+        places = (run / f"attempts/{attempt}{_SUFFIX}" for attempt in attempt_numbers(run, _SUFFIX))
         return list(filter(None, map(_intact, places)))
 
     def write(self, run: Store) -> None:
-        run.put(f"attempts/{self.attempt}{_ENDING}", records.encode(asdict(self)))
+        run.put(f"attempts/{self.attempt}{_SUFFIX}", records.encode(asdict(self)))
 
     def read(self, run: Store, name: str) -> bytes:
         """One delivered file, checked."""

@@ -6,7 +6,7 @@ from framework.contracts.settings import Names
 from framework.core.errors import ConfigError
 from framework.core.secrets import public_url
 from framework.models.reference import load_model
-from framework.tasks.tables import print_table
+from framework.tasks.terminal import print_table
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from framework.core.errors import ConfigError, DamageError
 from framework.models.versions.registered_model import FOLDER, RegisteredModel
 from framework.runs import status
 from framework.storage import Store
-from framework.tasks.tables import cell, print_table
+from framework.tasks.terminal import cell, print_table
 
 log = logging.getLogger(__name__)
 

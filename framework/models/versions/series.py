@@ -14,13 +14,13 @@ Record = dict[str, Any]
 
 
 class Series:
-    def __init__(self, folder: Store, ending: str = ".json") -> None:
-        self.folder, self._ending = folder, ending
+    def __init__(self, folder: Store, suffix: str = ".json") -> None:
+        self.folder, self.suffix = folder, suffix
         self._known: dict[int, Record] = {}
 
     def numbers(self) -> list[int]:
         """In order, from one listing."""
-        matches = (re.fullmatch(rf"([1-9]\d*){re.escape(self._ending)}", entry.name) for entry in self.folder.files())
+        matches = (re.fullmatch(rf"([1-9]\d*){re.escape(self.suffix)}", entry.name) for entry in self.folder.files())
         return sorted(int(match[1]) for match in matches if match)
 
     def last_number(self) -> int:
@@ -37,7 +37,7 @@ class Series:
         return ((number, found) for number in reversed(numbers) if (found := self.get(number)))
 
     def get(self, number: int) -> Record | None:
-        place = self.folder / f"{number}{self._ending}"
+        place = self.folder / f"{number}{self.suffix}"
         if number not in self._known and (stored := place.get()) is not None:
             try:
                 self._known[number] = records.decode_sealed(stored, place.url)
@@ -52,6 +52,6 @@ class Series:
     def add(self, number: int, fields: Mapping[str, Any]) -> bool:
         """False if the number holds another record."""
         ours = records.encode_sealed(fields)
-        if is_added := self.folder.create(f"{number}{self._ending}", ours) == ours:
+        if is_added := self.folder.create(f"{number}{self.suffix}", ours) == ours:
             self._known[number] = records.decode_sealed(ours, self.folder.url)
         return is_added

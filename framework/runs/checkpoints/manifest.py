@@ -24,7 +24,7 @@ class Name(NamedTuple):
 
     attempt: int
     step: int
-    ending: str = "ckpt"
+    suffix: str = "ckpt"
 
     @classmethod
     def parse(cls, text: str) -> "Name | None":
@@ -34,10 +34,10 @@ class Name(NamedTuple):
 
     @property
     def is_manifest(self) -> bool:
-        return self.ending == "ckpt"
+        return self.suffix == "ckpt"
 
     def __str__(self) -> str:
-        return f"a{self.attempt:03}-s{self.step:06}.{self.ending}"
+        return f"a{self.attempt:03}-s{self.step:06}.{self.suffix}"
 
 
 class Part(NamedTuple):

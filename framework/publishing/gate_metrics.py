@@ -53,7 +53,7 @@ def cannot_compute(name: str) -> ConfigError:
     )
 
 
-class Yardstick:
+class GateMetrics:
     """Measures the candidate and its rival alike."""
 
     def __init__(self, release: Release, candidate: Model) -> None:

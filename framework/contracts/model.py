@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Problem = Literal["binary", "multiclass", "regression", "ranking"]
+"""What a model predicts."""
+
+SCHEMA_FILE = "schema.json"
+"""The file that describes an exported model: which trainer loads it, and what that trainer needs to know."""
 
 
 @dataclass(frozen=True)

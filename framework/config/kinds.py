@@ -13,6 +13,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, SecretStr
 
 from framework.config.job import PLAIN_SECTIONS
+from framework.contracts import Trainer
+from framework.core.annotations import Direction, InputUrl
 from framework.core.errors import ConfigError
 from framework.core.secrets import grants_access, is_credential
 from framework.core.validation import type_hints
@@ -28,19 +30,6 @@ _COMPONENTS = {
     ("miner",): MINERS,
 }
 _CONNECTIONS = (["storage", "options"], ["data", "options"])
-
-# Of our own text settings, these hold a path or URL, in which a comma may be an ordinary character.
-_DESTINATIONS = frozenset(
-    """
-    storage.url run.work_dir run.output_dir task.output task.destination task.hard_folder
-    deliver.destination sync.destination sync.folder webhook.url sagemaker.folder
-    """.split()  # noqa: SIM905
-)
-_INPUTS = frozenset(
-    """
-    data.train data.valid task.model task.input task.images task.source task.inbox trainer.base_model trainer.config
-    """.split()  # noqa: SIM905
-)
 
 
 class Kind(Enum):
@@ -63,7 +52,7 @@ class Kinds:
 
     def of(self, key: str) -> Kind:
         path = key.split(".")
-        owner, hint = self._declaration(path)
+        hint = self._declaration(path)
         kind = _kind_of(hint)
         if kind is Kind.FREE and hint is not Any:
             return kind
@@ -73,18 +62,18 @@ class Kinds:
             return Kind.PASSWORD if is_password or (is_credential(path[-1]) and path[0] != "trainer") else kind
         if kind is Kind.TEXT and grants_access(path[-1]):
             return Kind.PASSWORD
-        setting = f"{owner}.{path[-1]}"
-        return Kind.DESTINATION if setting in _DESTINATIONS else Kind.INPUT if setting in _INPUTS else kind
+        return kind
 
-    def _declaration(self, path: list[str]) -> tuple[str, Any]:
-        """The section or type of hook that a key belongs to, and its annotation."""
-        owner, factories, names = path[0], list[Any](), path[1:]
+    def _declaration(self, path: list[str]) -> Any:
+        """The annotation of the parameter that a key sets, or `Any` if there is none."""
+        factories: list[Any] = []
+        names = path[1:]
         with suppress(ConfigError):  # building the job reports it, among all other faults
             if path[0] in PLAIN_SECTIONS:
                 factories = [PLAIN_SECTIONS[path[0]]]
             elif path[0] == "hooks":
-                owner, names = self._type_at(path[:2]), path[2:]
-                factories = [HOOKS.get(owner)]
+                names = path[2:]
+                factories = [HOOKS.get(self._type_at(path[:2]))]
             elif path[0] == "publishing":
                 chosen = self._at(["publishing", "use"])
                 factories = [PUBLISHERS.get(name) for name in chosen if chosen[name]]
@@ -93,7 +82,7 @@ class Kinds:
                     factories, names = [registry.get(self._type_at(list(place)))], path[len(place) :]
                     break
         hints = (_hint_at(factory, names) for factory in factories if names)
-        return owner, next((hint for hint in hints if hint is not Any), Any)
+        return next((hint for hint in hints if hint is not Any), Any)
 
     def _type_at(self, path: list[str]) -> str:
         return str(self._at(path).get("type"))
@@ -107,6 +96,8 @@ class Kinds:
 
 def _hint_at(factory: Any, names: list[str]) -> Any:
     hint = type_hints(factory).get(names[0], Any)
+    if names[0] == "base_model" and _is_a(factory, Trainer) and _kind_of(hint) is Kind.TEXT:
+        hint = InputUrl  # the contract defines this parameter as a model reference, so a trainer need not say so again
     for name in names[1:]:
         hint = next(filter(None, (_inside(member, name) for member in _members(hint))), Any)
     return hint
@@ -115,7 +106,7 @@ def _hint_at(factory: Any, names: list[str]) -> Any:
 def _inside(hint: Any, name: str) -> Any:
     """The annotation of one item or field, or None if this is no container."""
     if _is_a(hint, BaseModel):
-        return hint.model_fields[name].annotation if name in hint.model_fields else None
+        return hint.model_fields[name].rebuild_annotation() if name in hint.model_fields else None
     if is_dataclass(hint):
         return type_hints(hint).get(name)
     arguments = get_args(hint)
@@ -140,7 +131,22 @@ def _kind_of(hint: Any) -> Kind:
         return Kind.TEXT_OR_NAMES if texts else Kind.NAMES
     if any(_is_a(member, SecretStr) for member in members):
         return Kind.PASSWORD
-    return Kind.INPUT if any(_is_a(member, PurePath, PathLike) for member in members) else Kind.TEXT
+    markers = _markers(hint)
+    if Direction.OUTPUT in markers:
+        return Kind.DESTINATION
+    if Direction.INPUT in markers or any(_is_a(member, PurePath, PathLike) for member in members):
+        return Kind.INPUT
+    return Kind.TEXT
+
+
+def _markers(hint: Any) -> list[Any]:
+    """The metadata of every `Annotated` in an annotation, or in the members of its union."""
+    if get_origin(hint) is Annotated:
+        inner, *metadata = get_args(hint)
+        return metadata + _markers(inner)
+    if get_origin(hint) in (Union, UnionType):
+        return [marker for argument in get_args(hint) for marker in _markers(argument)]
+    return []
 
 
 def _members(hint: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
 
+from framework.core.annotations import InputUrl, OutputPath
 from framework.core.errors import ConfigError
 
 Names = Annotated[Sequence[str], BeforeValidator(lambda value: _listed(value))]
@@ -32,8 +33,8 @@ def check_folder_name(key: str, name: str) -> None:
 @dataclass(frozen=True)
 class RunSettings:
     name: str | None = None
-    work_dir: Path = Path(".framework")
-    output_dir: Path | None = None
+    work_dir: OutputPath = Path(".framework")
+    output_dir: OutputPath | None = None
 
     def __post_init__(self) -> None:
         if self.name == "models":
@@ -82,8 +83,8 @@ def _encoding(name: str) -> str:
 
 @dataclass(frozen=True)
 class DataSettings(Reading):
-    train: str | None = None
-    valid: str | None = None
+    train: InputUrl | None = None
+    valid: InputUrl | None = None
     label: str | None = None
     problem: Literal["classification", "regression"] | None = None
     drop: Names = ()

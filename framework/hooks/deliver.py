@@ -3,6 +3,7 @@ from collections.abc import Mapping
 
 from framework.contracts import Hook, Run, Stage
 from framework.core import urls
+from framework.core.annotations import OutputUrl
 from framework.core.errors import StorageError
 from framework.models.exports import EarlierExports
 from framework.models.model_files import MODEL_FILES, SCHEMA
@@ -24,7 +25,7 @@ class Deliver(Hook):
 
     stage = Stage.PUBLISH
 
-    def __init__(self, destination: str, replaces_any_model: bool = False) -> None:
+    def __init__(self, destination: OutputUrl, replaces_any_model: bool = False) -> None:
         urls.check_spelling(destination, "The deliver hook's destination")
         self._url, self._replaces_any_model = destination, replaces_any_model
 

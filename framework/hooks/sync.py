@@ -5,6 +5,7 @@ from pydantic import PositiveFloat, PositiveInt
 from framework.contracts import Hook, Job, Run, Stage
 from framework.contracts.settings import Names
 from framework.core import urls
+from framework.core.annotations import OutputPath, OutputUrl
 from framework.storage.sync.folder import Folder, Patterns
 from framework.storage.sync.mirror import RESCAN_SECONDS, Mirror
 
@@ -20,8 +21,8 @@ class Sync(Hook):
 
     def __init__(
         self,
-        folder: Path | None = None,
-        destination: str | None = None,
+        folder: OutputPath | None = None,
+        destination: OutputUrl | None = None,
         allow_patterns: Names = (),
         ignore_patterns: Names = (),
         watch: bool | None = None,

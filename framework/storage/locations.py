@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import PositiveFloat
 
 from framework.core import urls
+from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError
 from framework.core.secrets import public_url, split_user_info
 from framework.storage.backends import oss
@@ -26,7 +27,7 @@ class Storage:
 
     def __init__(
         self,
-        url: str | None = "runs",
+        url: OutputUrl | None = "runs",
         options: dict[str, Any] | None = None,
         retry_seconds: PositiveFloat = 300,
         protocol: str | None = None,

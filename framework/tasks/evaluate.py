@@ -3,6 +3,7 @@ from typing import Any, Literal
 
 from framework.contracts import Job, Task
 from framework.contracts.settings import Names
+from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError
 from framework.core.secrets import public_url
 from framework.models.reference import load_model
@@ -14,7 +15,7 @@ log = logging.getLogger(__name__)
 class Evaluate(Task):
     """Scores one or more models on the same labelled rows."""
 
-    def __init__(self, models: Names, input: str, format: Literal["table", "json"] = "table") -> None:
+    def __init__(self, models: Names, input: InputUrl, format: Literal["table", "json"] = "table") -> None:
         if not models:
             raise ConfigError("task.models is required. Add task.models=[<run or model>,...].")
         self._models, self._input, self.format = models, input, format

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from framework.contracts import Job, Task
 from framework.core import urls
+from framework.core.annotations import InputUrl, OutputUrl
 from framework.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -17,9 +18,9 @@ class Mine(Task):
 
     def __init__(
         self,
-        input: str,
-        output: str = "hard.csv",
-        images: str | None = None,
+        input: InputUrl,
+        output: OutputUrl = "hard.csv",
+        images: InputUrl | None = None,
         format: Literal["table", "json"] = "table",
     ) -> None:
         urls.check_spelling(output, "task.output")

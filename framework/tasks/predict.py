@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from framework.contracts import Job, Miner, Model, Source, Task
 from framework.contracts.settings import Names
 from framework.core import urls
+from framework.core.annotations import InputUrl, OutputUrl
 from framework.core.errors import ConfigError
 from framework.models.reference import load_model
 from framework.storage import Store
@@ -24,11 +25,11 @@ class Predict(Task):
 
     def __init__(
         self,
-        model: str,
-        input: str,
-        output: str = "predictions.csv",
+        model: InputUrl,
+        input: InputUrl,
+        output: OutputUrl = "predictions.csv",
         keep: Names = (),
-        hard_folder: str | None = None,
+        hard_folder: OutputUrl | None = None,
         format: Literal["table", "json"] = "table",
     ) -> None:
         urls.check_spelling(output, "task.output")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from framework.contracts import Job, Publisher, Release, Task
+from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError, StorageError
 from framework.models.model_files import SCHEMA, strays
 from framework.publishing.pipeline import publish
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 class Publish(Task):
     """Publishes an existing model, without training."""
 
-    def __init__(self, model: str, format: Literal["table", "json"] = "table") -> None:
+    def __init__(self, model: InputUrl, format: Literal["table", "json"] = "table") -> None:
         self._model, self.format = model, format
 
     def run(self, job: Job) -> dict[str, Any]:

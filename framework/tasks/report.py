@@ -4,6 +4,7 @@ from typing import Any, Literal
 from framework.contracts import Job, Task
 from framework.contracts.monitor import known_mode
 from framework.core import urls
+from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError
 from framework.models.versions.registered_model import RegisteredModel
 
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 class Report(Task):
     """Writes one HTML page about a run, about a model, or that compares all runs."""
 
-    def __init__(self, output: str = "report.html", format: Literal["table", "json"] = "table") -> None:
+    def __init__(self, output: OutputUrl = "report.html", format: Literal["table", "json"] = "table") -> None:
         urls.check_spelling(output, "task.output")
         self._output, self.format = output, format
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from framework.contracts import Job, Task
 from framework.contracts.settings import Names
 from framework.core import signals, urls
+from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError
 from framework.storage.sync.folder import Folder, Patterns
 from framework.storage.sync.mirror import RESCAN_SECONDS, Mirror
@@ -21,7 +22,7 @@ class Sync(Task):
     def __init__(
         self,
         source: Path,
-        destination: str | None = None,
+        destination: OutputUrl | None = None,
         until: Names = (),
         watch: bool = False,
         allow_patterns: Names = (),

@@ -2,8 +2,9 @@
 
 import pytest
 
-from framework import HOOKS, ConfigError, Hook
+from framework import HOOKS, TRAINERS, ConfigError, Hook, Trainer
 from framework.config import Composer
+from framework.core.annotations import InputUrl, OutputPath, OutputUrl
 
 NOTE = """
 from pathlib import Path
@@ -107,6 +108,32 @@ def test_a_users_component_declares_its_types(composer, tmp_path, monkeypatch):
     assert issubclass(HOOKS.get("note"), Hook)
     expected = {"code": "007", "tags": ["1.50", "x"], "log_file": 3, "place": "1e3", "type": "note"}
     assert job.config["hooks"]["n"] == expected
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (str, "sales, 2024.csv", ["sales", "2024.csv"]),
+        (InputUrl, "sales, 2024.csv", ["sales, 2024.csv"]),
+        (InputUrl | None, "a.csv,b.csv", ["a.csv", "b.csv"]),
+        (OutputUrl | None, "a.csv,b.csv", ["a.csv,b.csv"]),
+        (OutputPath, "a,b", ["a,b"]),
+    ],
+)
+def test_a_users_component_declares_its_paths(composer, monkeypatch, annotation, text, expected):
+    class Note(Hook):
+        def __init__(self, anything: annotation): ...
+
+    monkeypatch.setattr(HOOKS, "_module_dict", {"note": Note})
+    assert values(composer, f"hooks.n.type=note | hooks.n.anything={text}", sweeping=True) == expected
+
+
+def test_a_trainers_base_model_is_a_path_even_if_annotated_as_text(composer, monkeypatch):
+    class Plain(Trainer):
+        def __init__(self, base_model: str | None = None): ...
+
+    monkeypatch.setattr(TRAINERS, "_module_dict", {"plain": Plain})
+    assert values(composer, "trainer.type=plain | trainer.base_model=a, b.json", sweeping=True) == ["a, b.json"]
 
 
 @pytest.mark.parametrize(

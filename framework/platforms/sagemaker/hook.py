@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Hook, Run, Stage
+from framework.core.annotations import OutputPath
 from framework.core.errors import ConfigError
 from framework.core.secrets import redact
 from framework.storage import Storage
@@ -23,7 +24,7 @@ def write_outcome(base: Path, error: BaseException | None) -> None:
 class SageMaker(Hook):
     stage = Stage.SAVE
 
-    def __init__(self, folder: Path, first_round: int = 0, keep_current: bool = False) -> None:
+    def __init__(self, folder: OutputPath, first_round: int = 0, keep_current: bool = False) -> None:
         self._base, self._first_round, self._keeps_current = folder, first_round, keep_current
         self._model = folder / "model/xgboost-model"
 

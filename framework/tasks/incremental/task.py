@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from framework.contracts import Job, Task
+from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError
 from framework.registry import TRIGGERS, WARM_STARTS
 
@@ -18,7 +19,7 @@ class Incremental(Task):
 
     def __init__(
         self,
-        inbox: str,
+        inbox: InputUrl,
         min_rows: PositiveInt | None = None,
         window: str | None = None,
         trigger: dict[str, Any] | str = "enough_rows",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt, PositiveInt
 
 from framework.contracts import Model, Plan, Setup, Snapshot, Source, StepDone, Trainer
+from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError, require_extra
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class MMCVTrainer(RunnerTrainer):
         config: Path | None = None,
         cfg_options: dict[str, Any] | None = None,
         epochs: PositiveInt | None = None,
-        base_model: str | None = None,
+        base_model: InputUrl | None = None,
         export_pth: bool = False,
         seed: NonNegativeInt | None = None,
         model: dict[str, Any] | None = None,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt
 
 from framework.contracts import Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
+from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, ubj
@@ -33,7 +34,7 @@ class XGBoostTrainer(Trainer):
         self,
         rounds: NonNegativeInt = 100,
         params: dict[str, Any] | None = None,
-        base_model: str | None = None,
+        base_model: InputUrl | None = None,
         training_metrics: bool = False,
     ) -> None:
         if not rounds and not base_model:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PositiveFloat, PositiveInt
 
 from framework.contracts import Plan, Problem, Setup
+from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError, require_extra
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost.trainer import XGBoostTrainer
@@ -26,7 +27,7 @@ class DaskTrainer(XGBoostTrainer):
         self,
         rounds: PositiveInt = 100,
         params: dict[str, Any] | None = None,
-        base_model: str | None = None,
+        base_model: InputUrl | None = None,
         training_metrics: bool = False,
         address: str | None = None,
         workers: PositiveInt | None = None,

@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat
 
 from framework.contracts import Hook, Run, Stage
 from framework.core.records import without_nan
+from framework.runs import layout
 
 # Each write holds every row. Waiting for the file to grow by this factor keeps the total linear.
 _GROWTH = 1.25
@@ -20,7 +21,7 @@ class History(Hook):
         self._written_at, self._written_step = 0.0, 0
 
     def has_work(self, run: Run) -> bool:
-        return run.folder.size("metrics.jsonl") is None
+        return run.folder.size(layout.METRICS) is None
 
     def before_run(self, run: Run) -> None:
         self._written_at = time.monotonic()
@@ -35,5 +36,5 @@ class History(Hook):
 
     def _write(self, run: Run) -> None:
         rows = ({"step": step, **without_nan(metrics)} for step, metrics in enumerate(run.history, 1))
-        run.store({"metrics.jsonl": "".join(f"{json.dumps(row)}\n" for row in rows).encode()})
+        run.store({layout.METRICS: "".join(f"{json.dumps(row)}\n" for row in rows).encode()})
         self._written_at, self._written_step = time.monotonic(), run.step

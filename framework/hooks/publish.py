@@ -10,10 +10,9 @@ from framework.contracts import Hook, Job, Publisher, Release, Run, Stage
 from framework.core import records
 from framework.core.errors import DamageError
 from framework.publishing.pipeline import publish
+from framework.runs import layout
 
 log = logging.getLogger(__name__)
-
-_RECORD = "published.json"
 
 
 class Publish(Hook):
@@ -76,14 +75,14 @@ class Publish(Hook):
             publish(self._publishers, _release(run, run.export()), results, run.fence)
         finally:
             entries = {name: {"destination": self._places[name], "result": result} for name, result in results.items()}
-            run.store({_RECORD: records.encode({"step": run.step, "publishers": entries})})
+            run.store({layout.PUBLISHED: records.encode({"step": run.step, "publishers": entries})})
 
     def _recorded(self, run: Run) -> dict[str, Any]:
         """The results of the publishers that have sent this very model whole."""
         result, record = run.result, {}
         if result.status == "finished" and (result.stopped_early or result.step == run.plan.total_steps):
             with suppress(DamageError):
-                record = records.decode(run.folder.get(_RECORD) or b"", (run.folder / _RECORD).url)
+                record = records.decode(run.folder.get(layout.PUBLISHED) or b"", (run.folder / layout.PUBLISHED).url)
         entries = record["publishers"] if record.get("step") == result.step else {}
         return {
             name: entry["result"]

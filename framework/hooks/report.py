@@ -4,6 +4,7 @@ from typing import Any
 from framework.contracts import Hook, Run
 from framework.core import records
 from framework.core.errors import ConfigError
+from framework.runs import layout
 
 log = logging.getLogger(__name__)
 
@@ -12,7 +13,7 @@ class Report(Hook):
     """Stores `report.html` when the run finishes."""
 
     def after_run(self, run: Run) -> None:
-        from framework.publishing.report.pages import INSIGHTS, run_page
+        from framework.publishing.report.pages import run_page
         from framework.runs import status
         from framework.runs.ledger import Ledger
 
@@ -21,7 +22,7 @@ class Report(Hook):
         found = _insights(run) | {"step": run.step}
         described = (status.describe(run.folder) or {}) | vars(run.result)
         page = run_page(described, Ledger.latest(run.folder), run.settings, run.history, found)
-        run.store({INSIGHTS: records.encode(found), "report.html": page.encode(errors="replace")})
+        run.store({layout.INSIGHTS: records.encode(found), layout.REPORT: page.encode(errors="replace")})
 
 
 def _insights(run: Run) -> dict[str, Any]:

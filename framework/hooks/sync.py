@@ -6,6 +6,7 @@ from framework.contracts import Hook, Job, Run, Stage
 from framework.contracts.settings import Names
 from framework.core import urls
 from framework.core.annotations import OutputPath, OutputUrl
+from framework.runs import layout
 from framework.storage.sync.folder import Folder, Patterns
 from framework.storage.sync.mirror import RESCAN_SECONDS, Mirror
 
@@ -40,7 +41,7 @@ class Sync(Hook):
         self._work_dir = job.run.work_dir
 
     def check(self, run: Run) -> None:
-        self._destination = run.storage.open(self._url) if self._url else run.folder / "output"
+        self._destination = run.storage.open(self._url) if self._url else run.folder / layout.OUTPUT
         own = [Path(place.path) for place in (run.storage.root, run.folder, self._destination) if place.is_local]
         extra = None if self._folder else run.extra_files
         folder = Folder(self._folder or run.output_dir, self._patterns, [*own, self._work_dir], extra)

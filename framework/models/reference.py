@@ -12,11 +12,11 @@ from framework.core.errors import ConfigError, DamageError, require_extra
 from framework.core.scratch import temporary_folder
 from framework.models.versions.registered_model import SCHEME, Files, digest, is_model_file, locate
 from framework.registry import TRAINERS
-from framework.runs import compat
+from framework.runs import compat, layout
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.journal import inside
 from framework.runs.checkpoints.manifest import Name
-from framework.runs.checkpoints.reader import FOLDER, CheckpointReader
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.ledger import Ledger
 from framework.storage import Storage, Store
 
@@ -91,7 +91,7 @@ def _write(files: Files, folder: Path) -> None:
 
 
 def _at(place: Store) -> Files | None:
-    if (name := Name.parse(place.name)) and name.is_manifest and place.parent.name == FOLDER:
+    if (name := Name.parse(place.name)) and name.is_manifest and place.parent.name == layout.CHECKPOINTS:
         return _of_checkpoint(place.parent.parent, name.step, name.attempt)
     if place.size() is not None:
         return _of_file(place)

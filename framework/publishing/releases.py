@@ -16,7 +16,7 @@ from framework.core.scratch import temporary_folder
 from framework.core.validation import construct
 from framework.models.reference import load_files, resolve
 from framework.models.versions.registered_model import SCHEME, Files, is_model_file, locate
-from framework.runs import identity, status
+from framework.runs import identity, layout, status
 from framework.runs.ledger import Ledger
 from framework.storage import Store
 
@@ -111,6 +111,6 @@ def _held_out(run: Store, settings: dict[str, Any], model: Model, job: Job) -> A
     except ConfigError as error:
         log.warning("%s", error)
         return None
-    then = identity.decode(run, run.get(identity.FILE) or b"")
+    then = identity.decode(run, run.get(layout.IDENTITY) or b"")
     is_unchanged = all(dataset.identity.get(key) == then.get(key) for key in ("data.train", "data.valid"))
     return dataset.held_out if is_unchanged else None

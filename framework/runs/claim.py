@@ -1,4 +1,4 @@
-"""Ownership. The newest attempt owns a run, so a dead machine never blocks a restart."""
+"""Decides which process owns a run. The newest attempt does, so a dead machine never blocks a restart."""
 
 import logging
 import re
@@ -8,19 +8,22 @@ from uuid import uuid4
 
 from framework.core import records
 from framework.core.errors import TakenOverError
+from framework.runs import layout
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
 
 
-def attempt_numbers(run: Store, suffix: str = ".json") -> list[int]:
+def attempt_numbers(run: Store, suffix: str = layout.CLAIM_SUFFIX) -> list[int]:
     """The attempts that left a file with this suffix, in order."""
-    found = (re.fullmatch(rf"([1-9]\d*){re.escape(suffix)}", entry.name) for entry in run.files("attempts"))
+    found = (re.fullmatch(rf"([1-9]\d*){re.escape(suffix)}", entry.name) for entry in run.files(layout.ATTEMPTS))
     return sorted(int(match[1]) for match in found if match)
 
 
 @dataclass(frozen=True)
 class Claim:
+    """One attempt's ownership of a run, which lasts until a newer attempt claims it."""
+
     run: Store
     attempt: int
 
@@ -28,7 +31,8 @@ class Claim:
     def take(cls, run: Store, after: int = 0) -> "Claim":
         """Become the run's newest attempt, with a number above `after` even if earlier claims were lost."""
         attempt = max([after, *attempt_numbers(run)]) + 1
-        name, fields = f"attempts/{attempt}.json", {"id": uuid4().hex, "time": time.time()}
+        name = layout.claim(attempt)
+        fields = {"id": uuid4().hex, "time": time.time()}
         ours = records.encode(fields)
         if run.create(name, ours) != ours:
             raise TakenOverError(f"Another process started {run.url} at the same moment, and goes on with it.")
@@ -38,5 +42,5 @@ class Claim:
 
     def fence(self) -> None:
         """Raise TakenOverError if a newer attempt exists."""
-        if self.run.get(f"attempts/{self.attempt + 1}.json") is not None:
+        if self.run.get(layout.claim(self.attempt + 1)) is not None:
             raise TakenOverError(f"Another process has taken over {self.run.url}, and goes on with it.")

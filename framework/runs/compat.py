@@ -17,11 +17,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from framework.contracts import Job
+from framework.contracts.model import SCHEMA_FILE
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError
 from framework.core.secrets import MASK, mask
 from framework.runs import identity as identities
-from framework.runs import status
+from framework.runs import layout, status
 from framework.runs.identity import Identity
 from framework.storage import Store
 
@@ -38,7 +39,7 @@ _DEPEND_ON_RULES = {
     "trainer.params.interaction_constraints",
 }
 _READS_AT_ONCE = 32
-_SCHEMA, _MISSING = "schema.json", "data.missing"
+_MISSING = "data.missing"
 
 _not_old: set[str] = set()
 """The URLs of runs in today's format. No run goes back to format 1, so the jobs of a sweep look at each one once."""
@@ -53,7 +54,7 @@ class OldRun:
 
     @classmethod
     def at(cls, folder: Store) -> "OldRun | None":
-        stored = folder.get(identities.FILE)
+        stored = folder.get(layout.IDENTITY)
         values = None if stored is None else identities.decode(folder, stored)
         return cls(folder, Identity(values)) if values and json.loads(stored or b"")["format"] == 1 else None
 
@@ -84,7 +85,7 @@ class OldRun:
         then, now = (_flat(each.get("trainer") or {}) for each in (stored, mask(job.config)))
         changed = [key for key in keys if not _matches(_setting_for(key, then), _setting_for(key, now))]
         with suppress(ValueError, TypeError, KeyError):  # it has exported no network
-            network = _flat({"model": json.loads(self.folder.get(f"model/{_SCHEMA}") or b"")["model"]})
+            network = _flat({"model": json.loads(self.folder.get(f"{layout.MODEL}/{SCHEMA_FILE}") or b"")["model"]})
             changed += [key for key in keys if key in network and not _matches(str(network[key]), str(values[key]))]
         return list(dict.fromkeys(changed))
 
@@ -131,7 +132,7 @@ def find(job: Job, identity: Identity, name_of: Callable[[Identity], str], ignor
     """
     own = job.storage.root / name_of(identity)
     is_under_old_rules = reads_tables(identity) and _is_under_format_1(job)
-    if not is_under_old_rules and own.size(identities.FILE) is not None and not OldRun.at(own):
+    if not is_under_old_rules and own.size(layout.IDENTITY) is not None and not OldRun.at(own):
         return None
     for old in _runs_named(job.storage.root, own.name.rpartition("-")[0]):
         if old.folder.name != name_of(old.identity):
@@ -167,7 +168,7 @@ def _may_be_due_to_rules(differences: set[str], run: OldRun, identity: Identity)
 def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> Mapping[str, bytes]:
     """A model's files, with what a schema of format 1 lacks taken from the first of `runs` that trained it."""
     try:
-        schema = json.loads(files.get(_SCHEMA, b"{}"))
+        schema = json.loads(files.get(SCHEMA_FILE, b"{}"))
         if schema.get("format") != 1 or "columns" not in schema:
             return files
     except (ValueError, AttributeError):
@@ -183,7 +184,7 @@ def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> M
             schema["conventions"] = {"missing": _missing_values(settings), "day_first": day_first}
             constraints = (key for key in values if re.fullmatch(r"trainer\.params\.\w+_constraints", key))
             schema["constraints"] = {key.rpartition(".")[2]: values[key] for key in constraints}
-            return {**files, _SCHEMA: json.dumps(schema).encode()}
+            return {**files, SCHEMA_FILE: json.dumps(schema).encode()}
     if schema.get("label"):
         log.info("The model has format 1, so repeat any data.missing, data.day_first or constraints of its training.")
     return files

@@ -1,4 +1,4 @@
-"""All that shapes a run's model. One name never holds two identities."""
+"""A run's identity: all that shapes its model. One run name never holds two identities."""
 
 import json
 from collections.abc import Mapping
@@ -8,30 +8,33 @@ from typing import Any
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError
 from framework.core.secrets import mask
+from framework.runs import layout
 from framework.storage import Store
 
-FILE = "identity.json"
 FORMAT = 2
 
 
 class Identity:
-    """Values by key. One that may be a secret is stored masked, beside a hash by which it is compared."""
+    """The values that shape a model, by key. A possible secret is stored masked, and compared by its hash."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values: dict[str, Any] = json.loads(json.dumps(dict(values)))
 
     def digest(self, *extra: object) -> str:
+        """A hash of the values and of `extra`."""
         return _hash([self.values, *extra])
 
     def check(self, run: Store) -> None:
         """Raise ConfigError, naming the differences, if the folder holds another run."""
-        if (stored := run.get(FILE)) is not None:
+        if (stored := run.get(layout.IDENTITY)) is not None:
             self._compare(run, stored)
 
     def establish(self, run: Store) -> None:
-        values, shown = records.without_nan(self.values), self._shown()
+        """Store the identity, unless the run has one. Raises ConfigError if that one differs."""
+        values = records.without_nan(self.values)
+        shown = self._shown()
         hashes = {key: _hash(value) for key, value in values.items() if shown[key] != value}
-        self._compare(run, run.create(FILE, records.encode({"identity": shown, "hashes": hashes}, FORMAT)))
+        self._compare(run, run.create(layout.IDENTITY, records.encode({"identity": shown, "hashes": hashes}, FORMAT)))
 
     def refusal(self, run: Store, theirs: Mapping[str, Any], keys: list[str]) -> ConfigError:
         """The error for a run that differs from this identity in these keys."""
@@ -43,7 +46,8 @@ class Identity:
         )
 
     def _compare(self, run: Store, stored: bytes) -> None:
-        ours, theirs = records.without_nan(self.values), decode(run, stored)
+        ours = records.without_nan(self.values)
+        theirs = decode(run, stored)
         hashes = json.loads(stored).get("hashes") or {}
 
         def is_same(key: str) -> bool:
@@ -61,12 +65,12 @@ class Identity:
 
 
 def decode(run: Store, stored: bytes) -> dict[str, Any]:
-    """The values as they are stored, which is masked."""
+    """The values of a stored identity. Those that may be secrets are masked."""
     try:
-        return dict(records.decode(stored, (run / FILE).url, FORMAT)["identity"])
+        return dict(records.decode(stored, (run / layout.IDENTITY).url, FORMAT)["identity"])
     except (DamageError, KeyError, TypeError, ValueError) as error:
         raise DamageError(
-            f"{(run / FILE).url} is damaged. Delete that file and run the run's own command again."
+            f"{(run / layout.IDENTITY).url} is damaged. Delete that file and run the run's own command again."
         ) from error
 
 

@@ -17,21 +17,21 @@ from pydantic import TypeAdapter, ValidationError
 from framework.contracts import Result
 from framework.core import records
 from framework.core.errors import DamageError
+from framework.runs import layout
 from framework.runs.claim import attempt_numbers
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
 
-RESULT_FILE = "result.json"
-_SUFFIX = ".ledger.json"
-
 
 @dataclass(frozen=True)
 class Ledger:
+    """What one attempt has recorded. It starts from a copy of the previous attempt's ledger."""
+
     attempt: int = 0
     result: Result = field(default_factory=Result)
     files: Mapping[str, str] = field(default_factory=dict)
-    """SHA-256 by name, relative to the run."""
+    """The SHA-256 of each stored file, by its name relative to the run."""
     stored_step: int | None = None
     """The newest checkpoint when the attempt ended, by which its loss can be noticed."""
     closed: bool = False
@@ -42,23 +42,23 @@ class Ledger:
 
     @classmethod
     def latest(cls, run: Store) -> "Ledger":
-        """An empty ledger stands for a run that has none, or whose latest is damaged."""
-        for attempt in attempt_numbers(run, _SUFFIX)[-1:]:
-            place = run / f"attempts/{attempt}{_SUFFIX}"
-            if ledger := _intact(place):
+        """The newest attempt's ledger. It is empty if the run has none, or if that one is damaged."""
+        for attempt in attempt_numbers(run, layout.LEDGER_SUFFIX)[-1:]:
+            file = run / layout.ledger(attempt)
+            if ledger := _intact(file):
                 return ledger
-            log.warning("%s is damaged. Running the run's own command again replaces it.", place.url)
+            log.warning("%s is damaged. Running the run's own command again refiles it.", file.url)
             return cls(attempt)
         return cls()
 
     @staticmethod
     def every(run: Store) -> list["Ledger"]:
         """The intact ledgers of all attempts."""
-        places = (run / f"attempts/{attempt}{_SUFFIX}" for attempt in attempt_numbers(run, _SUFFIX))
-        return list(filter(None, map(_intact, places)))
+        files = (run / layout.ledger(attempt) for attempt in attempt_numbers(run, layout.LEDGER_SUFFIX))
+        return list(filter(None, map(_intact, files)))
 
     def write(self, run: Store) -> None:
-        run.put(f"attempts/{self.attempt}{_SUFFIX}", records.encode(asdict(self)))
+        run.put(layout.ledger(self.attempt), records.encode(asdict(self)))
 
     def read(self, run: Store, name: str) -> bytes:
         """One delivered file, checked."""
@@ -79,9 +79,9 @@ class Ledger:
         return faults
 
 
-def _intact(place: Store) -> Ledger | None:
+def _intact(file: Store) -> Ledger | None:
     try:
-        return _reader().validate_python(records.decode(place.get() or b"", place.url))
+        return _reader().validate_python(records.decode(file.get() or b"", file.url))
     except (DamageError, ValidationError):
         return None
 
@@ -100,13 +100,13 @@ def has_stopped_at(run: Store, ledger: Ledger, step: int) -> bool:
     result = asdict(ledger.result)
     if not ledger.files:
         with suppress(DamageError):
-            result = records.decode(run.get(RESULT_FILE) or b"", (run / RESULT_FILE).url)
+            result = records.decode(run.get(layout.RESULT) or b"", (run / layout.RESULT).url)
     return bool(result.get("stopped_early")) and result.get("step") == step
 
 
 def check_result_format(run: Store) -> None:
     """Refuse a run whose `result.json` a later release wrote, where mere damage would be repaired."""
     try:
-        records.decode(run.get(RESULT_FILE) or b"", (run / RESULT_FILE).url)
+        records.decode(run.get(layout.RESULT) or b"", (run / layout.RESULT).url)
     except DamageError:
         return

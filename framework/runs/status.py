@@ -16,10 +16,10 @@ from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.core.scratch import temporary_folder
 from framework.registry import RETENTION
-from framework.runs import identity
+from framework.runs import identity, layout
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.manifest import Manifest
-from framework.runs.checkpoints.reader import FOLDER, CheckpointReader
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.checkpoints.retention import kept
 from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
@@ -33,7 +33,7 @@ _RUNS_AT_ONCE = 32
 def summarise(run: Store) -> dict[str, Any] | None:
     """The fields of `result.json` as they stand now. None if the folder holds no run."""
     ledger = Ledger.latest(run)
-    if not ledger.attempt and run.size(identity.FILE) is None:
+    if not ledger.attempt and run.size(layout.IDENTITY) is None:
         return None
     result = ledger.result
     if result.status == "unfinished":
@@ -46,7 +46,7 @@ def summarise(run: Store) -> dict[str, Any] | None:
 
 
 def summarise_all(root: Store) -> list[dict[str, Any]]:
-    """One run of a newer format does not hide the others."""
+    """A summary of each run in a storage. One of a newer format is skipped with a warning."""
 
     def or_unreadable(run: Store) -> dict[str, Any] | None:
         try:
@@ -60,6 +60,7 @@ def summarise_all(root: Store) -> list[dict[str, Any]]:
 
 
 def existing(root: Store, name: str) -> dict[str, Any]:
+    """As `describe`, but raises ConfigError if there is no such run."""
     if described := describe(root / name):
         return described
     others = [other for other in root.folders() if other != name]
@@ -67,7 +68,7 @@ def existing(root: Store, name: str) -> dict[str, Any]:
 
 
 def describe(run: Store) -> dict[str, Any] | None:
-    """The summary, with the attempts and the checkpoints."""
+    """A run's summary, with its attempts and checkpoints. None if the folder holds no run."""
     if not (summary := summarise(run)):
         return None
     check_result_format(run)
@@ -78,7 +79,10 @@ def describe(run: Store) -> dict[str, Any] | None:
         {
             "step": name.step,
             "attempt": name.attempt,
-            "files": [f"{FOLDER}/{name}", *(f"{FOLDER}/{part.name}" for part in (manifest.parts if manifest else ()))],
+            "files": [
+                f"{layout.CHECKPOINTS}/{name}",
+                *(f"{layout.CHECKPOINTS}/{part.name}" for part in (manifest.parts if manifest else ())),
+            ],
             "kept_by": reasons.get(manifest.record, []) if manifest else [],
             "metrics": manifest.record.metrics if manifest else {},
             "damaged": manifest is None,
@@ -91,23 +95,24 @@ def describe(run: Store) -> dict[str, Any] | None:
 def verify(run: Store) -> list[str]:
     """Check every stored hash. Returns one line for each damaged file."""
     faults = [*Ledger.latest(run).verify(run), *CheckpointReader(run).verify()]
-    names = [identity.FILE, *(f"attempts/{number}.ledger.json" for number in attempt_numbers(run, ".ledger.json"))]
+    names = [layout.IDENTITY, *(layout.ledger(number) for number in attempt_numbers(run, layout.LEDGER_SUFFIX))]
     for name in names:
         try:
-            records.decode(run.get(name) or b"", name, identity.FORMAT if name == identity.FILE else records.FORMAT)
+            records.decode(run.get(name) or b"", name, identity.FORMAT if name == layout.IDENTITY else records.FORMAT)
         except DamageError as error:
             faults.append(str(error))
     return faults
 
 
 def settings(run: Store) -> dict[str, Any]:
-    """As its latest attempt had them. Empty if the file is damaged."""
+    """A run's settings, as its latest attempt had them. Empty if the file is damaged."""
     with suppress(yaml.YAMLError, TypeError, ValueError):
-        return dict(yaml.safe_load(run.get("config.yaml") or b""))
+        return dict(yaml.safe_load(run.get(layout.SETTINGS) or b""))
     return {}
 
 
 def monitor(settings: Mapping[str, Any]) -> Monitor | None:
+    """The monitor that a run's stored settings name, if any."""
     chosen = settings.get("monitor") or {}
     return Monitor(chosen["metric"], chosen["mode"]) if chosen.get("metric") and chosen.get("mode") else None
 
@@ -115,7 +120,7 @@ def monitor(settings: Mapping[str, Any]) -> Monitor | None:
 def history(run: Store, step: int = 0) -> list[dict[str, Any]]:
     """Each step's metrics. If the file has fewer than `step` rows, they come from the newest checkpoint."""
     with suppress(ValueError, AttributeError):
-        rows = [json.loads(line) for line in (run.get("metrics.jsonl") or b"").splitlines()]
+        rows = [json.loads(line) for line in (run.get(layout.METRICS) or b"").splitlines()]
         if len(rows) >= step:
             return [{name: value for name, value in row.items() if name != "step"} for row in rows]
     with temporary_folder() as scratch, suppress(DamageError):
@@ -125,7 +130,7 @@ def history(run: Store, step: int = 0) -> list[dict[str, Any]]:
 
 
 def _reasons(run: Store, manifests: Iterable[Manifest]) -> dict[CheckpointRecord, list[str]]:
-    """By the run's own retention settings, not those of the command that asks."""
+    """Why each checkpoint is kept, by the run's own retention settings and not the asking command's."""
     own = settings(run)
     try:
         policy = RETENTION.build(own.get("retention"))

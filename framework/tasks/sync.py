@@ -8,6 +8,7 @@ from framework.contracts.settings import Names
 from framework.core import signals, urls
 from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError
+from framework.runs import layout
 from framework.storage.sync.folder import Folder, Patterns
 from framework.storage.sync.mirror import RESCAN_SECONDS, Mirror
 
@@ -40,7 +41,7 @@ class Sync(Task):
             raise ConfigError("task=sync needs a place for the files. Add run.name=<name> or task.destination=<url>.")
         if not self._source.is_dir() and (self._source.exists() or not self._watch):
             raise ConfigError(f"task.source: there is no folder {self._source}. Check the path.")
-        destination = job.storage.open(self._url) if self._url else job.storage.root / f"{job.run.name}/output"
+        destination = job.storage.open(self._url) if self._url else job.storage.root / f"{job.run.name}/{layout.OUTPUT}"
         own = [Path(place.path) for place in (job.storage.root, destination) if place.is_local]
         mirror = Mirror(Folder(self._source, self._patterns, own), destination)
         mirror.uploader.listing()  # a wrong bucket or key fails at once

@@ -8,7 +8,8 @@ from dataclasses import asdict, replace
 from framework.contracts import Hook, Stage
 from framework.core import records
 from framework.core.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
-from framework.runs.ledger import RESULT_FILE, Ledger
+from framework.runs import layout
+from framework.runs.ledger import Ledger
 from framework.training.live_run import LiveRun
 from framework.training.logfile import LogFile
 from framework.training.workspace import disk_full
@@ -91,7 +92,7 @@ class Finalizer:
         run = self._run
         with self.guarded():
             if not self._written or self._written.result != run.result:
-                run.store({RESULT_FILE: records.encode(asdict(run.result))})
+                run.store({layout.RESULT: records.encode(asdict(run.result))})
                 self._writer.drain()
             run.ledger = replace(run.ledger, result=run.result, stored_step=run.stored_step, closed=closed)
             if run.ledger != self._written:

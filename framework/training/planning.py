@@ -12,7 +12,7 @@ from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import without_credentials
 from framework.models.reference import fetch
 from framework.models.versions.registered_model import SCHEME, locate
-from framework.runs import compat
+from framework.runs import compat, layout
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
 from framework.storage import Store
@@ -108,7 +108,7 @@ def _base(job: Job) -> str | None:
 def _pinned(job: Job, name: str) -> str | None:
     """The version that was the champion at the run's first attempt."""
     run = job.storage.root / name
-    pinned = str(identities.decode(run, stored).get(_VERSION)) if (stored := run.get(identities.FILE)) else ""
+    pinned = str(identities.decode(run, stored).get(_VERSION)) if (stored := run.get(layout.IDENTITY)) else ""
     return pinned if pinned.rpartition("/")[0] == str(job.trainer.base_model).removesuffix("@champion") else None
 
 

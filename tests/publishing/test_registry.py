@@ -67,7 +67,7 @@ def test_publishers_at_once_get_different_numbers(root, server):
         versions = list(pool.map(publish, range(6)))
     assert sorted(versions[:4]) == [1, 2, 3, 4]
     assert versions[3] == versions[4] == versions[5]
-    assert sorted(RegisteredModel(root, "m").history().line) == [1, 2, 3, 4]
+    assert sorted(RegisteredModel(root, "m").history().stack) == [1, 2, 3, 4]
 
 
 def test_a_crash_at_any_point_leaves_no_half_version(runs):

@@ -15,11 +15,10 @@ from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.models.versions.registered_model import RegisteredModel
 from framework.publishing.report.charts import chart
-from framework.runs import status
+from framework.runs import layout, status
 from framework.runs.ledger import Ledger
 from framework.storage import Store
 
-INSIGHTS = "insights.json"
 _MOST_CURVES = 8
 History = Sequence[Mapping[str, Any]]
 
@@ -43,7 +42,7 @@ def run_page(
 def stored_run_page(root: Store, name: str) -> str:
     run, folder, insights = status.existing(root, name), root / name, {}
     with suppress(DamageError):
-        insights = records.decode(folder.get(INSIGHTS) or b"", (folder / INSIGHTS).url)
+        insights = records.decode(folder.get(layout.INSIGHTS) or b"", (folder / layout.INSIGHTS).url)
     current = insights if insights.get("step") == run["step"] else {}
     return run_page(run, Ledger.latest(folder), status.settings(folder), status.history(folder, run["step"]), current)
 

@@ -13,19 +13,19 @@ import zstandard
 
 from framework.core.errors import DamageError
 from framework.core.scratch import temporary_folder
+from framework.runs import layout
 from framework.runs.checkpoints.journal import inside, replay
 from framework.runs.checkpoints.manifest import Inline, Manifest, Name, Part, decode
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
 
-FOLDER = "checkpoints"
 _READS_AT_ONCE = 8
 
 
 class CheckpointReader:
     def __init__(self, run: Store) -> None:
-        self.store = run / FOLDER
+        self.store = run / layout.CHECKPOINTS
         self._damaged: set[str] = set()
 
     def names(self) -> list[Name]:
@@ -90,13 +90,13 @@ class CheckpointReader:
             try:
                 parts.update(self._read(name)[0].parts)
             except DamageError as error:
-                faults.append(f"{FOLDER}/{error}")
+                faults.append(f"{layout.CHECKPOINTS}/{error}")
         with temporary_folder() as scratch:
             for part in sorted(parts):
                 try:
                     self._fetch(part, Path(scratch)).unlink()
                 except DamageError as error:
-                    faults.append(f"{FOLDER}/{error}")
+                    faults.append(f"{layout.CHECKPOINTS}/{error}")
         return faults
 
     def _read(self, name: Name) -> tuple[Manifest, Inline]:

@@ -1,0 +1,53 @@
+"""The names of the files in a run's folder. A new file gets its name here, and a line in docs/storage.md.
+
+A hook writes a file with `run.store`, which records its hash in the ledger.
+"""
+
+SETTINGS = "config.yaml"
+"""The resolved settings of the latest attempt, with secrets masked."""
+IDENTITY = "identity.json"
+"""All that shapes the model. It is written once."""
+RESULT = "result.json"
+"""The status, the step and the exported model's metrics."""
+METRICS = "metrics.jsonl"
+"""Each step's metrics, over all attempts."""
+REPORT = "report.html"
+"""The run's page."""
+INSIGHTS = "insights.json"
+"""The page's figures about the model, from which `task=report` draws it again."""
+PUBLISHED = "published.json"
+"""What each publisher did."""
+
+MODEL = "model"
+"""The folder of the exported model. `models/model_files.py` says what it holds."""
+CHECKPOINTS = "checkpoints"
+"""The folder of the checkpoints. `checkpoints/manifest.py` names their files."""
+ATTEMPTS = "attempts"
+"""The folder with each attempt's claim and ledger."""
+OUTPUT = "output"
+"""The folder to which `run.output_dir` is synced."""
+REPLACED = "replaced"
+"""The folder with copies of other people's files that a delivery has overwritten."""
+
+CLAIM_SUFFIX = ".json"
+LEDGER_SUFFIX = ".ledger.json"
+
+
+def claim(attempt: int) -> str:
+    """The file whose creation makes a process this attempt."""
+    return f"{ATTEMPTS}/{attempt}{CLAIM_SUFFIX}"
+
+
+def ledger(attempt: int) -> str:
+    """The file in which an attempt records its result, and the hashes of what it stored."""
+    return f"{ATTEMPTS}/{attempt}{LEDGER_SUFFIX}"
+
+
+def log(attempt: int) -> str:
+    """An attempt's log, relative to `OUTPUT`."""
+    return f"logs/attempt-{attempt}.log"
+
+
+def replaced(attempt: int, name: str) -> str:
+    """The copy of a file that this attempt's delivery has overwritten."""
+    return f"{REPLACED}/attempt-{attempt}/{name}"

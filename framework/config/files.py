@@ -1,6 +1,5 @@
 """Reads YAML files as editors on any system save them."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from omegaconf._utils import get_yaml_loader
 
 from framework.config import limits
 from framework.core.errors import ConfigError
+from framework.core.text import WINDOWS_1252, detect_encoding
 
 ENDINGS = (".yaml", ".yml")
 
@@ -86,11 +86,13 @@ def _text_of(path: Path) -> str:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
     if len(saved) > limits.MOST_BYTES:
         raise ConfigError(f"{path} is past the limit of {limits.MOST_BYTES // 2**20} MiB for settings. Shorten it.")
+    encoding = detect_encoding(io.BytesIO(saved))
     try:
-        text = saved.decode("utf-16" if saved[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = saved.decode("cp1252", errors="replace")
-    return io.StringIO(text, newline=None).read()
+        # A comment in another code page may hold bytes that Windows-1252 leaves undefined.
+        text = saved.decode(encoding, errors="replace" if encoding == WINDOWS_1252 else "strict")
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not valid {encoding.upper()} text. Save it as UTF-8.") from error
+    return io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
 
 
 @lru_cache(maxsize=64)

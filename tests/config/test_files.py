@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
-from framework import GATES, Gate
+from framework import GATES, ConfigError, Gate
 from framework.config import Composer
+from framework.config.files import read
 from framework.config.job import build_job
 from framework.config.sources import BUILT_IN
 
@@ -116,3 +117,21 @@ def test_a_gates_null_counts(cli, monkeypatch):
     config = Composer().settings({"gate.type": "margin", "gate.margin": None, "gate.tries": None})
     assert build_job(config)[1].gate.values == (None, 3)
     assert "Did you mean 'conditions'?" in cli("gate.conditons=null", code=2).err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_a_short_file_in_any_usual_encoding(tmp_path, encoding):
+    for word in ("Århus", "5€", "Crème", "Tromsø", "20°C"):
+        (tmp_path / "a.yaml").write_text(f"label: {word}\n", encoding=encoding)
+        assert read(tmp_path / "a.yaml") == {"label": word}
+
+
+def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
+    (tmp_path / "a.yaml").write_text("# 設定、学習\nrounds: 7\n", encoding="shift_jis")
+    assert read(tmp_path / "a.yaml") == {"rounds": 7}
+
+
+def test_a_utf_16_file_that_is_cut_short_is_refused(tmp_path):
+    (tmp_path / "a.yaml").write_bytes("label: late".encode("utf-16")[:-1])
+    with pytest.raises(ConfigError, match="Save it as UTF-8"):
+        read(tmp_path / "a.yaml")

@@ -1,6 +1,5 @@
 """CSV and its relatives. The first rows settle the layout, and Arrow reads the rest."""
 
-import codecs
 import csv
 import io
 import logging
@@ -18,6 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from framework.contracts.settings import Reading
 from framework.core.scratch import temporary_folder
+from framework.core.text import WINDOWS_1252, detect_encoding
 from framework.data import marks, numbers
 from framework.data.conventions import conventions_of, inherited_by
 from framework.data.formats import formulas
@@ -43,29 +43,18 @@ class _Layout:
 
 
 def encoding_of(path: Path, reading: Reading) -> str:
+    """The encoding that `data.encoding` names, or else the detected one. The model's own replaces Windows-1252."""
     if reading.encoding:
         return reading.encoding
+    trained = inherited_by(reading).encoding
+    fallback = trained if trained and not trained.startswith("utf") else WINDOWS_1252
     with path.open("rb") as file:
-        start = file.read(2**12)
-        if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            return "utf-16"
-        if start.count(0) > len(start) / 4:
-            return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-        file.seek(0)
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            while chunk := file.read(2**20):  # the first accent may come on the last line
-                decoder.decode(chunk)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            trained = inherited_by(reading).encoding
-            return trained if trained and not trained.startswith("utf") else "cp1252"
-    return "utf-8"
+        return detect_encoding(file, fallback)
 
 
 def report_encoding(path: Path, encoding: str, reading: Reading) -> None:
     """Any bytes pass for Windows-1252, so nothing shows whether it is the right one."""
-    if encoding == "cp1252" and conventions_of(reading).encoding != encoding:
+    if encoding == WINDOWS_1252 and conventions_of(reading).encoding != encoding:
         log.warning(
             "%s is not UTF-8, and is read as Windows-1252. If its letters are others, name their encoding, "
             "such as data.encoding=cp1251 for Cyrillic. data.encoding=cp1252 confirms it.",

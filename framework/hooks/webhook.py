@@ -33,7 +33,7 @@ class Webhook(Hook):
         for name, value in self._headers.items():
             if not _HEADER_VALUE.fullmatch(value):  # the HTTP client's own error would show the value
                 raise ConfigError(
-                    f"The webhook's header '{name}' holds a line break or another character that HTTP forbids. Remove it."
+                    f"The webhook's header '{name}' holds a line break or another invalid character. Remove it."
                 )
 
     def hide(self, url: str) -> None:

@@ -17,6 +17,7 @@ from framework.data import categories, labels, marks, missing, split, suspects
 from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, list_setting, require
 from framework.data.conventions import conventions_of
 from framework.data.dates import DateStyle
+from framework.data.errors import InputError
 from framework.data.formats import libsvm
 from framework.data.header import key_of, spelled_as
 from framework.data.reader import joined
@@ -74,7 +75,8 @@ class Examples:
         require(self.table, label, "data.label")
         self.labelled = labels.is_present(self.table, label)
         if not self.labelled.any():
-            raise ConfigError(f"{self.source.key}: {self.source.place.url} has no rows with a label in '{label}'.")
+            url = self.source.place.url
+            raise InputError(f"{url} has no rows with a label in '{label}'.", self.source.key, url)
         if not self.labelled.all():
             fix = list_setting("data.literal_columns", [label])
             has_words = (

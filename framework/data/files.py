@@ -9,8 +9,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from framework.contracts import Source
-from framework.core.errors import ConfigError, suggest
+from framework.core.errors import nearest
 from framework.core.scratch import temporary_folder
+from framework.data.errors import InputError
 from framework.storage import Store
 from framework.storage.backends.local import MARKERS
 
@@ -34,9 +35,10 @@ def find_files(source: Source) -> list[Store]:
     if place.is_local and Path(place.path).is_dir():
         hint = "The folder holds no data files."
     elif place.is_local and Path(place.parent.path).is_dir():
-        nearest = suggest(place.name, sorted(path.name for path in Path(place.parent.path).iterdir()))
-        hint = nearest if nearest.startswith("Did") else hint
-    raise ConfigError(f"{source.key}: no file found at {place.url}. {hint}")
+        siblings = sorted(path.name for path in Path(place.parent.path).iterdir())
+        if match := nearest(place.name, siblings):
+            hint = f"Did you mean '{match}'?"
+    raise InputError(f"no file found at {place.url}. {hint}", source.key, place.url)
 
 
 @contextmanager
@@ -47,7 +49,7 @@ def local_copy(file: Store) -> Iterator[Path]:
     with temporary_folder() as folder:
         copy = Path(folder, file.name)
         if not file.download("", copy):
-            raise ConfigError(f"{file.url} vanished while it was being read. Run the command again.")
+            raise InputError(f"{file.url} vanished while it was being read. Run the command again.", url=file.url)
         yield copy
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from framework.contracts import Source
-from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
+from framework.data.errors import InputError
 from framework.data.files import find_files, is_visible, local_copy
 from framework.data.formats.archives import checked_zip
 from framework.storage import Storage, Store
@@ -65,9 +65,10 @@ def find_images(source: Source, scratch: Path) -> list[Image]:
             try:
                 found += _unpacked(replace(source, place=file), path, scratch / f"packed-{number}")
             except (zipfile.BadZipFile, pa.ArrowException, ValueError, KeyError) as error:
-                raise ConfigError(f"{source.key}: cannot read images from {file.url}: {error}.") from error
+                raise InputError(f"cannot read images from {file.url}: {error}.", source.key, file.url) from error
     if not found:
-        raise ConfigError(f"{source.key}: no images found at {source.place.url}. Name a folder of images.")
+        url = source.place.url
+        raise InputError(f"no images found at {url}. Name a folder of images.", source.key, url)
     return found
 
 
@@ -136,7 +137,9 @@ def _fetched(listed: Sequence[tuple[str, str | None, Store]], scratch: Path) -> 
         name, label, place = listed[number]
         file = Path(place.path) if place.is_local else scratch / str(number)
         if not (file.is_file() if place.is_local else place.download("", file)):
-            raise ConfigError(f"The image {place.url} is missing. Restore it, or take it out of the list.")
+            raise InputError(
+                f"The image {place.url} is missing. Restore it, or take it out of the list.", url=place.url
+            )
         return Image(name, label, file)
 
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:

@@ -22,6 +22,7 @@ from framework.core.errors import ConfigError
 from framework.core.scratch import is_disk_full
 from framework.data import marks
 from framework.data.conventions import Inheriting, conventions_of
+from framework.data.errors import InputError
 from framework.data.files import find_files, local_copy, partition_of
 from framework.data.formats import archives, delimited, jsonl, libsvm, workbooks
 from framework.data.header import checked_names, key_of, spelled_as
@@ -60,7 +61,7 @@ def read_batches(source: Source, files: Iterable[Store] | None = None) -> Iterat
                     else:
                         empty = batch
     if first is None:
-        raise ConfigError(f"{source.key}: {source.place.url} holds no table. Check the file.")
+        raise InputError(f"{source.place.url} holds no table. Check the file.", source.key, source.place.url)
     if not has_rows:
         yield empty
 
@@ -73,7 +74,7 @@ def joined(batches: Iterable[pa.Table], key: str) -> pa.Table:
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
-        raise ConfigError(f"{key}: the files disagree on a column's type ({error}). Save them alike.") from error
+        raise InputError(f"the files disagree on a column's type ({error}). Save them alike.", key) from error
 
 
 def _with_mixed_columns_as_text(tables: list[pa.Table]) -> list[pa.Table]:
@@ -89,13 +90,14 @@ def _with_mixed_columns_as_text(tables: list[pa.Table]) -> list[pa.Table]:
 
 @contextmanager
 def naming(source: Source) -> Iterator[None]:
-    """Add the input to the errors about its columns and cells."""
+    """Add the input's key and URL to the errors about its columns and cells, unless they name it already."""
+    url = source.place.url
     try:
         yield
     except ConfigError as error:
-        if source.place.url in str(error):
+        if isinstance(error, InputError) and error.url and error.url.startswith(url):
             raise
-        raise ConfigError(f"{error} ({source.key} is {source.place.url})") from error
+        raise InputError(f"{error} ({source.key} is {url})", url=url) from error
 
 
 @contextmanager
@@ -107,7 +109,7 @@ def _explained(source: Source, file: Store) -> Iterator[None]:
             raise
         reason = str(error)[:400].rstrip(".")
         fix = "" if ". " in reason else " Correct the file, or say how to read it with data.format or data.encoding."
-        raise ConfigError(f"{source.key}: cannot read {file.url}: {reason}.{fix}") from error
+        raise InputError(f"cannot read {file.url}: {reason}.{fix}", source.key, file.url) from error
 
 
 def _read_as_trained(path: Path, reading: Reading, partition: Mapping[str, str | None]) -> Iterator[pa.Table]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from framework.contracts import Problem
-from framework.core.errors import ConfigError, DamageError, check_format, suggest
+from framework.core.errors import ConfigError, DamageError, check_format, nearest
 from framework.data import categories, dates, marks, missing
 from framework.data.columns import Kind, as_numbers, as_text, assumed_thousands, is_text, plain
 from framework.data.conventions import FORMAT_1, VERSION, Conventions
@@ -194,12 +194,13 @@ class Schema:
             return names
         present = set(rows.column_names)
         if absent := [name for name in self.columns if name not in present]:
-            nearest = suggest(absent[0], present - set(self.columns))
-            usual = layout_hint(rows.column_names) or "Add what is missing; the cells may be empty."
-            raise ConfigError(
-                f"The data lacks the model's column{'s' * (len(absent) > 1)} {', '.join(map(repr, absent[:10]))}. "
-                + (nearest if nearest.startswith("Did") and len(present) > 1 else usual)
-            )
+            match = nearest(absent[0], present - set(self.columns))
+            if match is not None and len(present) > 1:
+                fix = f"Did you mean '{match}'?"
+            else:
+                fix = layout_hint(rows.column_names) or "Add what is missing; the cells may be empty."
+            noun = "columns" if len(absent) > 1 else "column"
+            raise ConfigError(f"The data lacks the model's {noun} {', '.join(map(repr, absent[:10]))}. {fix}")
         return self.columns
 
     def codes(

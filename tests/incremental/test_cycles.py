@@ -119,6 +119,7 @@ def test_bad_batches_are_named_and_block_nothing(cli, arrive, inbox, runs):
     done = cli(*FLIGHTS)
     assert done.json["batches"] == ["few.csv"]
     assert done.json["left_out"].keys() == {"lacks.csv", "class.csv", "cut.parquet"}
+    assert done.json["left_out"]["cut.parquet"].startswith(f"cannot read {inbox}/cut.parquet: ")
     assert "lacks.csv is left out: The data lacks the model's column 'distance'" in done.err
     assert RegisteredModel(runs, "m").files(1)["schema.json"] == RegisteredModel(runs, "m").files(2)["schema.json"]
 

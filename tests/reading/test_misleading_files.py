@@ -166,3 +166,8 @@ def test_validation_rows_that_are_training_rows(fit, save):
     save("v.csv", rows[70:])
     assert "10 of its 30 rows are also in data.train" in fit(save("t.csv", rows[:80]), "data.valid=v.csv").err
     assert "also in data.train" not in fit(save("t.csv", rows[:70]), "data.valid=v.csv", "run.name=apart").err
+
+
+@pytest.mark.parametrize("content", ["", "x,y\n1,\n2,\n", "x,y\n1,0\n2,1,3\n", "x,z\n1,0\n"])
+def test_an_error_names_the_file_once(fit, save, content):
+    assert fit(save("table.csv", content), code=2).err.count("table.csv") == 1

@@ -16,6 +16,7 @@ from framework.contracts import Source
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.data import images
+from framework.data.errors import InputError
 from framework.data.files import in_order, is_data
 from framework.storage import Entry, Storage
 from framework.tasks.incremental.intake import Intake
@@ -127,7 +128,9 @@ class Inbox:
             try:
                 rows = self._intake.read(source)
             except ConfigError as error:
-                self._report(entry.name, str(error).replace(str(copy), (place / entry.name).url))
+                problem = error.problem if isinstance(error, InputError) and error.key == entry.name else str(error)
+                # Arrow's and the system's own words may name the private copy too.
+                self._report(entry.name, problem.replace(str(copy), (place / entry.name).url))
                 return None
         if digest not in self._refused:
             self.problems.pop(entry.name, None)
@@ -137,7 +140,6 @@ class Inbox:
         return Batch({**record, "rows": len(rows.table), "rows_in_file": len(rows.table)}, rows)
 
     def _report(self, name: str, problem: str) -> None:
-        problem = problem.removeprefix(f"{name}: ")
         if self.problems.get(name) != problem:
             log.warning("The batch %s is left out: %s", name, problem)
         self.problems[name] = problem

@@ -5,7 +5,7 @@ So a resume jumps to its position at no cost, and the number of loader processes
 
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count, islice, repeat
 from typing import Any
 
@@ -26,13 +26,24 @@ def reseed(*position: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    """Afterwards the generators that `reseed` sets are as they were before."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
 def try_first_sample(dataset: Any) -> None:
     """Have a data set show what it reads and writes, and leave the random generators as they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]), suppress(Exception):  # training will report it
+    with random_state_kept(), suppress(Exception):  # training will report it
         dataset[0]
-    random.setstate(python_state)
-    np.random.set_state(numpy_state)
 
 
 class Batches:

@@ -1,20 +1,18 @@
 """The default image classifier's parts, registered with MMEngine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from mmcv.cnn import ConvModule
-from mmengine.dataset import Compose
 from mmengine.evaluator import BaseMetric
 from mmengine.model import BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 from torch import nn
 
-from framework.core.errors import ConfigError
-from framework.trainers.mmcv import seals
+from framework.trainers.mmcv import pipelines, seals
 
 
 @MODELS.register_module("ConvClassifier")
@@ -51,7 +49,7 @@ class ListedImages(torch.utils.data.Dataset[Any]):
         self.metainfo = {"classes": classes}
         self._lines = Path(list_file).read_text(encoding="utf-8").split("\n")
         self._seals = seals.read(Path(list_file))
-        self._pipeline = Compose(with_tuples(pipeline))
+        self._pipeline = pipelines.build(pipeline)
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -62,7 +60,7 @@ class ListedImages(torch.utils.data.Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         number, _, path = self._lines[index].partition(" ")
         try:
-            sample = transformed(self._pipeline, {"img_path": path, "gt_label": int(number)}, path)
+            sample = pipelines.transformed(self._pipeline, {"img_path": path, "gt_label": int(number)}, path)
         finally:  # after the reading, so that no change can slip in between
             if self._seals is not None:
                 seals.check(Path(path), seals.Seal(*self._seals[index].tolist()))
@@ -82,21 +80,3 @@ class ClassAccuracy(BaseMetric):  # type: ignore[misc]
     def compute_metrics(self, results: list[tuple[bool, float]]) -> dict[str, float]:
         accuracy, loss = np.mean(results, axis=0)
         return {"accuracy": float(accuracy), "loss": float(loss)}
-
-
-def transformed(pipeline: Callable[[Any], Any], sample: Mapping[str, Any], name: object) -> Any:
-    try:
-        return pipeline(sample)
-    except Exception as error:
-        raise ConfigError(
-            f"The pipeline fails on {name}: {type(error).__name__}: {error}. Remove it, or correct the pipeline."
-        ) from error
-
-
-def with_tuples(settings: Any) -> Any:
-    """JSON and YAML have no tuples, and mmcv's transforms insist on them for sizes and ranges."""
-    if isinstance(settings, Mapping):
-        return {key: value if key == "prob" else with_tuples(value) for key, value in settings.items()}
-    if not isinstance(settings, list | tuple):
-        return settings
-    return tuple(settings) if all(isinstance(item, int | float) for item in settings) else [*map(with_tuples, settings)]

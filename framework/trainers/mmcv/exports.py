@@ -9,17 +9,19 @@ from typing import Any
 
 import torch
 from mmengine.runner import Runner
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, DamageError, check_format
 from framework.core.secrets import for_export
 from framework.trainers.mmcv import outputs
 from framework.trainers.mmcv.state import copied
 from framework.trainers.mmcv.values import plain
 
-SCHEMA, WEIGHTS = "schema.json", "model.safetensors"
+WEIGHTS = "model.safetensors"
 FORMAT = 2
+_DAMAGED_WEIGHTS = f"The model's {WEIGHTS} is missing or damaged. Export or copy it again."
 _SINCE_FORMAT_2 = ("outputs", "binary_loss", "withheld")
 
 
@@ -49,15 +51,16 @@ class Description:
     @classmethod
     def load(cls, folder: Path) -> "Description":
         try:
-            fields = json.loads((folder / SCHEMA).read_bytes())
-            check_format(SCHEMA, fields.pop("format"), FORMAT)
+            fields = json.loads((folder / SCHEMA_FILE).read_bytes())
+            check_format(SCHEMA_FILE, fields.pop("format"), FORMAT)
             if fields.pop("trainer") != "mmcv":
                 raise ConfigError("This model does not come from trainer=mmcv. Choose one that does.")
+            fields.pop("files", None)  # the list of an export's files says nothing about the network
             return cls(**fields)
         except FileNotFoundError:
-            raise ConfigError(f"The model has no {SCHEMA}. Name a run or a folder that it exported.") from None
+            raise ConfigError(f"The model has no {SCHEMA_FILE}. Name a run or a folder that it exported.") from None
         except (ValueError, KeyError, TypeError) as error:
-            raise DamageError(f"The model's {SCHEMA} is damaged. Export or copy the model again.") from error
+            raise DamageError(f"The model's {SCHEMA_FILE} is damaged. Export or copy the model again.") from error
 
 
 def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
@@ -91,7 +94,7 @@ def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
 
 def files(weights: Mapping[str, torch.Tensor], description: Description) -> dict[str, bytes]:
     tensors = {name: copied(tensor) for name, tensor in weights.items()}
-    exported = {WEIGHTS: save(tensors), SCHEMA: description.to_json()}
+    exported = {WEIGHTS: save(tensors), SCHEMA_FILE: description.to_json()}
     if description.pth:
         meta = {"dataset_meta": {"classes": list(description.classes)}}
         torch.save({"state_dict": tensors, "meta": meta}, pth := io.BytesIO())
@@ -99,12 +102,21 @@ def files(weights: Mapping[str, torch.Tensor], description: Description) -> dict
     return exported
 
 
+def check_weights(folder: Path) -> None:
+    """Raise DamageError if an export's weights are missing or cut short. Only the file's header is read."""
+    try:
+        with safe_open(folder / WEIGHTS, "pt"):
+            pass
+    except (OSError, SafetensorError) as error:
+        raise DamageError(_DAMAGED_WEIGHTS) from error
+
+
 def weights_for(model: torch.nn.Module, folder: Path) -> dict[str, torch.Tensor]:
     """An export's weights, checked against the model that is to take them."""
     try:
         weights = load((folder / WEIGHTS).read_bytes())
     except (OSError, SafetensorError) as error:
-        raise DamageError(f"The model's {WEIGHTS} is missing or damaged. Export or copy it again.") from error
+        raise DamageError(_DAMAGED_WEIGHTS) from error
     theirs, ours = ({name: tuple(t.shape) for name, t in each.items()} for each in (weights, model.state_dict()))
     if different := sorted(name for name in theirs.keys() | ours.keys() if theirs.get(name) != ours.get(name)):
         raise ConfigError(

@@ -12,8 +12,9 @@ import torch
 from mmcv.transforms import BaseTransform
 from mmengine.registry import FUNCTIONS, MODELS, TRANSFORMS, Registry
 
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError
-from framework.trainers.mmcv.exports import SCHEMA, Description
+from framework.trainers.mmcv.exports import Description
 from framework.trainers.mmcv.values import dotted_name
 
 
@@ -29,7 +30,7 @@ def check(described: Description) -> None:
     _require([name.rpartition(".")[0] or name for name in unknown if _would_import(name)])
     for name in names:
         if "." in name and not _is_registered(name, scopes) and _would_call(name):
-            raise ConfigError(f"The model's {SCHEMA} names '{name}', which is neither a layer nor a transform.")
+            raise ConfigError(f"The model's {SCHEMA_FILE} names '{name}', which is neither a layer nor a transform.")
 
 
 def collate_function(settings: Mapping[str, Any] | str | None) -> Callable[[Any], Any]:

@@ -9,29 +9,28 @@ from typing import Any
 import cv2
 import numpy as np
 import pyarrow as pa
-import torch
-from mmengine.dataset import Compose
 from mmengine.device import get_device
 from mmengine.registry import MODELS, DefaultScope
 from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
 from framework.core.errors import ConfigError
-from framework.core.scratch import temporary_folder
 from framework.data import images
-from framework.trainers.mmcv import classifier, exports, guard, outputs
+from framework.trainers.mmcv import classifier, exports, guard, inference, outputs, pipelines  # noqa: F401
+from framework.trainers.mmcv.batches import random_state_kept
 
 log = logging.getLogger(__name__)
 
 _BATCH = 64
-_PROBE_SHAPE = (32, 32, 3)
 
 
 class ImageModel(Model):
+    """Scores images with a network that `trainer=mmcv` exported. Raises CannotScoreError for any but a classifier."""
+
     def __init__(self, folder: Path) -> None:
         described = exports.Description.load(folder)
-        if not described.model:
-            raise ConfigError(f"This model was built in code, not from a config. Load its {exports.WEIGHTS} there.")
+        exports.check_weights(folder)  # first, so that a damaged model does not pass for one that cannot score
+        inference.check_rebuildable(described)
         guard.check(described)
         if described.withheld:
             log.warning(
@@ -39,19 +38,15 @@ class ImageModel(Model):
                 "If it shapes the model, give the key another name and train again.",
                 ", ".join(described.withheld),
             )
-        self._kind, self._has_binary_loss = outputs.declared(described.outputs), described.binary_loss
-        try:
-            with DefaultScope.overwrite_default_scope(described.scope):
-                self.network = MODELS.build(dict(described.model)).to(get_device()).eval()
-                self._pipeline = Compose(classifier.with_tuples(described.pipeline))
-        except Exception as error:
-            raise ConfigError(f"Cannot rebuild the model: {error}. Install what it was trained with.") from error
-        self._collate = guard.collate_function(described.collate)
-        self.network.load_state_dict(exports.weights_for(self.network, folder))
-        self.label, self.row_name, self.classes = images.LABEL, images.PATH, described.classes
-        if not self.classes:
-            count = outputs.class_outputs(self._run(_probes(_PROBE_SHAPE)[:1], ["a blank"])).shape[1]
-            self.classes = [str(number) for number in range(count)]
+        self._kind = outputs.declared(described.outputs)
+        self._has_binary_loss = described.binary_loss
+        with random_state_kept():  # new layers draw their first weights
+            self.network, pipeline = _rebuild(described)
+            self._images = inference.ImageNetwork(self.network, pipeline, described)
+            self.network.load_state_dict(exports.weights_for(self.network, folder))
+            self.classes = self._images.classes()
+        self.label = images.LABEL
+        self.row_name = images.PATH
         self.problem = "binary" if len(self.classes) == 2 else "multiclass"
 
     def read(self, source: Source) -> Iterator[pa.Table]:
@@ -66,46 +61,31 @@ class ImageModel(Model):
         return np.concatenate(parts) if parts else np.empty((0, len(self.classes)), np.float32)
 
     def _probabilities(self, contents: list[bytes], names: list[Any]) -> NDArray[Any]:
-        given = outputs.class_outputs(self._run(contents, names))
+        given = outputs.class_outputs(self._images.run(contents, names))
         if given.shape != (len(contents), len(self.classes)):
             raise ConfigError(
                 f"The model gave {tuple(given.shape)} scores for {len(contents)} images and {len(self.classes)} "
                 "classes. List its classes in the metainfo of its training data set."
             )
         if not self._kind:
-            probes = _probes(_shape_of(contents[0]))  # of that shape, since a pipeline need not resize
-            probe = partial(self._run, probes, ["a test image"] * len(probes))
+            probes = inference.probes(_shape_of(contents[0]))  # of that shape, since a pipeline need not resize
+            probe = partial(self._images.run, probes, ["a test image"] * len(probes))
             self._kind = outputs.kind_of(self.network, probe, self._has_binary_loss)
         if self._kind == "probabilities" and not outputs.is_bounded(given):
             raise ConfigError(f"The model gave scores outside 0 to 1. {outputs.HOW_TO_DECLARE}")
         return np.asarray(outputs.TO_SCORES[self._kind](given))
 
-    def _run(self, contents: list[bytes], names: list[Any]) -> Any:
-        """What the network returns, which is known to hold class outputs."""
-        samples = []
-        with temporary_folder() as folder:  # pipelines begin by reading a file
-            for name, content in zip(names, contents, strict=False):
-                (path := Path(folder, "image")).write_bytes(content)
-                samples.append(classifier.transformed(self._pipeline, {"img_path": str(path), "gt_label": 0}, name))
-        try:
-            with torch.no_grad():
-                returned = self.network.test_step(self._collate(samples))
-            outputs.class_outputs(returned)
-        except Exception as error:
-            raise ConfigError(
-                f"The model gave no class scores for these images ({type(error).__name__}: {error}). Prediction needs "
-                "a classifier, and a pipeline in its config's test or validation data set or in trainer.pipeline."
-            ) from error
-        return returned
+
+def _rebuild(described: exports.Description) -> tuple[Any, pipelines.Pipeline]:
+    """The network, still without its trained weights, and its pipeline."""
+    try:
+        with DefaultScope.overwrite_default_scope(described.scope):
+            network = MODELS.build(dict(described.model or {})).to(get_device()).eval()
+            return network, pipelines.build(described.pipeline)
+    except Exception as error:
+        raise ConfigError(f"Cannot rebuild the model: {error}. Install what it was trained with.") from error
 
 
 def _shape_of(content: bytes) -> tuple[int, ...]:
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
-    return _PROBE_SHAPE if pixels is None else tuple(pixels.shape)
-
-
-def _probes(shape: tuple[int, ...]) -> list[bytes]:
-    """A black, a white and some noisy images, always the same."""
-    noise = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
-    pictures = [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8), *noise]
-    return [cv2.imencode(".png", picture)[1].tobytes() for picture in pictures]
+    return inference.PROBE_SHAPE if pixels is None else tuple(pixels.shape)

@@ -14,10 +14,11 @@ from mmengine.runner import Runner
 from torch.utils.data import IterableDataset
 
 from framework.contracts import Plan, Setup, Snapshot, StepDone
+from framework.contracts.model import SCHEMA_FILE
 from framework.core import signals
 from framework.core.errors import ConfigError
 from framework.runs.checkpoints import contents
-from framework.trainers.mmcv import built, exports, facts, identity, ignored, parts, ranks, reads, state
+from framework.trainers.mmcv import built, exports, facts, identity, ignored, inference, parts, ranks, reads, state
 from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
 from framework.trainers.mmcv.inputs import Seen
@@ -76,7 +77,7 @@ class Session:
             metrics, validated = self._try_validation()
         seen = Seen(self._read, _own_paths(runner, setup), self._began)
         self._marks = identity.marks(doubtful, seen)
-        return Plan(
+        plan = Plan(
             name=name,
             total_steps=self._loop.max_iters,
             identity=identity.identity(runner, extra, seen) | sizes,
@@ -96,6 +97,9 @@ class Session:
                 **sizes,
             },
         )
+        if inference.never_scores(self._model, self._description):
+            return replace(plan, facts={**plan.facts, "can_score": False})
+        return plan
 
     def train(self, step_done: StepDone) -> None:
         self._followers_wait = False
@@ -137,7 +141,7 @@ class Session:
         checkpoint["hook_states"] = self._hooks.state()
         checkpoint["marks"] = self._marks
         checkpoint["stop_training"] = bool(getattr(self._loop, "stop_training", False))
-        return Snapshot(state.files(checkpoint) | {exports.SCHEMA: self._described().to_json()})
+        return Snapshot(state.files(checkpoint) | {SCHEMA_FILE: self._described().to_json()})
 
     def restore(self, folder: Path) -> None:
         self._start = state.read(folder)

@@ -120,4 +120,6 @@ class Tagger(BaseModel):
             return {"loss": functional.binary_cross_entropy_with_logits(logits, tags)}
         if mode == "loss":
             return {"loss": functional.cross_entropy(logits, y)}
+        if self.gives == "boxes":
+            return [{"boxes": row} for row in logits]
         return {"tags": tags, "samples": [{"pred_score": row} for row in tags]}.get(self.gives, logits)

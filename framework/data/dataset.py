@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from framework.contracts import Problem, Setup, Source
+from framework.contracts import Plan, Problem, Setup, Source
 from framework.contracts.settings import DataSettings
 from framework.data import categories, numbers, split, suspects
 from framework.data.conventions import VERSION, Inheriting, inheriting
@@ -73,6 +73,32 @@ class Dataset:
             "category_columns": list(schema.categories),
             "date_columns": list(schema.dates),
         }
+
+    def plan(
+        self,
+        *,
+        total_steps: int,
+        identity: Mapping[str, Any],
+        metrics: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        rewinds: bool = False,
+        facts: Mapping[str, Any] | None = None,
+    ) -> Plan:
+        """The plan of a trainer that learns from these rows, for its `prepare` to return.
+
+        The data set supplies the name and the validation rows. `identity` and `facts` are the trainer's own, such as
+        its parameters and its library, and join those of the data set. `Plan` documents each argument.
+        """
+        return Plan(
+            name=self.name,
+            total_steps=total_steps,
+            identity={**self.identity, **identity},
+            metrics=metrics,
+            environment=environment or {},
+            rewinds=rewinds,
+            facts={**self.facts, **(facts or {})},
+            held_out=self.held_out,
+        )
 
 
 def load_dataset(

@@ -77,23 +77,20 @@ class XGBoostTrainer(Trainer):
             log.warning(
                 "gblinear's shotgun updater differs from run to run. trainer.params.updater=coord_descent is exact."
             )
-        return Plan(
-            name=dataset.name,
+        return dataset.plan(
             total_steps=self._rounds,
-            identity=dataset.identity | parameters.shaping(self._params) | {"metrics": metrics},
+            identity=parameters.shaping(self._params) | {"metrics": metrics},
             metrics=metrics,
             environment={
                 "XGBoost": xgboost.__version__,
                 "device": str(self._params.get("device", "cpu")).split(":")[0],
             },
             rewinds=self._grows,
-            facts=dataset.facts
-            | {
+            facts={
                 "library": "xgboost",
                 "objective": self._params["objective"],
                 "metric_params": metric_params(self._params),
             },
-            held_out=dataset.held_out,
         )
 
     def train(self, first_step: int, step_done: StepDone) -> None:

@@ -59,17 +59,17 @@ class LightGBMTrainer(Trainer):
         if methods := self._boosting.hidden_state:
             log.warning("With %s a resume is not exact: its model differs from an unbroken run's.", methods[0])
         shaping = {f"trainer.params.{name}": value for name, value in self._params.items() if name not in _NOT_SHAPING}
-        facts = {"library": "lightgbm", "objective": self._params["objective"]}
-        facts["metric_params"] = evaluator.metric_params(self._boosting.settled)
-        return Plan(
-            name=dataset.name,
+        return dataset.plan(
             total_steps=self._rounds,
-            identity=dataset.identity | shaping,
+            identity=shaping,
             metrics=self._boosting.metrics,
             environment={"LightGBM": lightgbm.__version__},
             rewinds=self._boosting.settled["boosting"] != "dart",
-            facts=dataset.facts | facts,
-            held_out=dataset.held_out,
+            facts={
+                "library": "lightgbm",
+                "objective": self._params["objective"],
+                "metric_params": evaluator.metric_params(self._boosting.settled),
+            },
         )
 
     def train(self, first_step: int, step_done: StepDone) -> None:

@@ -11,14 +11,14 @@ from typing import Any, NoReturn
 import yaml
 
 from framework.cli.help import help_text
-from framework.config import Composer
+from framework.config import Composer, masked
 from framework.config.job import build_job, valid_hooks
 from framework.contracts import Hook, Job, Task
 from framework.core import scratch, signals
 from framework.core.errors import ConfigError, FrameworkError, Interrupted, StorageError, exit_code, gravest
 from framework.core.logs import set_up_logging
 from framework.core.records import without_nan
-from framework.core.secrets import mask, remember_environment
+from framework.core.secrets import remember_environment
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _prepare(flags: argparse.Namespace) -> tuple[list[tuple[str, Task, Job]], bo
         return [], False
     composed, is_sweep = composer.jobs(flags.overrides, flags.multirun)
     if flags.cfg:
-        print(yaml.safe_dump_all([mask(job.config) for job in composed], sort_keys=False, allow_unicode=True), end="")
+        print(yaml.safe_dump_all([masked(job.config) for job in composed], sort_keys=False, allow_unicode=True), end="")
         return [], False
     taken = Counter[str]() if is_sweep else None
     # Every job is checked before the first one starts.

@@ -2,8 +2,9 @@
 
 import logging
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -22,10 +23,10 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 from framework.config import arguments, files, ignored, limits, primary, resolvers
 from framework.config.arguments import REMOVED, Argument
 from framework.config.job import import_custom_modules
-from framework.config.kinds import Kind, Kinds
+from framework.config.kinds import Kind, Kinds, chooses_component
 from framework.config.sources import Sources
-from framework.core.errors import ConfigError, suggest
-from framework.core.secrets import remember_interpolated
+from framework.core.errors import ConfigError, nearest, suggest
+from framework.core.secrets import mask, remember_interpolated
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Composer:
         """The jobs, and whether they are a sweep, which an experiment can ask for with `hydra.mode`."""
         with self._composing():
             given = list(arguments.read(texts))
-            first = [(each.key, each.choices(Kind.FREE, True)[0]) for each in given if self._is_structural(each)]
+            first = [(each.key, each.choices(Kind.FREE, True)[0]) for each in given if chooses_component(each.key)]
             with limits.bounded_interpolation():
                 hydra = self._compose(first).hydra
                 sweeping = sweeping or hydra.mode == RunMode.MULTIRUN
@@ -90,21 +91,9 @@ class Composer:
             path.prepend("framework", f"yaml://{folder}", anchor=last)
         return ConfigLoaderImpl(path)
 
-    def _is_structural(self, argument: Argument) -> bool:
-        """Whether it may choose components, whose constructors say how the other values are read."""
-        path = argument.key.split(".")
-        return (
-            len(path) == 1
-            or path[0] in ("hydra", "custom_imports")
-            or path[:2] == ["publishing", "use"]
-            or (path[0] == "hooks" and len(path) == 2)
-            or argument.key in ("task.trigger", "task.warm_start")
-            or (path[-1] == "type" and (len(path) == 2 or (len(path) == 3 and path[0] in ("hooks", "task"))))
-        )
-
     def _sweep(self, given: Mapping[str, Argument], sweeping: bool) -> list[Composed]:
         """First the components are chosen, and then the other values are read for each such choice."""
-        outer = {key: each.choices(Kind.FREE, sweeping) for key, each in given.items() if self._is_structural(each)}
+        outer = {key: each.choices(Kind.FREE, sweeping) for key, each in given.items() if chooses_component(each.key)}
         planned: list[tuple[list[int], _Overrides, str]] = []
         for chosen in arguments.combinations(outer):
             kinds = self._kinds([(key, outer[key][position]) for key, position in chosen.items()], given)
@@ -179,6 +168,18 @@ class Composer:
         return self._composed[key].copy()
 
 
+def masked(config: Mapping[str, Any]) -> Any:
+    """A copy of a configuration that is safe to show, although its job has not been built.
+
+    The components' classes are imported, since their annotations say which values are secret.
+    """
+    with redirect_stdout(sys.stderr):  # what a module prints on import must not end up among the settings
+        with suppress(ConfigError):
+            import_custom_modules(config.get("custom_imports"))
+        Kinds(config).remember_secrets()
+    return mask(config)
+
+
 def _outline(config: DictConfig, depth: int) -> dict[str, Any]:
     """The sections of an unfinished configuration, with only the keys that choose a component."""
     outline: dict[str, Any] = {}
@@ -223,9 +224,9 @@ def _apply(config: DictConfig, key: str, value: Any) -> None:
     section = OmegaConf.select(config, parent) if parent else config
     is_present = isinstance(section, DictConfig) and name in section.keys()  # noqa: SIM118
     if (value is REMOVED or (value is None and parent == "hooks")) and not is_present:
-        nearest = suggest(name, map(str, section or ()))
-        if value is REMOVED or nearest.startswith("Did"):
-            raise ConfigError(f"{key}: there is no such setting to remove. {nearest}")
+        names = [str(each) for each in section or ()]
+        if value is REMOVED or nearest(name, names) is not None:
+            raise ConfigError(f"{key}: there is no such setting to remove. {suggest(name, names)}")
     elif value is REMOVED:
         with open_dict(section):
             del section[name]

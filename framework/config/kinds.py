@@ -1,168 +1,192 @@
-"""What a key takes, according to the constructor of the component that it belongs to."""
+"""Finds out what kind of value a key takes, from the annotation in the constructor that receives it.
 
-import inspect
-from collections import abc
+A key's name counts only where the annotation leaves open whether the value is a password.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from enum import Enum, auto
 from os import PathLike
 from pathlib import PurePath
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 
 from framework.config.job import PLAIN_SECTIONS
 from framework.contracts import Trainer
+from framework.core import hints
 from framework.core.annotations import Direction, InputUrl
 from framework.core.errors import ConfigError
 from framework.core.secrets import grants_access, is_credential
-from framework.core.validation import type_hints
-from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRIGGERS, WARM_STARTS
+from framework.core.validation import remember_declared_secrets, type_hints
+from framework.registry import (
+    GATES,
+    HOOKS,
+    MINERS,
+    PUBLISHERS,
+    RETENTION,
+    TASKS,
+    TRAINERS,
+    TRIGGERS,
+    WARM_STARTS,
+    Components,
+)
 
-_COMPONENTS = {
-    ("task", "trigger"): TRIGGERS,
-    ("task", "warm_start"): WARM_STARTS,
-    ("task",): TASKS,
-    ("trainer",): TRAINERS,
-    ("retention",): RETENTION,
-    ("gate",): GATES,
-    ("miner",): MINERS,
+_COMPONENT_SECTIONS = {
+    "task": TASKS,
+    "task.trigger": TRIGGERS,
+    "task.warm_start": WARM_STARTS,
+    "trainer": TRAINERS,
+    "retention": RETENTION,
+    "gate": GATES,
+    "miner": MINERS,
 }
-_CONNECTIONS = (["storage", "options"], ["data", "options"])
+"""The sections whose `type` chooses a class, each with its registry. Every `hooks.<name>` is another."""
+_CLIENT_OPTIONS = (["storage", "options"], ["data", "options"])
 
 
 class Kind(Enum):
+    """How the text of an override is read."""
+
     FREE = auto()
     """Whatever Hydra's grammar makes of it."""
     TEXT = auto()
+    """Text, even if it looks like a number."""
     INPUT = auto()
-    """A path to read, which a sweep may vary."""
+    """A URL or path to read, which a sweep may vary."""
     DESTINATION = auto()
-    """A path to write to, which no sweep varies."""
+    """A URL or path to write to, which no sweep varies."""
+    SECRET = auto()
+    """Text that is declared secret. It is taken as typed, and never swept."""
     PASSWORD = auto()
+    """What only its name marks as a secret. It is read like one, unless it is a boolean or a mapping."""
     NAMES = auto()
+    """A list of text, for which a single name will do."""
     TEXT_OR_NAMES = auto()
+    """A list of text if it is in brackets, and otherwise text."""
+
+
+def chooses_component(key: str) -> bool:
+    """Whether a key may change which classes are built, and so has to be read before their annotations can be."""
+    path = key.split(".")
+    if len(path) == 1 or path[0] in ("hydra", "custom_imports") or path[:2] == ["publishing", "use"]:
+        return True
+    section = path[:-1] if path[-1] == "type" else path
+    return _registry_of(path) is not None or _registry_of(section) is not None
 
 
 @dataclass(frozen=True)
 class Kinds:
-    config: abc.Mapping[str, Any]
-    """With the `type` of each component chosen."""
+    """What the constructors of one configuration declare about their keys."""
+
+    config: Mapping[str, Any]
+    """A configuration in which the `type` of each component is chosen."""
 
     def of(self, key: str) -> Kind:
+        """The kind of value that a dotted key takes."""
         path = key.split(".")
-        hint = self._declaration(path)
+        hint = self._annotation(path)
+        if hint is Any:
+            # Only a password is spared Hydra's grammar, which would make 007 a 7.
+            return Kind.PASSWORD if _is_free_form_password(path) else Kind.FREE
         kind = _kind_of(hint)
-        if kind is Kind.FREE and hint is not Any:
-            return kind
-        # A free-form key declares nothing. Only a password is spared Hydra's grammar, which would make 007 a 7.
-        if kind is Kind.FREE:
-            is_password = grants_access(path[-1]) if path[:2] in _CONNECTIONS else False
-            return Kind.PASSWORD if is_password or (is_credential(path[-1]) and path[0] != "trainer") else kind
-        if kind is Kind.TEXT and grants_access(path[-1]):
-            return Kind.PASSWORD
+        is_choice = all(get_origin(member) is Literal for member in hints.members(hint))
+        if kind is Kind.TEXT and not is_choice and grants_access(path[-1]):
+            return Kind.PASSWORD  # a plain `str` does not say that its value is public
         return kind
 
-    def _declaration(self, path: list[str]) -> Any:
-        """The annotation of the parameter that a key sets, or `Any` if there is none."""
-        factories: list[Any] = []
-        names = path[1:]
-        with suppress(ConfigError):  # building the job reports it, among all other faults
-            if path[0] in PLAIN_SECTIONS:
-                factories = [PLAIN_SECTIONS[path[0]]]
-            elif path[0] == "hooks":
-                names = path[2:]
-                factories = [HOOKS.get(self._type_at(path[:2]))]
-            elif path[0] == "publishing":
-                chosen = self._at(["publishing", "use"])
-                factories = [PUBLISHERS.get(name) for name in chosen if chosen[name]]
-            for place, registry in _COMPONENTS.items():
-                if tuple(path[: len(place)]) == place and len(path) > len(place):
-                    factories, names = [registry.get(self._type_at(list(place)))], path[len(place) :]
-                    break
-        hints = (_hint_at(factory, names) for factory in factories if names)
-        return next((hint for hint in hints if hint is not Any), Any)
+    def remember_secrets(self) -> None:
+        """Have the values that are declared secret masked from now on, without building any component."""
+        for name in self.config:
+            sections = [[name], *([name, inner] for inner in self._values([name]))]
+            for section in sections:
+                for constructor in self._constructors(section):
+                    remember_declared_secrets(constructor, self._values(section))
 
-    def _type_at(self, path: list[str]) -> str:
-        return str(self._at(path).get("type"))
+    def _annotation(self, path: list[str]) -> Any:
+        """The annotation of the parameter that a key sets, or `Any`. The innermost component decides."""
+        for depth in range(len(path) - 1, 0, -1):
+            for constructor in self._constructors(path[:depth]):
+                hint = _annotation_in(constructor, path[depth:])
+                if hint is not Any:
+                    return hint
+        return Any
 
-    def _at(self, path: list[str]) -> abc.Mapping[str, Any]:
-        section: Any = self.config
-        for name in path:
-            section = section.get(name) if isinstance(section, abc.Mapping) else None
-        return section if isinstance(section, abc.Mapping) else {}
+    def _constructors(self, section: list[str]) -> list[Any]:
+        """The classes that take a section's keys as their parameters. Publishers share one section."""
+        if len(section) == 1 and section[0] in PLAIN_SECTIONS:
+            return [PLAIN_SECTIONS[section[0]]]
+        registry = _registry_of(section)
+        if registry is not None:
+            names = [str(self._values(section).get("type"))]
+        elif section == ["publishing"]:
+            registry = PUBLISHERS
+            names = [name for name, is_on in self._values(["publishing", "use"]).items() if is_on]
+        else:
+            return []
+        constructors = []
+        for name in names:
+            with suppress(ConfigError):  # building the job reports it, among all other faults
+                constructors.append(registry.get(name))
+        return constructors
+
+    def _values(self, section: list[str]) -> Mapping[str, Any]:
+        found: Any = self.config
+        for name in section:
+            found = found.get(name) if isinstance(found, Mapping) else None
+        return found if isinstance(found, Mapping) else {}
 
 
-def _hint_at(factory: Any, names: list[str]) -> Any:
-    hint = type_hints(factory).get(names[0], Any)
-    if names[0] == "base_model" and _is_a(factory, Trainer) and _kind_of(hint) is Kind.TEXT:
+def _registry_of(section: Sequence[object]) -> Components | None:
+    if len(section) == 2 and section[0] == "hooks":
+        return HOOKS
+    return _COMPONENT_SECTIONS.get(".".join(map(str, section)))
+
+
+def _is_free_form_password(path: list[str]) -> bool:
+    """Whether a key without an annotation is named like a password. A model may have a `token` of its own."""
+    if path[:2] in _CLIENT_OPTIONS and grants_access(path[-1]):
+        return True
+    return is_credential(path[-1]) and path[0] != "trainer"
+
+
+def _annotation_in(constructor: Any, names: list[str]) -> Any:
+    """The annotation of a parameter, or of a field or item within it. It is `Any` if there is none."""
+    parameter, *fields = names
+    hint = type_hints(constructor).get(parameter, Any)
+    if parameter == "base_model" and hints.is_a(constructor, Trainer) and _kind_of(hint) is Kind.TEXT:
         hint = InputUrl  # the contract defines this parameter as a model reference, so a trainer need not say so again
-    for name in names[1:]:
-        hint = next(filter(None, (_inside(member, name) for member in _members(hint))), Any)
+    for name in fields:
+        candidates = (hints.inside(member, name) for member in hints.members(hint))
+        hint = next(filter(None, candidates), Any)
     return hint
 
 
-def _inside(hint: Any, name: str) -> Any:
-    """The annotation of one item or field, or None if this is no container."""
-    if _is_a(hint, BaseModel):
-        return hint.model_fields[name].rebuild_annotation() if name in hint.model_fields else None
-    if is_dataclass(hint):
-        return type_hints(hint).get(name)
-    arguments = get_args(hint)
-    if arguments and _is_a(get_origin(hint), abc.Mapping):
-        return arguments[-1]
-    return _item_of(hint)
-
-
-def _item_of(hint: Any) -> Any:
-    items = [argument for argument in get_args(hint) if argument is not Ellipsis]
-    is_list = _is_a(get_origin(hint), abc.Iterable) and not _is_a(get_origin(hint), abc.Mapping)
-    return items[0] if is_list and items and all(item == items[0] for item in items) else None
-
-
 def _kind_of(hint: Any) -> Kind:
-    members = _members(hint)
+    members = hints.members(hint)
     texts = [member for member in members if _is_text(member)]
-    lists = [member for member in members if (item := _item_of(member)) and all(map(_is_text, _members(item)))]
+    lists = [member for member in members if _is_list_of_text(member)]
     if not members or len(texts) + len(lists) < len(members):
         return Kind.FREE
     if lists:
         return Kind.TEXT_OR_NAMES if texts else Kind.NAMES
-    if any(_is_a(member, SecretStr) for member in members):
-        return Kind.PASSWORD
-    markers = _markers(hint)
+    if any(map(hints.is_secret, members)):
+        return Kind.SECRET
+    markers = hints.markers(hint)
     if Direction.OUTPUT in markers:
         return Kind.DESTINATION
-    if Direction.INPUT in markers or any(_is_a(member, PurePath, PathLike) for member in members):
+    if Direction.INPUT in markers or any(hints.is_a(member, PurePath, PathLike) for member in members):
         return Kind.INPUT
     return Kind.TEXT
 
 
-def _markers(hint: Any) -> list[Any]:
-    """The metadata of every `Annotated` in an annotation, or in the members of its union."""
-    if get_origin(hint) is Annotated:
-        inner, *metadata = get_args(hint)
-        return metadata + _markers(inner)
-    if get_origin(hint) in (Union, UnionType):
-        return [marker for argument in get_args(hint) for marker in _markers(argument)]
-    return []
-
-
-def _members(hint: Any) -> list[Any]:
-    """The types that an annotation allows, besides None."""
-    if get_origin(hint) is Annotated:
-        return _members(get_args(hint)[0])
-    if get_origin(hint) in (Union, UnionType):
-        return [member for argument in get_args(hint) for member in _members(argument)]
-    return [] if hint is NoneType else [hint]
+def _is_list_of_text(hint: Any) -> bool:
+    item = hints.item_of(hint)
+    return item is not None and all(map(_is_text, hints.members(item)))
 
 
 def _is_text(hint: Any) -> bool:
     if get_origin(hint) is Literal:
         return all(isinstance(choice, str) for choice in get_args(hint))
-    return _is_a(get_origin(hint) or hint, str, PurePath, PathLike, SecretStr)
-
-
-def _is_a(hint: Any, *kinds: type) -> bool:
-    return inspect.isclass(hint) and not get_origin(hint) and issubclass(hint, kinds)
+    return hints.is_a(get_origin(hint) or hint, str, PurePath, PathLike, SecretStr)

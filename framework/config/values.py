@@ -21,6 +21,8 @@ _FILE_ENDING = re.compile(r"\.(?:[A-Za-z]\w{0,7}|\*)$")
 
 def parse(key: str, text: str, kind: Kind, sweeping: bool) -> list[Any]:
     """The values that the text stands for: one, unless it is a sweep."""
+    if kind is Kind.SECRET:
+        return [_secret(text)]
     if kind is Kind.PASSWORD:
         return _password(key, text)
     if "${" in text:
@@ -62,7 +64,12 @@ def split(text: str) -> list[str]:
 def _password(key: str, text: str) -> list[Any]:
     if text.lower() in ("true", "false") or (text.startswith("{") and text.endswith("}")):
         return _typed(key, text, sweeping=False)  # a switch, or credentials in several parts
-    return [_text(text if _INTERPOLATED.fullmatch(text) else text.replace("${", "\\${"))]
+    return [_secret(text)]
+
+
+def _secret(text: str) -> str | None:
+    """A secret as it was typed. A `${` in it is ordinary text, unless the value is an interpolation."""
+    return _text(text if _INTERPOLATED.fullmatch(text) else text.replace("${", "\\${"))
 
 
 def _is_one_file(pieces: list[str]) -> bool:

@@ -12,7 +12,8 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from framework.core import urls
 from framework.core.errors import ConfigError, suggest
-from framework.core.secrets import mask
+from framework.core.hints import secrets_in
+from framework.core.secrets import declare, mask
 
 T = TypeVar("T")
 
@@ -48,6 +49,7 @@ def construct(factory: Callable[..., T], values: object, key: str) -> T:
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     hints = type_hints(factory)
+    remember_declared_secrets(factory, values)
 
     faults, arguments = Faults(), {}
     for name, value in values.items():
@@ -64,6 +66,14 @@ def construct(factory: Callable[..., T], values: object, key: str) -> T:
         return factory(**arguments)
     except ValueError as error:
         raise ConfigError(f"{key}: {error}") from error
+
+
+def remember_declared_secrets(factory: Any, values: Mapping[str, Any]) -> None:
+    """From now on, mask the values that the constructor annotates as secret, such as those of a `SecretStr`."""
+    for parameter, hint in type_hints(factory).items():
+        if parameter in values:
+            for name, secret in secrets_in(hint, parameter, values[parameter]):
+                declare(name, secret)
 
 
 def type_hints(factory: Any, include_extras: bool = True) -> dict[str, Any]:

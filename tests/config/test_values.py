@@ -1,8 +1,10 @@
 """How the text of an override becomes a value."""
 
+from typing import Literal
+
 import pytest
 
-from framework import HOOKS, TRAINERS, ConfigError, Hook, Trainer
+from framework import HOOKS, TASKS, TRAINERS, ConfigError, Hook, Task, Trainer
 from framework.config import Composer
 from framework.core.annotations import InputUrl, OutputPath, OutputUrl
 
@@ -126,6 +128,21 @@ def test_a_users_component_declares_its_paths(composer, monkeypatch, annotation,
 
     monkeypatch.setattr(HOOKS, "_module_dict", {"note": Note})
     assert values(composer, f"hooks.n.type=note | hooks.n.anything={text}", sweeping=True) == expected
+
+
+def test_an_annotation_wins_over_a_keys_name(composer, monkeypatch):
+    class Note(Hook):
+        def __init__(self, auth: Literal["basic", "none"]): ...
+
+    monkeypatch.setattr(HOOKS, "_module_dict", {"note": Note})
+    assert values(composer, "hooks.n.type=note | hooks.n.auth=basic,none", sweeping=True) == ["basic", "none"]
+
+    class Tag(Task):
+        def __init__(self, trigger: dict[str, str], labels: dict[str, str]): ...
+
+    monkeypatch.setattr(TASKS, "_module_dict", {"tag": Tag})
+    assert values(composer, "task.type=tag | task.trigger.code=007") == ["007"]
+    assert values(composer, "task.type=tag | task.labels.type=007") == ["007"]
 
 
 def test_a_trainers_base_model_is_a_path_even_if_annotated_as_text(composer, monkeypatch):

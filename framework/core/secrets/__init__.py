@@ -4,13 +4,14 @@
 """
 
 from framework.core.secrets.known import MASK, remember, remember_environment, remember_interpolated
-from framework.core.secrets.masking import mask, redact
+from framework.core.secrets.masking import declare, mask, redact
 from framework.core.secrets.sifting import for_export, without_credentials
 from framework.core.secrets.signs import grants_access, is_credential
 from framework.core.secrets.urls import public_url, split_user_info
 
 __all__ = [
     "MASK",
+    "declare",
     "for_export",
     "grants_access",
     "is_credential",

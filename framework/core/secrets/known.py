@@ -8,6 +8,7 @@ from framework.core.secrets.signs import (
     is_everyday,
     is_path,
     is_secret_variable,
+    leaves,
     looks_generated,
     may_be_secret,
     snake_case,
@@ -20,6 +21,8 @@ SHORTEST_REDACTED = 6
 all_secrets: set[str] = set()
 unmistakable: set[str] = set()
 """The known secrets that a column, a class or a file is not named after by chance."""
+declared: set[tuple[str, str]] = set()
+"""The secrets that an annotation declares, each with the name of its key. There it is masked, however short it is."""
 
 
 def remember(secret: object) -> None:
@@ -53,6 +56,11 @@ def remember_doubtful(name: str, value: object) -> None:
         all_secrets.add(text)
         if looks_generated(text) and not is_path(text):
             unmistakable.add(text)
+
+
+def is_declared(name: str, value: object) -> bool:
+    """Whether a key holds a value that was declared secret under that name."""
+    return any((name, str(leaf)) in declared for leaf in leaves(value))
 
 
 def replaced(text: str, secrets: set[str]) -> str:

@@ -3,12 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
-from framework.core.secrets.known import MASK, all_secrets, remember, remember_doubtful, replaced, unmistakable
+from framework.core.secrets.known import (
+    MASK,
+    all_secrets,
+    declared,
+    is_declared,
+    remember,
+    remember_doubtful,
+    replaced,
+    unmistakable,
+)
 from framework.core.secrets.signs import is_secret, leaves, may_be_secret
-from framework.core.secrets.urls import QUERY, USER_INFO, split_user_info, unsigned
+from framework.core.secrets.urls import QUERY, USER_INFO, public_url, split_user_info, unsigned
 
 _ONLY_SHOWN = ("data.options", "hooks", "publishing", "storage", "vars")
 """The parts of a stored configuration that no code reads back, so that hiding too much there does no harm."""
+
+
+def declare(name: str, value: object) -> None:
+    """Have `mask` hide this value under a key of this name, and `redact` in any text, whatever either looks like."""
+    for leaf in leaves(value):
+        if leaf is not None and not isinstance(leaf, bool) and leaf != "":
+            declared.add((name, str(leaf)))
+            remember(leaf)
+            remember(public_url(str(leaf)))  # `redact` hides a URL's query first, and must still know the rest
 
 
 def redact(text: str) -> str:
@@ -51,6 +69,8 @@ def _collect(value: Any, place: str = "") -> None:
 
 def _masked(value: Any, place: str = "") -> Any:
     def is_hidden(name: str, item: object) -> bool:
+        if is_declared(name, item):
+            return True
         return is_secret(name, item) or (_is_only_shown(place) and may_be_secret(name, item))
 
     if isinstance(value, Mapping):

@@ -20,7 +20,7 @@ from framework.config import limits
 from framework.core.errors import ConfigError
 from framework.core.text import WINDOWS_1252, detect_encoding
 
-ENDINGS = (".yaml", ".yml")
+EXTENSIONS = (".yaml", ".yml")
 
 _COMPUTED = "_computed_"
 """A key whose value, from a resolver, is merged into its file as if it were written there. Later settings win."""
@@ -34,7 +34,7 @@ def stem(name: str) -> str:
 
 def named(folder: Path, name: str) -> list[Path]:
     """The files that a name, with or without its ending, may mean."""
-    return [path for ending in ENDINGS if (path := folder / f"{stem(name)}{ending}").is_file()]
+    return [path for extension in EXTENSIONS if (path := folder / f"{stem(name)}{extension}").is_file()]
 
 
 def read(path: Path) -> Any:

@@ -54,7 +54,9 @@ class Sources:
         return _only(f"{group}={option}", paths)
 
     def _matching(self, pattern: str) -> list[Path]:
-        return [path for folder in self.folders for ending in files.ENDINGS for path in folder.glob(pattern + ending)]
+        return [
+            path for folder in self.folders for ending in files.EXTENSIONS for path in folder.glob(pattern + ending)
+        ]
 
 
 def _only(what: str, paths: Sequence[Path]) -> Path | None:

@@ -27,8 +27,8 @@ def with_whole_numbers_merged(texts: list[str], indices: NDArray[np.int32]) -> t
 def codes_of(texts: Sequence[str], known: Sequence[str], by_value: bool) -> list[float]:
     """Each text's position among the known categories, or NaN. The same spelling wins over the same value."""
     exact = {text: code for code, text in enumerate(known)}
-    has_strangers = by_value and any(text not in exact and _NUMBER.fullmatch(text) for text in texts)
-    by_number = _codes_by_number(known) if has_strangers else {}
+    has_unknown_numbers = by_value and any(text not in exact and _NUMBER.fullmatch(text) for text in texts)
+    by_number = _codes_by_number(known) if has_unknown_numbers else {}
     return [exact[text] if text in exact else by_number.get(_number(text), np.nan) for text in texts]
 
 

@@ -100,8 +100,8 @@ def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
     """As `as_text`. Spaces around a value do not count, and neither does the way in which its accents are encoded."""
     encoded = pc.dictionary_encode(column.cast(pa.large_string())).combine_chunks()
     tidy = pc.utf8_trim_whitespace(encoded.dictionary)
-    is_gap = pc.and_(pc.is_in(tidy, pa.array(numbers.GAPS)), pc.not_equal(tidy, encoded.dictionary))
-    tidy = pc.if_else(pc.or_(is_gap, pc.equal(tidy, "")), None, tidy)
+    is_missing = pc.and_(pc.is_in(tidy, pa.array(numbers.MISSING_WORDS)), pc.not_equal(tidy, encoded.dictionary))
+    tidy = pc.if_else(pc.or_(is_missing, pc.equal(tidy, "")), None, tidy)
     if not pc.all(pc.string_is_ascii(tidy), min_count=0).as_py():
         tidy = pa.array([text and unicodedata.normalize("NFC", text) for text in tidy.to_pylist()], pa.large_string())
     merged = pc.dictionary_encode(tidy)

@@ -148,7 +148,7 @@ def completed(
     """The schema, with what the training rows have shown about their columns."""
     values = {**schema.categories, str(schema.label): schema.classes}
     # Parquet can hold a category such as NA, which a text file must then not turn into a missing value.
-    literal = [name for name in values if not set(numbers.GAPS).isdisjoint(values[name])]
+    literal = [name for name in values if not set(numbers.MISSING_WORDS).isdisjoint(values[name])]
     literal = list(dict.fromkeys([*schema.conventions.literal_columns, *literal]))
     return replace(
         schema,

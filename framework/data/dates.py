@@ -114,7 +114,7 @@ def _fit_either_order(dates: Sequence[re.Match[str]]) -> bool:
 
 def _is_day_first(dates: Sequence[re.Match[str]], column: str) -> bool | None:
     """None if the order makes no difference. Dates with dots have the day first, unless one shows otherwise."""
-    day_leads, month_leads = (any(int(date[place]) > 12 for date in dates) for place in ("first", "second"))
+    day_leads, month_leads = (any(int(date[part]) > 12 for date in dates) for part in ("first", "second"))
     if day_leads != month_leads:
         return day_leads
     if doubtful := [date for date in dates if int(date["first"]) != int(date["second"]) and date["sign"] != "."]:

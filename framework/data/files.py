@@ -24,21 +24,21 @@ _DOCUMENTS = ("readme", "license")
 
 def find_files(source: Source) -> list[Store]:
     """The file itself, the files under the folder, or the glob's matches, in name order. A literal name wins."""
-    place = source.place
-    if place.size() is not None:
-        return [place]
-    if not place.protocol.startswith("http"):
-        names = data_among({entry.name: entry.size for entry in place.files()}, place.url)
-        if found := [place / name for name in names] or _matches(place):
+    store = source.place
+    if store.size() is not None:
+        return [store]
+    if not store.protocol.startswith("http"):
+        names = data_among({entry.name: entry.size for entry in store.files()}, store.url)
+        if found := [store / name for name in names] or _matches(store):
             return found
     hint = "Check the path."
-    if place.is_local and Path(place.path).is_dir():
+    if store.is_local and Path(store.path).is_dir():
         hint = "The folder holds no data files."
-    elif place.is_local and Path(place.parent.path).is_dir():
-        siblings = sorted(path.name for path in Path(place.parent.path).iterdir())
-        if match := nearest(place.name, siblings):
+    elif store.is_local and Path(store.parent.path).is_dir():
+        siblings = sorted(path.name for path in Path(store.parent.path).iterdir())
+        if match := nearest(store.name, siblings):
             hint = f"Did you mean '{match}'?"
-    raise InputError(f"no file found at {place.url}. {hint}", source.key, place.url)
+    raise InputError(f"no file found at {store.url}. {hint}", source.key, store.url)
 
 
 @contextmanager
@@ -69,19 +69,19 @@ def is_data(name: str) -> bool:
     return is_visible(name) and not is_document and not name.lower().endswith(("/", *_OTHER_EXTENSIONS))
 
 
-def data_among(sizes: Mapping[str, int], place: str) -> list[str]:
+def data_among(sizes: Mapping[str, int], url: str) -> list[str]:
     """The names of the data files in a folder or archive, in order. The others are logged."""
     names = in_order(name for name, size in sizes.items() if size and is_data(name))
-    _log_skipped(sizes.keys() - set(names), place)
+    _log_skipped(sizes.keys() - set(names), url)
     return names
 
 
-def _log_skipped(names: Iterable[str], place: str) -> None:
+def _log_skipped(names: Iterable[str], url: str) -> None:
     # Those that a user may have meant come first, since the list is cut.
     skipped = sorted((name for name in names if not name.endswith("/")), key=lambda name: (not is_visible(name), name))
     if skipped:
         more = f" and {len(skipped) - 20:,} more" if len(skipped) > 20 else ""
-        log.info("Skipped in %s, as hidden, empty or not data: %s%s.", place, ", ".join(skipped[:20]), more)
+        log.info("Skipped in %s, as hidden, empty or not data: %s%s.", url, ", ".join(skipped[:20]), more)
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -100,10 +100,10 @@ def name_of(source: Source) -> str:
     return _fixed_part(source.place).name.lstrip(".").partition(".")[0]
 
 
-def _fixed_part(place: Store) -> Store:
-    while "*" in place.url or "?" in place.url:
-        place = place.parent
-    return place
+def _fixed_part(store: Store) -> Store:
+    while "*" in store.url or "?" in store.url:
+        store = store.parent
+    return store
 
 
 def _matches(pattern: Store) -> list[Store]:

@@ -55,19 +55,19 @@ def find_header(rows: NumberedRows, reading: Reading) -> Header:
     # A title fills a cell or two, where a header fills most of its row.
     usual = sorted(filter(None, filled))[(sum(map(bool, filled)) * 3) // 4]
     full = [number for number, count in enumerate(filled) if 2 * count > usual]
-    place = next((place for place, number in enumerate(full) if not rows[number][1][0].startswith("# ")), 0)
-    line, cells = rows[full[place]]
-    is_like_data = _is_like_data(cells, [rows[number][1] for number in full[place + 1 : place + 6]])
+    position = next((position for position, number in enumerate(full) if not rows[number][1][0].startswith("# ")), 0)
+    line, cells = rows[full[position]]
+    is_like_data = _is_like_data(cells, [rows[number][1] for number in full[position + 1 : position + 6]])
     doubt = None
-    if place and len(rows[full[place - 1]][1]) == len(cells):
+    if position and len(rows[full[position - 1]][1]) == len(cells):
         if is_like_data:
-            place -= 1  # no header follows, so this is one: `# of rooms`
-        elif not any(map(numbers.is_number, rows[full[min(place + 1, len(full) - 1)]][1])):
-            above = rows[full[place - 1]][0]
+            position -= 1  # no header follows, so this is one: `# of rooms`
+        elif not any(map(numbers.is_number, rows[full[min(position + 1, len(full) - 1)]][1])):
+            above = rows[full[position - 1]][0]
             doubt = f"line {above} is taken for a comment. If it is the header, set data.header={above}."
     elif is_like_data and not _counts_columns(cells):
         doubt = f"line {line} is taken for the header, but looks like data. {_NO_HEADER} If not, data.header={line}."
-    index = full[place]
+    index = full[position]
     return Header(list(rows[index][1]), index + 1, doubt, sum(map(bool, filled[:index])))
 
 
@@ -82,9 +82,11 @@ def layout_hint(names: Sequence[str]) -> str | None:
 
 def _by_position(rows: Sequence[Sequence[str]], reading: Reading) -> Header:
     first, below = rows[0], rows[1:6]
-    missing = {*numbers.GAPS, *conventions_of(reading).missing}
+    missing = {*numbers.MISSING_WORDS, *conventions_of(reading).missing}
     numeric = _numeric_positions(below)
-    words = {place for place, cell in enumerate(first) if cell.strip() not in missing and not numbers.is_number(cell)}
+    words = {
+        position for position, cell in enumerate(first) if cell.strip() not in missing and not numbers.is_number(cell)
+    }
     has_names = words & numeric and not any(map(numbers.is_number, first))
     if has_names or (not first[0] and _counts_columns(first[1:])):
         raise ValueError(
@@ -97,13 +99,15 @@ def _by_position(rows: Sequence[Sequence[str]], reading: Reading) -> Header:
 
 def _is_like_data(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a row has a number or a missing value wherever the rows below it have numbers."""
-    above = [cells[place].strip() for place in _numeric_positions(below or [cells]) if place < len(cells)]
-    return any(map(numbers.is_number, above)) and all(numbers.is_number(c) or c in numbers.GAPS for c in above)
+    above = [cells[position].strip() for position in _numeric_positions(below or [cells]) if position < len(cells)]
+    return any(map(numbers.is_number, above)) and all(numbers.is_number(c) or c in numbers.MISSING_WORDS for c in above)
 
 
 def _numeric_positions(rows: Sequence[Sequence[str]]) -> set[int]:
-    columns = ([cell for cell in cells if cell.strip() not in numbers.GAPS] for cells in zip(*rows, strict=False))
-    return {place for place, cells in enumerate(columns) if cells and all(map(numbers.is_number, cells))}
+    columns = (
+        [cell for cell in cells if cell.strip() not in numbers.MISSING_WORDS] for cells in zip(*rows, strict=False)
+    )
+    return {position for position, cells in enumerate(columns) if cells and all(map(numbers.is_number, cells))}
 
 
 def _counts_columns(cells: Sequence[str]) -> bool:
@@ -147,4 +151,4 @@ def spelled_as(rows: pa.Table, wanted: Iterable[str | None]) -> pa.Table:
 def count_unnamed(names: Iterable[str]) -> int:
     """The number of columns that are called by their place, as in a table without a header."""
     present = set(names)
-    return next(place for place in range(len(present) + 1) if str(place) not in present)
+    return next(position for position in range(len(present) + 1) if str(position) not in present)

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 PATH, LABEL, IMAGE = "path", "label", "image"
 SAMPLE = Path(__file__).with_name("digits_sample.parquet")
 
-ENDINGS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+EXTENSIONS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _SCHEMA = pa.schema({PATH: pa.string(), LABEL: pa.string(), IMAGE: pa.large_binary()})
 _BATCH = 256
 _DOWNLOADS_AT_ONCE = 16
@@ -51,13 +51,13 @@ def as_tables(images: Sequence[Image]) -> Iterator[pa.Table]:
 def find_images(source: Source, scratch: Path) -> list[Image]:
     """In name order. Those that are not plain files on this machine are copied to `scratch`."""
     files = find_files(source)
-    loose = [file for file in files if file.name.lower().endswith(ENDINGS)]
+    loose = [file for file in files if file.name.lower().endswith(EXTENSIONS)]
     base = source.place if source.place.size() is None else source.place.parent
     while any(not file.path.startswith(f"{base.path.rstrip('/')}/") for file in loose):
         base = base.parent  # a glob
     names = [file.path.removeprefix(base.path).lstrip("/") for file in loose]
     if loose:
-        others = [file.name for file in files if not file.name.lower().endswith(ENDINGS)]
+        others = [file.name for file in files if not file.name.lower().endswith(EXTENSIONS)]
         _note_skipped(source, "files that are not images", others)
     found = _fetched([(name, _class_in(name), file) for name, file in zip(names, loose, strict=True)], scratch)
     for number, file in enumerate(() if loose else files):
@@ -75,7 +75,7 @@ def find_images(source: Source, scratch: Path) -> list[Image]:
 def _note_skipped(source: Source, what: str, names: Sequence[str], level: int = logging.WARNING) -> None:
     if names:
         shown = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
-        hint = f" Images end in {', '.join(ENDINGS)}." if level == logging.WARNING else ""
+        hint = f" Images end in {', '.join(EXTENSIONS)}." if level == logging.WARNING else ""
         log.log(level, "%s: skipped %s (%d) in %s: %s.%s", source.key, what, len(names), source.place.url, shown, hint)
 
 
@@ -112,9 +112,9 @@ def _from_index(source: Source, path: Path, scratch: Path) -> list[Image]:
 def _from_zip(source: Source, path: Path, scratch: Path) -> list[Image]:
     with checked_zip(path) as archive:
         members = sorted(name for name in archive.namelist() if not name.endswith("/"))
-        names = [name for name in members if is_visible(name) and name.lower().endswith(ENDINGS)]
+        names = [name for name in members if is_visible(name) and name.lower().endswith(EXTENSIONS)]
         files = [Path(archive.extract(name, scratch)) for name in names]
-    others = [name for name in members if is_visible(name) and not name.lower().endswith(ENDINGS)]
+    others = [name for name in members if is_visible(name) and not name.lower().endswith(EXTENSIONS)]
     _note_skipped(source, "files that are not images", others)
     _note_skipped(source, "hidden files", [name for name in members if not is_visible(name)], logging.INFO)
     # Zipping a folder puts its name in front of the classes.
@@ -126,19 +126,19 @@ def _from_zip(source: Source, path: Path, scratch: Path) -> list[Image]:
 
 def _index_entry(line: str, folder: Store) -> tuple[str, str | None, Store] | None:
     """A line is a path, relative to the index unless it is absolute, and then perhaps a class."""
-    name, _, label = (line, "", "") if line.lower().endswith(ENDINGS) else line.replace("\t", " ").rpartition(" ")
-    if not (name := name.strip()).lower().endswith(ENDINGS):
+    name, _, label = (line, "", "") if line.lower().endswith(EXTENSIONS) else line.replace("\t", " ").rpartition(" ")
+    if not (name := name.strip()).lower().endswith(EXTENSIONS):
         return None
     return name, label or None, Storage().open(name) if name.startswith("/") else folder / name
 
 
 def _fetched(listed: Sequence[tuple[str, str | None, Store]], scratch: Path) -> list[Image]:
     def fetch(number: int) -> Image:
-        name, label, place = listed[number]
-        file = Path(place.path) if place.is_local else scratch / str(number)
-        if not (file.is_file() if place.is_local else place.download("", file)):
+        name, label, store = listed[number]
+        file = Path(store.path) if store.is_local else scratch / str(number)
+        if not (file.is_file() if store.is_local else store.download("", file)):
             raise InputError(
-                f"The image {place.url} is missing. Restore it, or take it out of the list.", url=place.url
+                f"The image {store.url} is missing. Restore it, or take it out of the list.", url=store.url
             )
         return Image(name, label, file)
 

@@ -16,7 +16,7 @@ from framework.data.conventions import Conventions
 from framework.data.formats import libsvm
 from framework.data.header import key_of
 
-_USUAL = pa.array(numbers.GAPS)
+_USUAL = pa.array(numbers.MISSING_WORDS)
 
 
 def nulled(rows: pa.Table, conventions: Conventions, only: Collection[str] | None = None) -> pa.Table:

@@ -91,9 +91,9 @@ def _as_written(rows: pa.Table, name: str, day_first: bool | None) -> Written:
         return Written(columns.seconds(column.cast(pa.timestamp("us"))).to_numpy(), unzoned, day_first)
     with suppress(pa.ArrowInvalid):
         moments = columns.seconds(column.cast(pa.timestamp("us", "UTC"))).to_numpy()
-        endings = pc.dictionary_encode(pc.utf8_slice_codeunits(column, -len("+00:00"))).combine_chunks()
-        offsets = np.array([*map(zones.offset_in, endings.dictionary.to_pylist()), np.nan])
-        return Written(moments, offsets[endings.indices.fill_null(-1).to_numpy()], day_first)
+        suffixes = pc.dictionary_encode(pc.utf8_slice_codeunits(column, -len("+00:00"))).combine_chunks()
+        offsets = np.array([*map(zones.offset_in, suffixes.dictionary.to_pylist()), np.nan])
+        return Written(moments, offsets[suffixes.indices.fill_null(-1).to_numpy()], day_first)
 
     texts, indices = columns.distinct(column)
     parsed = dates.parse(texts.to_pylist(), name, day_first)

@@ -98,10 +98,10 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
 
     unescaped = formulas.unescaped if inherited_by(reading).are_stored else lambda texts: texts
     names = unescaped(pa.array(layout.header.names, pa.string())).to_pylist()
-    places = [str(number) for number in range(len(names))]
+    positions = [str(number) for number in range(len(names))]
     noted = {marks.DECIMAL: _mark_to_note(layout)}
     schema = pa.schema(marks.marked(pa.field(name, pa.string()), noted) for name in names)
-    yield pa.Table.from_arrays([pa.array([], pa.string())] * len(places), schema=schema)
+    yield pa.Table.from_arrays([pa.array([], pa.string())] * len(positions), schema=schema)
     layout.header.report(path.name)
     if not "".join(re.split(r"\r\n?|\n", sample, maxsplit=layout.lines_before + 1)[layout.lines_before :]).strip():
         return
@@ -112,12 +112,12 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
                 use_threads=False,
                 block_size=LONGEST_LINE,
                 skip_rows=layout.lines_before,
-                column_names=places,
+                column_names=positions,
                 encoding=encoding,
             ),
             arrow_csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=judge),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
+                column_types=dict.fromkeys(positions, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         ) as reader:
             for batch in reader:
@@ -129,7 +129,7 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
         if not ragged or reading.ragged_rows == "skip":
             raise
         raise ValueError(
-            f"row {ragged[0].number} has {ragged[0].actual_columns} fields, and the header has {len(places)}. "
+            f"row {ragged[0].number} has {ragged[0].actual_columns} fields, and the header has {len(positions)}. "
             "Correct that row, or leave such rows out with data.ragged_rows=skip"
         ) from error
     if ragged:

@@ -52,7 +52,9 @@ def _check_extent(path: Path, chosen: str | None) -> None:
             if chosen in (None, name):
                 with archive.open(member) as sheet:
                     column, row, filled = _extent(sheet)
-                width = sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(column)))
+                width = sum(
+                    (ord(letter) - ord("A") + 1) * 26**position for position, letter in enumerate(reversed(column))
+                )
                 if width * row > max(ALWAYS_ALLOWED_CELLS, MOST_CELLS_PER_FILLED * filled):
                     raise ValueError(
                         f"the sheet '{name}' reaches to {column}{row}, but only {filled:,} cells are filled, and the "

@@ -6,7 +6,7 @@ from framework.core.errors import ConfigError
 from framework.tasks.incremental.candidate import NotYetError
 from framework.tasks.incremental.used import Batch
 
-_ENOUGH_COMPANY = 1000  # rows
+_ENOUGH_VALID_ROWS = 1000  # rows
 
 
 class Search:
@@ -15,23 +15,23 @@ class Search:
     def __init__(self, trial: Callable[[Sequence[Batch]], None]) -> None:
         """`trial` raises what a cycle of these batches would."""
         self._trial = trial
-        self._company: list[Batch] = []
+        self._valid: list[Batch] = []
         self._undecided: list[Sequence[Batch]] = []
         self.faults: dict[str, str] = {}
 
     @property
-    def has_found_sound(self) -> bool:
-        return bool(self._company)
+    def has_found_valid(self) -> bool:
+        return bool(self._valid)
 
     def run(self, refused: Sequence[Batch]) -> None:
         self._try(refused)
-        if self._company:
+        if self._valid:
             for part in list(self._undecided):
                 self._try(part)
 
     def _try(self, part: Sequence[Batch]) -> None:
         try:
-            self._trial([*self._company, *part])
+            self._trial([*self._valid, *part])
         except NotYetError:
             self._undecided.append(part)
         except ConfigError as error:
@@ -41,12 +41,12 @@ class Search:
                 self._try(part[: len(part) // 2])
                 self._try(part[len(part) // 2 :])
         else:
-            self._keep_company(part)
+            self._keep_valid(part)
 
-    def _keep_company(self, sound: Sequence[Batch]) -> None:
-        rows = sum(len(batch.rows.table) for batch in self._company)
-        for batch in sound:
-            if rows >= _ENOUGH_COMPANY:
+    def _keep_valid(self, valid: Sequence[Batch]) -> None:
+        rows = sum(len(batch.rows.table) for batch in self._valid)
+        for batch in valid:
+            if rows >= _ENOUGH_VALID_ROWS:
                 return
-            self._company.append(batch)
+            self._valid.append(batch)
             rows += len(batch.rows.table)

@@ -95,9 +95,9 @@ class Cycles:
 
     def rows(self, number: int, part: str) -> pa.Table:
         expected = (self._begun.get(number) or {}).get("rows", {}).get(part)
-        place = self._folder / f"rows/{expected}.parquet"
-        if sha256(content := place.get() or b"").hexdigest() != expected:
-            raise DamageError(f"{place.url}, which holds rows of cycle {number}, is damaged. Restore it from a copy.")
+        store = self._folder / f"rows/{expected}.parquet"
+        if sha256(content := store.get() or b"").hexdigest() != expected:
+            raise DamageError(f"{store.url}, which holds rows of cycle {number}, is damaged. Restore it from a copy.")
         return parquet.read_table(pa.BufferReader(content))
 
     @cached_property

@@ -109,13 +109,13 @@ class Inbox:
 
     def _read(self, entry: Entry) -> Batch | None:
         with temporary_folder() as scratch:
-            copy, place = Path(scratch, entry.name), self._source.place
-            if not place.download(entry.name, copy):
+            copy, inbox = Path(scratch, entry.name), self._source.place
+            if not inbox.download(entry.name, copy):
                 self._report(entry.name, "It vanished while it was being read.")
                 return None
             with copy.open("rb") as file:
                 digest = file_digest(file, "sha256").hexdigest()
-            if entry.name.lower().endswith(images.ENDINGS):  # its folder is its label
+            if entry.name.lower().endswith(images.EXTENSIONS):  # its folder is its label
                 digest = sha256(f"{PurePosixPath(entry.name).parent.name}/{digest}".encode()).hexdigest()
             if digest in self._used.digests:
                 self.problems.pop(entry.name, None)
@@ -123,14 +123,14 @@ class Inbox:
             # An index file's images lie beside the original.
             is_index = entry.name.lower().endswith(".txt")
             source = replace(
-                self._source, place=place / entry.name if is_index else Storage().open(copy), key=entry.name
+                self._source, place=inbox / entry.name if is_index else Storage().open(copy), key=entry.name
             )
             try:
                 rows = self._intake.read(source)
             except ConfigError as error:
                 problem = error.problem if isinstance(error, InputError) and error.key == entry.name else str(error)
                 # Arrow's and the system's own words may name the private copy too.
-                self._report(entry.name, problem.replace(str(copy), (place / entry.name).url))
+                self._report(entry.name, problem.replace(str(copy), (inbox / entry.name).url))
                 return None
         if digest not in self._refused:
             self.problems.pop(entry.name, None)

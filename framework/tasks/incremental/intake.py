@@ -80,7 +80,7 @@ class Intake:
 
     def _images(self, source: Source, table: pa.Table) -> Rows:
         self.label, names = images.LABEL, table[images.LABEL].to_pylist()
-        if source.place.name.lower().endswith(images.ENDINGS):
+        if source.place.name.lower().endswith(images.EXTENSIONS):
             names = [PurePosixPath(source.key).parent.name or None]
         if None in names:
             raise ConfigError("An image has no class. Put each one in a subfolder named after its class.")
@@ -183,5 +183,5 @@ def _typed(times: Times) -> pa.Array:
         return column
     # No type holds an offset for each row. Unlike plain text, large text is not taken for categories.
     distinct, indices = np.unique(times.offsets, return_inverse=True)
-    endings = pa.array([zones.name_of(offset).replace("UTC", "Z") for offset in distinct]).take(indices)
-    return pc.binary_join_element_wise(column.cast(pa.string()), endings, "").cast(pa.large_string())
+    suffixes = pa.array([zones.name_of(offset).replace("UTC", "Z") for offset in distinct]).take(indices)
+    return pc.binary_join_element_wise(column.cast(pa.string()), suffixes, "").cast(pa.large_string())

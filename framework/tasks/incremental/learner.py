@@ -105,7 +105,7 @@ class Learner:
         """The trainer has refused a cycle. Leave out the batches at fault, unless it is the settings that are."""
         search = Search(lambda part: self._try(Cycle.of(number, parent, part)))
         search.run(batches)
-        if not search.faults or not (search.has_found_sound or self._last_cycle_passes(number, parent)):
+        if not search.faults or not (search.has_found_valid or self._last_cycle_passes(number, parent)):
             return False
         for name, fault in search.faults.items():
             self._inbox.leave_out(name, fault)

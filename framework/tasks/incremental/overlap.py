@@ -65,10 +65,10 @@ class Overlaps:
         rows, counts = self._tallies[number]
         starts = np.searchsorted(self._rows, rows, "left")
         lengths = np.searchsorted(self._rows, rows, "right") - starts
-        places = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        is_earlier = self._owners[places] < number
-        places = places[is_earlier]
-        return self._owners[places], np.repeat(counts, lengths)[is_earlier], self._counts[places]
+        positions = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        is_earlier = self._owners[positions] < number
+        positions = positions[is_earlier]
+        return self._owners[positions], np.repeat(counts, lengths)[is_earlier], self._counts[positions]
 
 
 def _surprise(hits: NDArray[Any], misses: NDArray[Any], chance: NDArray[Any]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import torch
 from mmcv.transforms import LoadImageFromFile
 from mmengine.runner import IterBasedTrainLoop, Runner
 
-from framework.data.images import ENDINGS
+from framework.data.images import EXTENSIONS
 from framework.trainers.mmcv import outputs, parts
 
 
@@ -33,7 +33,7 @@ def settings(runner: Runner) -> dict[str, Any]:
 def task(runner: Runner, reads: Iterable[Path], validated: Any, kind: str | None) -> dict[str, str]:
     """`input` and `problem`. `validated` is the model's output for one batch, and `kind` its declared meaning."""
     loads_images = any(isinstance(step, LoadImageFromFile) for step in _transforms(runner.train_dataloader.dataset))
-    if not (loads_images or any(path.name.lower().endswith(ENDINGS) for path in reads)):
+    if not (loads_images or any(path.name.lower().endswith(EXTENSIONS) for path in reads)):
         return {}
     if (scores := _class_outputs(validated)) is None or not (kind == "logits" or outputs.is_normalised(scores)):
         return {"input": "images"}

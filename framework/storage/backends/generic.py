@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import fsspec
 
+from framework.core import urls
 from framework.core.errors import ConfigError, StorageError
 from framework.core.scratch import is_disk_full
 from framework.core.secrets import public_url
@@ -16,17 +17,19 @@ from framework.storage.retry import Retry, TransientError, within
 
 T = TypeVar("T")
 
-_PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "abfss": "adlfs"}
 _LASTING = (PermissionError, NotImplementedError, TypeError, ValueError)
 
 
 class GenericBackend(Backend):
-    def __init__(self, protocol: str, url: str, options: Mapping[str, Any], retry: Retry) -> None:
-        self._protocol, self._retry = protocol, retry
+    def __init__(self, url: str, options: Mapping[str, Any], retry: Retry, package: str | None = None) -> None:
+        """`package` is the one to suggest if the protocol's file system is not installed."""
+        protocol = urls.split(url)[0]
+        self._protocol = protocol
+        self._retry = retry
         try:
             kind = fsspec.get_filesystem_class(protocol)
         except ImportError as error:
-            fix = f"Run: pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else str(error)
+            fix = f"Run: pip install {package}" if package else str(error)
             raise ConfigError(f"{protocol}:// URLs need a package that is not installed. {fix}") from error
         except ValueError as error:
             raise ConfigError(f"fsspec knows no protocol '{protocol}'. Check the URL {public_url(url)}.") from error

@@ -29,11 +29,12 @@ _loaded: ContextVar[set[Path] | None] = ContextVar("loaded", default=None)
 
 
 def stem(name: str) -> str:
+    """The name without its `.yaml` or `.yml` extension."""
     return re.sub(r"\.ya?ml$", "", name)
 
 
 def named(folder: Path, name: str) -> list[Path]:
-    """The files that a name, with or without its ending, may mean."""
+    """The existing files that a name, with or without its extension, may mean."""
     return [path for extension in EXTENSIONS if (path := folder / f"{stem(name)}{extension}").is_file()]
 
 
@@ -53,7 +54,10 @@ def recording(paths: set[Path]) -> Iterator[None]:
 
 
 class AnyEncodingSource(FileConfigSource):
-    """Hydra's own source reads only `.yaml` in UTF-8, and misses the `# @package` line behind a byte-order mark."""
+    """A Hydra config source for `.yaml` and `.yml` files in any usual encoding.
+
+    Hydra's own source reads only `.yaml` in UTF-8, and misses the `# @package` line behind a byte-order mark.
+    """
 
     @staticmethod
     def scheme() -> str:
@@ -67,6 +71,7 @@ class AnyEncodingSource(FileConfigSource):
         return self._result(path, read(path))
 
     def _result(self, path: Path, content: Any) -> ConfigResult:
+        """A file's content as Hydra expects it, with its `# @package` header and its computed settings."""
         if (paths := _loaded.get()) is not None:
             paths.add(path)
         header = self._get_header_dict(re.sub(r"(?m)^(---|%YAML.*)\s*$", "", _text_of(path)))
@@ -79,6 +84,7 @@ class AnyEncodingSource(FileConfigSource):
 
 
 def _text_of(path: Path) -> str:
+    """A file's text, decoded and with plain line feeds. A file past the size limit is refused."""
     try:
         with path.open("rb") as file:
             saved = file.read(limits.MOST_BYTES + 1)
@@ -97,9 +103,9 @@ def _text_of(path: Path) -> str:
 
 @lru_cache(maxsize=64)
 def _parsed(text: str, name: str) -> Any:
-    """Hydra loads each file several times for each choice of groups."""
+    """The YAML's mapping or list. It is cached, since Hydra loads each file several times for each choice of groups."""
     stream = io.StringIO(text)
-    stream.name = name  # for the place in an error
+    stream.name = name  # so that an error names the file
     limits.check_yaml(stream)
     stream.seek(0)
     content = yaml.load(stream, _Loader)
@@ -109,7 +115,7 @@ def _parsed(text: str, name: str) -> Any:
 
 
 class _Loader(get_yaml_loader()):  # type: ignore[misc]
-    """OmegaConf's safe loader, which notices a repeated key only if it is text."""
+    """A safe YAML loader that refuses any repeated key. OmegaConf's own notices one only if it is text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()

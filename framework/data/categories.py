@@ -17,7 +17,7 @@ def with_whole_numbers_merged(texts: list[str], indices: NDArray[np.int32]) -> t
 
     Fractions keep their spelling, since the versions 1.1 and 1.10 are two categories.
     """
-    plain = [whole[1] if (whole := _WHOLE.fullmatch(text)) else text for text in texts]
+    plain = list(map(_without_zero_fraction, texts))
     if plain == texts:
         return texts, indices
     positions = {text: position for position, text in enumerate(dict.fromkeys(plain))}
@@ -33,16 +33,23 @@ def codes_of(texts: Sequence[str], known: Sequence[str], by_value: bool) -> list
 
 
 def has_numbers(known: Sequence[str]) -> bool:
+    """Whether any of the categories is a number."""
     return any(map(_NUMBER.fullmatch, known))
 
 
 def _codes_by_number(known: Sequence[str]) -> dict[Decimal | None, int]:
+    """The codes of the categories that are numbers, by their value. The first of equal values wins."""
     pairs = [(number, code) for code, text in enumerate(known) if (number := _number(text)) is not None]
     codes: dict[Decimal | None, int] = dict(reversed(pairs))
     if len(codes) == len(pairs):
         return codes
     # Two categories share a value, so in this column the spelling of a fraction has a meaning.
     return {number: code for number, code in reversed(pairs) if number == number.to_integral_value()}
+
+
+def _without_zero_fraction(text: str) -> str:
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text
 
 
 def _number(text: str) -> Decimal | None:

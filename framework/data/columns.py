@@ -24,13 +24,16 @@ _LONGEST_ADVISED = 300
 
 
 def require(rows: pa.Table, name: str, key: str) -> None:
+    """Raise ConfigError unless the table has the column. `key` is the setting that names it."""
     if not rows.schema.get_all_field_indices(name):
         fix = layout_hint(rows.column_names) or suggest(name, rows.column_names)
         raise ConfigError(f"{key}: the data has no column '{name}'. {fix}")
 
 
 def kind_of(rows: pa.Table, name: str) -> Kind:
-    column, field = plain(rows, name), rows.schema.field(name)
+    """Whether a column holds numbers, dates or text, by its type or else by most of its cells."""
+    column = plain(rows, name)
+    field = rows.schema.field(name)
     if marks.has(field, marks.AS_TEXT):
         return "text"
     if not is_text(column):
@@ -48,7 +51,7 @@ def kind_of(rows: pa.Table, name: str) -> Kind:
 
 
 def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.float32) -> NDArray[Any]:
-    """Gaps become NaN, booleans 0 and 1, and times seconds since 1970."""
+    """A column as floats. Missing values become NaN, booleans 0 and 1, and times seconds since 1970."""
     column = _with_points(rows, name)
     if pa.types.is_temporal(column.type):
         column = seconds(column)
@@ -56,7 +59,8 @@ def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.floa
         column = cast
     elif is_text(column):
         texts, indices = distinct(column)
-        column = pa.array(all_read(rows, name, "numbers", texts, numbers.parse(texts).to_numpy(False))[indices])
+        parsed = all_read(rows, name, "numbers", texts, numbers.parse(texts).to_numpy(False))
+        column = pa.array(parsed[indices])
     with np.errstate(over="ignore"):
         values: NDArray[Any] = column.cast(pa.float64(), safe=False).to_numpy(False).astype(kind)
     if (infinite := np.isinf(values)).any():
@@ -69,7 +73,8 @@ def as_numbers(rows: pa.Table, name: str, kind: type[np.floating[Any]] = np.floa
 
 def _with_points(rows: pa.Table, name: str) -> pa.ChunkedArray:
     """The column with its decimal commas turned into points. The reader has already done so for text files."""
-    column, field = plain(rows, name), rows.schema.field(name)
+    column = plain(rows, name)
+    field = rows.schema.field(name)
     if not is_text(column) or marks.has(field, marks.UNTYPED):
         return column
     return numbers.respelled(column, marks.value_of(field, marks.DECIMAL, "."))
@@ -88,7 +93,7 @@ def assumed_thousands(rows: pa.Table, name: str) -> Iterator[str]:
 
 
 def as_text(rows: pa.Table, name: str) -> tuple[list[str], NDArray[np.int32]]:
-    """The distinct values as text, and each row's index among them, with -1 for a gap."""
+    """A column's distinct values as text, and each row's index among them, with -1 for a missing value."""
     column = plain(rows, name)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
@@ -97,7 +102,10 @@ def as_text(rows: pa.Table, name: str) -> tuple[list[str], NDArray[np.int32]]:
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
-    """As `as_text`. Spaces around a value do not count, and neither does the way in which its accents are encoded."""
+    """A column's distinct values as an Arrow array of text, and each row's index among them, as in `as_text`.
+
+    Spaces around a value do not count, and neither does the way in which its accents are encoded.
+    """
     encoded = pc.dictionary_encode(column.cast(pa.large_string())).combine_chunks()
     tidy = pc.utf8_trim_whitespace(encoded.dictionary)
     is_missing = pc.and_(pc.is_in(tidy, pa.array(numbers.MISSING_WORDS)), pc.not_equal(tidy, encoded.dictionary))

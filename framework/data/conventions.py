@@ -40,7 +40,7 @@ class Conventions:
     matches_by_value: bool = True
     """Whether `-999.0` is `-999` in `missing`, and `3.0` and `3` are one category in training.
 
-    A model that is trained on from another takes this over, so a row keeps its hash and its side of the split.
+    A model that is continued from another inherits this, so a row keeps its hash and its side of the split.
     """
     version: int = VERSION
     """The format of the schema that stores them."""
@@ -53,6 +53,7 @@ class Conventions:
         return replace(self, layout=layout, **{name: given[name] for name in _OTHER_SETTINGS if name in given})
 
     def with_found_decimal(self, shown: str | None) -> "Conventions":
+        """These conventions with the decimal mark that a file showed, unless they hold one already."""
         return replace(self, found_decimal=self.found_decimal or shown) if self.are_stored else self
 
     def with_points(self, texts: pa.Array, given: str | None = None) -> pa.Array:
@@ -63,7 +64,7 @@ class Conventions:
 
     @property
     def are_stored(self) -> bool:
-        """False for a run that goes on in format 1."""
+        """Whether the schema stores conventions. It does not for a run that resumes in format 1."""
         return self.version > 1
 
     def identity(self) -> dict[str, Any]:
@@ -96,6 +97,7 @@ def inheriting(reading: Reading, conventions: Conventions, columns: Sequence[str
 
 
 def inherited_by(reading: Reading) -> Conventions:
+    """The conventions that an input inherits from a model or run. Without one they are the defaults."""
     return reading.inherited if isinstance(reading, Inheriting) else Conventions()
 
 

@@ -35,6 +35,8 @@ _MOST_WARNINGS = 20
 
 @dataclass(frozen=True)
 class Dataset:
+    """A run's training and validation rows, with their schema and what they add to the run's identity."""
+
     name: str
     schema: Schema
     train: Part
@@ -43,10 +45,10 @@ class Dataset:
     held_out: Callable[[], Iterator[pa.Table]] | None
     """Reads the validation rows from a private copy, so they stay the same whatever happens to the input."""
     sizes: tuple[int, int]
-    """The training and validation rows. On a cluster, `train` and `valid` are only samples of them."""
+    """The numbers of training and validation rows. On a cluster, `train` and `valid` are only samples of them."""
 
     def _split(self) -> dict[str, Any] | None:
-        """All that decides a row's side."""
+        """All that decides whether a row is for training or validation, or None if the input is not split."""
         if "data.split" not in self.identity:
             return None
         settings = {name: self.identity[f"data.{name}"] for name in ("split", "valid_fraction", "seed", "group")}
@@ -60,6 +62,7 @@ class Dataset:
 
     @property
     def facts(self) -> dict[str, Any]:
+        """A summary of the data as JSON values, for the run's records, its report and its model card."""
         schema = self.schema
         return {
             "data": self.name,
@@ -104,9 +107,13 @@ class Dataset:
 def load_dataset(
     setup: Setup, problem: Problem | None = None, base: Schema | None = None, class_count: int | None = None
 ) -> Dataset:
-    """`problem` and `class_count` follow from the label unless given. A `base` model's schema is kept as it is."""
+    """Read `data.train` and `data.valid`, split them, and turn them into features.
+
+    `problem` and `class_count` follow from the label unless given. A `base` model's schema is kept as it is.
+    """
     setup = replace(setup, data=reading_for(with_sample(setup.data), base))
-    data, spool = setup.data, Spool(setup.scratch)
+    data = setup.data
+    spool = Spool(setup.scratch)
     source = setup.source(str(data.train), "data.train")
     with naming(source):
         batches = read_batches(source)
@@ -122,15 +129,19 @@ def load_dataset(
     unseen: Counter[str] = Counter()
     train, rest = main.parts(schema, unseen, ~held, held)
 
-    valid, selection, notes = rest or None, main.among_all_rows(held), main.notes
+    valid = rest or None
+    selection = main.among_all_rows(held)
+    notes = main.notes
     if data.valid:
         valid_source = replace(setup.source(data.valid, "data.valid"), reading=inheriting(data, schema.conventions))
         other = read_valid(valid_source, spool.keeping(read_batches(valid_source)), schema)
-        [valid], selection = other.parts(schema, unseen, np.ones(len(other.hashes), bool)), other.labelled
+        [valid] = other.parts(schema, unseen, np.ones(len(other.hashes), bool))
+        selection = other.labelled
         identity["data.valid"] = other.digest()
         notes |= {*other.notes, *suspects.seen_in_training(main.hashes, other.hashes)}
     held_out = HeldOut.of_model(schema, partial(held_rows, spool, selection, schema)) if valid else None
-    dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, (len(train), len(valid or ())))
+    sizes = (len(train), len(valid or ()))
+    dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, sizes)
     describe(dataset, unseen, notes, [class_counts(schema, part) for part in (train, valid)])
     return dataset
 
@@ -159,6 +170,7 @@ def completed(
 
 
 def with_sample(data: DataSettings) -> DataSettings:
+    """The settings, with the bundled sample as the input if they name none."""
     if data.train:
         return data
     log.info("data.train is not set, so this run uses the bundled sample of New York flights.")
@@ -166,12 +178,14 @@ def with_sample(data: DataSettings) -> DataSettings:
 
 
 def identity_of(schema: Schema, data: DataSettings) -> dict[str, Any]:
+    """What the columns, their roles, the split and the conventions add to the run's identity."""
     roles = {"data.label": schema.label, "data.weight": schema.weight, "data.group": schema.group}
     content = {"data.columns": list(schema.columns), "data.classes": list(schema.classes)}
     return content | roles | split.identity(data) | schema.conventions.identity()
 
 
 def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema) -> Examples:
+    """The labelled rows of `data.valid`, converted by the training schema."""
     with naming(source):
         examples = Examples(source, batches)
         examples.table = spelled_as(examples.table, [schema.label, schema.weight, schema.group])
@@ -188,18 +202,22 @@ def class_counts(schema: Schema, part: Part | None) -> NDArray[np.intp]:
 
 def describe(dataset: Dataset, unseen: Counter[str], notes: Iterable[str], counts: Sequence[NDArray[np.intp]]) -> None:
     """Log what was read, and what looks wrong with it. `counts` are the `class_counts` of both sides."""
-    schema, facts = dataset.schema, dataset.facts
-    log.info("Read %s training and %s validation rows.", *(f"{size:,}" for size in dataset.sizes))
+    schema = dataset.schema
+    facts = dataset.facts
+    training_rows, validation_rows = dataset.sizes
+    log.info("Read %s training and %s validation rows.", f"{training_rows:,}", f"{validation_rows:,}")
     if schema.width:
         log.info("Features: %d, by position.", schema.width)
     for kind in ("numeric", "category", "date"):
         if names := facts[f"{kind}_columns"]:
-            log.info("%d %s column%s: %s", len(names), kind, "s" * (len(names) > 1), _some(names))
-    log.info("Label: %s (%s%s).", schema.label, schema.problem, f": {_some(schema.classes)}" if schema.classes else "")
+            noun = "columns" if len(names) > 1 else "column"
+            log.info("%d %s %s: %s", len(names), kind, noun, _some(names))
+    classes = f": {_some(schema.classes)}" if schema.classes else ""
+    log.info("Label: %s (%s%s).", schema.label, schema.problem, classes)
     warnings = [
         *unseen_note(unseen),
         *suspects.unbalanced_classes(schema.classes, *counts),
-        *suspects.warnings_for(schema, dataset.train, dataset.sizes[0]),
+        *suspects.warnings_for(schema, dataset.train, training_rows),
         *sorted(notes),
     ]
     for warning in warnings[:_MOST_WARNINGS]:
@@ -209,4 +227,5 @@ def describe(dataset: Dataset, unseen: Counter[str], notes: Iterable[str], count
 
 
 def _some(names: Sequence[Any]) -> str:
+    """The first few names, for a log line."""
     return ", ".join(map(str, names[:8])) + (", ..." if len(names) > 8 else "")

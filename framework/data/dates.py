@@ -16,7 +16,7 @@ from framework.core.errors import ConfigError
 from framework.data import zones
 
 PARTS = ("", " month", " day", " weekday", " hour")
-"""The endings of a date column's features. The first is the moment itself."""
+"""The suffixes of a date column's feature names. The first is the moment itself."""
 
 _NUMERIC = r"(?P<first>\d\d?)(?P<sign>[-/.]) ?(?P<second>\d\d?)(?P=sign) ?(\d{4}|\d\d)"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -35,7 +35,7 @@ class DateStyle:
     """How one date column was written in training."""
 
     day_first: bool | None = None
-    """None if none of its dates showed an order."""
+    """Whether the day came before the month. None if none of its dates showed an order."""
     zone: str | None = None
     """The zone whose clock gives the hour and the weekday. Without one, each time's own clock does."""
     offsets: Sequence[str] = ()
@@ -58,12 +58,16 @@ class Written:
 
 
 def looks_like_one(text: str) -> bool:
+    """Whether a text is a date in a known spelling, in either order of day and month."""
     found = _SPELLING.fullmatch(text)
     return bool(found and not all(np.isnan(_seconds(found["date"], first)) for first in (True, False)))
 
 
 def parse(texts: Sequence[str], column: str, day_first: bool | None) -> Written:
-    """The moment is NaN where a text is no date."""
+    """Read texts as dates. The moment is NaN where a text is no date.
+
+    Without `day_first` the texts must show the order of day and month. `column` names them in the error if not.
+    """
     found = [_SPELLING.fullmatch(text) for text in texts]
     numeric = [match for match in found if match and match["first"]]
     order_is_assumed = day_first is None and _fit_either_order(numeric)
@@ -101,6 +105,7 @@ def features(moments: zones.Seconds, clocks: zones.Seconds) -> list[NDArray[np.f
 
 @lru_cache(2**17)
 def _seconds(text: str, day_first: bool) -> float:
+    """A date or a time of day as seconds since 1970, or NaN if it is invalid."""
     with suppress(ValueError, OverflowError):
         return (parser.parse(text, dayfirst=day_first, default=_EPOCH) - _EPOCH).total_seconds()
     return np.nan
@@ -113,11 +118,15 @@ def _fit_either_order(dates: Sequence[re.Match[str]]) -> bool:
 
 
 def _is_day_first(dates: Sequence[re.Match[str]], column: str) -> bool | None:
-    """None if the order makes no difference. Dates with dots have the day first, unless one shows otherwise."""
+    """Whether the day comes before the month, or None if the order makes no difference.
+
+    Dates with dots have the day first, unless one shows otherwise.
+    """
     day_leads, month_leads = (any(int(date[part]) > 12 for date in dates) for part in ("first", "second"))
     if day_leads != month_leads:
         return day_leads
-    if doubtful := [date for date in dates if int(date["first"]) != int(date["second"]) and date["sign"] != "."]:
+    doubtful = [date for date in dates if int(date["first"]) != int(date["second"]) and date["sign"] != "."]
+    if doubtful:
         raise ConfigError(
             f"In the column '{column}', '{doubtful[0][0]}' may have the day or the month first. "
             "Set data.day_first=true or data.day_first=false."

@@ -38,7 +38,7 @@ class Part:
     labels: NDArray[np.float32]
     weights: NDArray[np.float32] | None = None
     groups: NDArray[np.int32] | None = None
-    """Ascending numbers: a group's rows are adjacent."""
+    """Each row's group, for ranking. The numbers ascend, so a group's rows are adjacent."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,12 +49,19 @@ class Part:
         return self.take(np.unique([*range(min(len(self), 64)), *extremes]).astype(np.intp))
 
     def take(self, rows: NDArray[np.intp]) -> "Part":
+        """The rows at these indices."""
         weights = None if self.weights is None else self.weights[rows]
         groups = None if self.groups is None else self.groups[rows]
         return Part(self.features[rows], self.labels[rows], weights, groups)
 
 
 class Examples:
+    """One labelled input on its way from a table to features.
+
+    Call `keep_labelled`, `convert` and `parts`, in that order. After `convert`, `hashes` has one hash for each row,
+    over its features.
+    """
+
     def __init__(self, source: Source, batches: Iterable[pa.Table]) -> None:
         self.source = source
         conventions = conventions_of(source.reading)
@@ -72,6 +79,7 @@ class Examples:
         """Warnings about the columns, which `convert` gathers."""
 
     def keep_labelled(self, label: str) -> None:
+        """Drop the rows without a label, with a warning. `labelled` then marks the input's rows that remain."""
         require(self.table, label, "data.label")
         self.labelled = labels.is_present(self.table, label)
         if not self.labelled.any():
@@ -79,15 +87,17 @@ class Examples:
             raise InputError(f"{url} has no rows with a label in '{label}'.", self.source.key, url)
         if not self.labelled.all():
             fix = list_setting("data.literal_columns", [label])
-            has_words = (
-                marks.has(self.table.schema.field(label), marks.UNTYPED) and kind_of(self.table, label) == "text"
-            )
+            is_untyped = marks.has(self.table.schema.field(label), marks.UNTYPED)
+            has_words = is_untyped and kind_of(self.table, label) == "text"
             hint = f" 'NA', 'null' and their like count as none. If one is a class, set {fix}." if has_words else ""
             log.warning("%s: %d rows have no label and are left out.%s", self.source.key, (~self.labelled).sum(), hint)
             self.table = self.table.filter(self.labelled)
 
     def convert(self, schema: Schema, *, infer_types: bool) -> None:
-        """Consume the table. With `infer_types` the data decides which columns are text, and otherwise the schema."""
+        """Convert each column to numbers, text or dates, and hash the rows. The table is used up.
+
+        With `infer_types` the data decides which columns are text, and otherwise the schema.
+        """
         assert schema.label is not None
         self._labels = labels.encode(self.table, schema.label, schema.classes)
         self.notes.update(suspects.lost_in_label(self.table, schema.label, self._labels, schema.classes))
@@ -126,6 +136,7 @@ class Examples:
 
     @property
     def width(self) -> int | None:
+        """The number of features of libsvm data, or None for a table."""
         return None if self._sparse is None else int(self._sparse.shape[1])
 
     @property
@@ -139,7 +150,7 @@ class Examples:
         return [name for name, column in values.items() if np.isnan(column).all(where=rows)]
 
     def among_all_rows(self, selection: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """A selection of the labelled rows, as one of the input's rows."""
+        """Widen a mask over the labelled rows to a mask over all of the input's rows."""
         widened = self.labelled.copy()
         widened[self.labelled] = selection
         return widened
@@ -152,14 +163,16 @@ class Examples:
         }
 
     def digest(self) -> str:
-        """Covers the values and their order, and not the files that they came from."""
+        """The row count and a hash of the values in their order. It does not depend on the files they came from."""
         return f"{len(self.hashes)} rows, {sha256(self.full_hashes().astype('<u8').tobytes()).hexdigest()[:32]}"
 
     def full_hashes(self) -> split.Hashes:
         """One hash for each row, over its features, label, weight and group."""
         columns = [self.hashes, split.of_numbers(self._labels)]
-        columns += [] if self._weights is None else [split.of_numbers(self._weights)]
-        columns += [] if self.group_hashes is None else [self.group_hashes]
+        if self._weights is not None:
+            columns.append(split.of_numbers(self._weights))
+        if self.group_hashes is not None:
+            columns.append(self.group_hashes)
         offsets = (self._times[name].offsets for name in sorted(self._times, key=key_of))
         columns += [split.of_numbers(each.astype(np.float32)) for each in offsets if each.any()]
         return split.combine(columns)
@@ -199,6 +212,7 @@ class Examples:
         return weights
 
     def _read_groups(self, schema: Schema) -> tuple[NDArray[np.int32], split.Hashes]:
+        """Each row's group, as a number and as a hash of its name."""
         name = str(schema.group)
         require(self.table, name, "data.group")
         texts, indices = read_categories(self.table, name, schema)

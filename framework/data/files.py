@@ -43,6 +43,7 @@ def find_files(source: Source) -> list[Store]:
 
 @contextmanager
 def local_copy(file: Store) -> Iterator[Path]:
+    """A local path to the file's content. A remote file is downloaded, and deleted afterwards."""
     if file.is_local:
         yield Path(file.path)
         return
@@ -54,13 +55,14 @@ def local_copy(file: Store) -> Iterator[Path]:
 
 
 def is_visible(name: str) -> bool:
-    """Leaves out `_SUCCESS`, `.DS_Store`, Excel's lock files and their kind."""
+    """Whether a path is not hidden, as `_SUCCESS`, `.DS_Store`, Excel's lock files and their kind are."""
     return not any(part.startswith((".", "_", "~$")) for part in name.split("/"))
 
 
 def is_data(name: str) -> bool:
-    """Whether a file in a folder or archive is read. Its extension decides, and for prose such as `LICENSE.txt`, the
-    first word of its name.
+    """Whether a file in a folder or archive is read.
+
+    Its extension decides, and for prose such as `LICENSE.txt`, the first word of its name.
     """
     file = PurePosixPath(name.lower())
     first_word = file.stem.replace("-", " ").replace("_", " ").replace(".", " ").partition(" ")[0]
@@ -85,7 +87,7 @@ def _log_skipped(names: Iterable[str], url: str) -> None:
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """With numbers compared as numbers, so that `month=10` follows `month=9`."""
+    """The names in natural order: numbers compare as numbers, so that `month=10` follows `month=9`."""
     return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
 
 
@@ -97,20 +99,25 @@ def partition_of(file: Store, source: Source) -> dict[str, str | None]:
 
 
 def name_of(source: Source) -> str:
+    """A short name for an input: its file's or folder's, without extensions."""
     return _fixed_part(source.place).name.lstrip(".").partition(".")[0]
 
 
 def _fixed_part(store: Store) -> Store:
+    """The part of a path before its first wildcard."""
     while "*" in store.url or "?" in store.url:
         store = store.parent
     return store
 
 
 def _matches(pattern: Store) -> list[Store]:
+    """The visible files that a glob matches, in natural order."""
     # Brackets are common in folder names, so they count as a pattern only from the first * or ? on.
-    base, parts = pattern.parent, [pattern.name]
+    base = pattern.parent
+    parts = [pattern.name]
     while "*" in base.path or "?" in base.path:
-        base, parts = base.parent, [base.name, *parts]
+        parts.insert(0, base.name)
+        base = base.parent
     if not any(sign in part for part in parts for sign in "*?["):
         return []
     names = in_order(entry.name for entry in base.files() if _fits(entry.name.split("/"), parts))
@@ -119,6 +126,7 @@ def _matches(pattern: Store) -> list[Store]:
 
 
 def _fits(name: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a path's parts match a glob's parts. `**` stands for any number of them."""
     if not name or not pattern:
         return not name and not pattern
     if pattern[0] == "**":

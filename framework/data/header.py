@@ -36,6 +36,7 @@ class Header:
     """The rows above the header that hold something, such as a title."""
 
     def report(self, file: str) -> None:
+        """Log the skipped rows and the doubt, if there are any."""
         if self.skipped_rows:
             log.info("%s: skipped %d row(s) above the header. data.header names its line.", file, self.skipped_rows)
         if self.doubt:
@@ -43,6 +44,7 @@ class Header:
 
 
 def find_header(rows: NumberedRows, reading: Reading) -> Header:
+    """The header that `data.header` names, or else the first well-filled row that is not a comment."""
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     if not any(filled):
         raise ValueError("it is empty")
@@ -53,7 +55,8 @@ def find_header(rows: NumberedRows, reading: Reading) -> Header:
         return Header(list(rows[index][1]), index + 1)
 
     # A title fills a cell or two, where a header fills most of its row.
-    usual = sorted(filter(None, filled))[(sum(map(bool, filled)) * 3) // 4]
+    counts = sorted(count for count in filled if count)
+    usual = counts[len(counts) * 3 // 4]
     full = [number for number, count in enumerate(filled) if 2 * count > usual]
     position = next((position for position, number in enumerate(full) if not rows[number][1][0].startswith("# ")), 0)
     line, cells = rows[full[position]]
@@ -81,6 +84,7 @@ def layout_hint(names: Sequence[str]) -> str | None:
 
 
 def _by_position(rows: Sequence[Sequence[str]], reading: Reading) -> Header:
+    """Column names 0, 1, 2 and so on, for a table without a header. One that plainly has a header is refused."""
     first, below = rows[0], rows[1:6]
     missing = {*numbers.MISSING_WORDS, *conventions_of(reading).missing}
     numeric = _numeric_positions(below)
@@ -104,6 +108,7 @@ def _is_like_data(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 
 def _numeric_positions(rows: Sequence[Sequence[str]]) -> set[int]:
+    """The positions of the columns in which every cell is a number or missing, and some are numbers."""
     columns = (
         [cell for cell in cells if cell.strip() not in numbers.MISSING_WORDS] for cells in zip(*rows, strict=False)
     )
@@ -116,6 +121,7 @@ def _counts_columns(cells: Sequence[str]) -> bool:
 
 
 def checked_names(names: Sequence[str], reading: Reading) -> list[str]:
+    """Column names, trimmed and normalised. Repeated ones are refused, or numbered if the settings say so."""
     if len(names) > MOST_COLUMNS:
         raise ValueError(f"it has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}. Use libsvm for wide data")
     seen: Counter[str] = Counter()
@@ -130,14 +136,16 @@ def checked_names(names: Sequence[str], reading: Reading) -> list[str]:
 
 
 def key_of(name: str) -> str:
-    """The same for `Bill Length`, `bill_length` and `BillLength`."""
+    """The form in which names are compared. It is the same for `Bill Length`, `bill_length` and `BillLength`."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def spelled_as(rows: pa.Table, wanted: Iterable[str | None]) -> pa.Table:
     """The table, with the wanted names in place of their variants."""
-    names, exact = rows.column_names, set(filter(None, wanted))
-    if not (absent := {key_of(name): name for name in exact.difference(names)}):
+    names = rows.column_names
+    exact = set(filter(None, wanted))
+    absent = {key_of(name): name for name in exact.difference(names)}
+    if not absent:
         return rows
     keys = [None if name in exact else key_of(name) for name in names]
     counts = Counter(keys)
@@ -149,6 +157,6 @@ def spelled_as(rows: pa.Table, wanted: Iterable[str | None]) -> pa.Table:
 
 
 def count_unnamed(names: Iterable[str]) -> int:
-    """The number of columns that are called by their place, as in a table without a header."""
+    """The number of columns that are named by their position, as in a table without a header."""
     present = set(names)
     return next(position for position in range(len(present) + 1) if str(position) not in present)

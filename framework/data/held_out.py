@@ -26,11 +26,12 @@ class HeldOut:
 
     @classmethod
     def of_model(cls, schema: Schema, as_written: Batches) -> "HeldOut":
+        """The held-out rows of a model with this schema."""
         return cls(as_written, schema.conventions, (schema.label, schema.weight, schema.group))
 
     @classmethod
     def of(cls, batches: Batches) -> "HeldOut":
-        """Any trainer's held-out rows."""
+        """Wrap any trainer's held-out rows, unless they are a `HeldOut` already."""
         return batches if isinstance(batches, HeldOut) else cls(batches)
 
     def __call__(self) -> Iterator[pa.Table]:

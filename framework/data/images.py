@@ -31,25 +31,28 @@ _MOST_NAMED = 5
 
 
 class Image(NamedTuple):
+    """One image of an input: its name there, its class if known, and a local file with its content."""
+
     name: str
     label: str | None
     file: Path
 
 
 def read_images(source: Source) -> Iterator[pa.Table]:
-    """Tables of `path`, `label` and the encoded `image`. Saved as Parquet, they are an input again."""
+    """An input's images as tables of `path`, `label` and the encoded `image`. Saved as Parquet, they read again."""
     with temporary_folder() as scratch:
         yield from as_tables(find_images(source, scratch))
 
 
 def as_tables(images: Sequence[Image]) -> Iterator[pa.Table]:
+    """The images in batches, each with its file's bytes."""
     for start in range(0, len(images), _BATCH):
         names, labels, files = zip(*images[start : start + _BATCH], strict=True)
         yield pa.table([list(names), list(labels), [file.read_bytes() for file in files]], schema=_SCHEMA)
 
 
 def find_images(source: Source, scratch: Path) -> list[Image]:
-    """In name order. Those that are not plain files on this machine are copied to `scratch`."""
+    """An input's images, in name order. Those that are not plain files on this machine are copied to `scratch`."""
     files = find_files(source)
     loose = [file for file in files if file.name.lower().endswith(EXTENSIONS)]
     base = source.place if source.place.size() is None else source.place.parent
@@ -80,10 +83,12 @@ def _note_skipped(source: Source, what: str, names: Sequence[str], level: int = 
 
 
 def _class_in(name: str) -> str | None:
+    """The class of an image, which is the first folder in its name."""
     return name.partition("/")[0] if "/" in name else None
 
 
 def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
+    """The images that a zip, Parquet or index file holds or lists."""
     scratch.mkdir(parents=True)
     if path.suffix.lower() == ".zip":
         return _from_zip(source, path, scratch)
@@ -91,7 +96,8 @@ def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
         found: list[Image] = []
         for batch in parquet.ParquetFile(path).iter_batches(_BATCH):
             for row in batch.to_pylist():
-                (file := scratch / str(len(found))).write_bytes(row[IMAGE])
+                file = scratch / str(len(found))
+                file.write_bytes(row[IMAGE])
                 label = None if row.get(LABEL) is None else str(row[LABEL])
                 found.append(Image(row.get(PATH) or file.name, label, file))
         return found
@@ -99,7 +105,8 @@ def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
 
 
 def _from_index(source: Source, path: Path, scratch: Path) -> list[Image]:
-    listed, dropped = [], []
+    listed = []
+    dropped = []
     for number, line in enumerate(map(str.strip, path.read_text("utf-8-sig").splitlines()), 1):
         if entry := _index_entry(line, source.place.parent):
             listed.append(entry)
@@ -120,23 +127,34 @@ def _from_zip(source: Source, path: Path, scratch: Path) -> list[Image]:
     # Zipping a folder puts its name in front of the classes.
     paths = [PurePosixPath(name).parts for name in names]
     is_wrapped = len({parts[0] for parts in paths}) == 1 and all(len(parts) > 2 for parts in paths)
-    names = ["/".join(parts[is_wrapped:]) for parts in paths]
+    names = ["/".join(parts[1:] if is_wrapped else parts) for parts in paths]
     return [Image(name, _class_in(name), file) for name, file in zip(names, files, strict=True)]
 
 
 def _index_entry(line: str, folder: Store) -> tuple[str, str | None, Store] | None:
-    """A line is a path, relative to the index unless it is absolute, and then perhaps a class."""
-    name, _, label = (line, "", "") if line.lower().endswith(EXTENSIONS) else line.replace("\t", " ").rpartition(" ")
-    if not (name := name.strip()).lower().endswith(EXTENSIONS):
+    """The name, class and file that a line of an index gives, or None if it names no image.
+
+    A line is a path, relative to the index unless it is absolute, and then perhaps a class.
+    """
+    if line.lower().endswith(EXTENSIONS):
+        name, label = line, ""
+    else:
+        name, _, label = line.replace("\t", " ").rpartition(" ")
+    name = name.strip()
+    if not name.lower().endswith(EXTENSIONS):
         return None
-    return name, label or None, Storage().open(name) if name.startswith("/") else folder / name
+    file = Storage().open(name) if name.startswith("/") else folder / name
+    return name, label or None, file
 
 
 def _fetched(listed: Sequence[tuple[str, str | None, Store]], scratch: Path) -> list[Image]:
+    """The listed images as local files. Remote ones are downloaded, several at a time."""
+
     def fetch(number: int) -> Image:
         name, label, store = listed[number]
         file = Path(store.path) if store.is_local else scratch / str(number)
-        if not (file.is_file() if store.is_local else store.download("", file)):
+        exists = file.is_file() if store.is_local else store.download("", file)
+        if not exists:
             raise InputError(
                 f"The image {store.url} is missing. Restore it, or take it out of the list.", url=store.url
             )

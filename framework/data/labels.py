@@ -20,6 +20,7 @@ _FIRST_INEXACT = 2**53
 
 
 def is_present(rows: pa.Table, label: str) -> NDArray[np.bool_]:
+    """For each row, whether it has a label."""
     is_number = kind_of(rows, label) == "number"
     return ~np.isnan(as_numbers(rows, label, np.float64)) if is_number else as_text(rows, label)[1] >= 0
 
@@ -32,20 +33,23 @@ def distinct(rows: pa.Table, label: str) -> list[Any]:
         return merged(as_text(rows, label)[0])
     values = np.unique(as_numbers(rows, label, np.float64))
     values = values[~np.isnan(values)]
-    if len(values) and np.abs(values).max() >= _FIRST_INEXACT and (whole := _whole_numbers(as_text(rows, label)[0])):
+    is_inexact = len(values) and np.abs(values).max() >= _FIRST_INEXACT
+    if is_inexact and (whole := _whole_numbers(as_text(rows, label)[0])):
         return whole
     return list((values.astype(np.int64) if (values == values.round()).all() else values).tolist())
 
 
 def merged(values: Sequence[Any]) -> list[Any]:
-    """Sorted and distinct. `Yes` and `yes` are one class, which follows `no`."""
+    """The values as classes: sorted, distinct and of one type. `Yes` and `yes` are one class, which follows `no`."""
     if all(str(value).lower() in TRUTHS for value in values):
-        return [value for _, value in sorted({_key(value): value for value in sorted(values, key=str)}.items())]
+        by_key = {_key(value): value for value in sorted(values, key=str)}
+        return [by_key[key] for key in sorted(by_key)]
     kind = next((kind for kind in (str, float) if any(isinstance(value, kind) for value in values)), int)
     return sorted(set(map(kind, values)))
 
 
 def guess_problem(values: Sequence[Any]) -> Problem:
+    """The problem that a label's sorted, distinct values suggest."""
     if isinstance(values[0], float):
         return "regression"
     if len(values) <= 2:
@@ -73,6 +77,7 @@ def encode(rows: pa.Table, label: str, classes: Sequence[Any]) -> NDArray[np.flo
 
 
 def is_among(value: object, classes: Sequence[Any]) -> bool:
+    """Whether a value is one of the classes, in any spelling."""
     return any(_key(value) == _key(known) for known in classes)
 
 
@@ -91,7 +96,10 @@ def _is_spelled(texts: Sequence[str]) -> bool:
 
 
 def _key(value: object) -> Any:
-    """The same for 1, 1.0, "1" and "true", since files disagree on how to spell a class."""
+    """The form in which classes are compared.
+
+    It is the same for 1, 1.0, "1" and "true", since files disagree on how to spell a class.
+    """
     text = str(value).strip()
     with suppress(ValueError):
         return int(text)  # exact where a float is not, and equal to the float where that is

@@ -27,6 +27,7 @@ def has(field: pa.Field, mark: bytes) -> bool:
 
 
 def value_of(field: pa.Field, mark: bytes, default: Any = None) -> Any:
+    """The value of a field's mark, or `default` if it has none."""
     stored = (field.metadata or {}).get(mark)
     return json.loads(stored) if stored else default
 

@@ -55,7 +55,10 @@ def without_usual(texts: pa.ChunkedArray) -> pa.ChunkedArray:
 def spelled_otherwise(field: pa.Field, values: NDArray[np.float32]) -> Iterator[str]:
     """A note if a column still holds a number of `data.missing`, under rules by which only its spelling matches."""
     declared = marks.value_of(field, marks.MISSING, ())
-    if declared and len(left := values[np.isin(values, np.array(numbers.values_of(declared), np.float32))]):
+    if not declared:
+        return
+    left = values[np.isin(values, np.array(numbers.values_of(declared), np.float32))]
+    if len(left):
         yield (
             f"The column '{field.name}' has {left[0]:g} in another spelling than data.missing, so under the rules of "
             "format 1 it is a number. If it is missing, add that spelling to data.missing, or train a new model."
@@ -69,6 +72,7 @@ def _without(
     values: Sequence[float],
     conventions: Conventions,
 ) -> pa.ChunkedArray:
+    """The column with null for each cell that has one of these spellings or numeric values."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_string_view(column.type):
@@ -86,7 +90,7 @@ def _without(
 
 
 def _numbers_in(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Null where a text is no number."""
+    """The texts as numbers, with null where a text is no number."""
     if (quick := numbers.cast(texts)) is None:
         encoded = pc.dictionary_encode(texts).combine_chunks()
         quick = numbers.parse_digits(encoded.dictionary).take(encoded.indices)

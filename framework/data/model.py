@@ -1,3 +1,5 @@
+"""The base class of the models that score tables."""
+
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
@@ -15,31 +17,40 @@ from framework.data.schema import Schema, unseen_note
 
 
 class TableModel(Model):
-    """A model of tables. A subclass only has to score a matrix."""
+    """A model of tables, which reads and encodes its input by its schema. A subclass only has to score a matrix."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self.problem, self.label, self.classes = schema.problem, schema.label, schema.classes
-        self.weight, self.group = schema.weight, schema.group
+        self.problem = schema.problem
+        self.label = schema.label
+        self.classes = schema.classes
+        self.weight = schema.weight
+        self.group = schema.group
         self._unseen: Counter[str] = Counter()
         self._notes: set[str] = set()
 
     @abstractmethod
     def score_features(self, features: Any) -> NDArray[Any]:
-        """As `Model.scores`, for what `Schema.encode` returns."""
+        """Score the matrix that `Schema.encode` returns. The result has the shape that `Model.scores` describes."""
 
     def read(self, source: Source) -> Iterator[pa.Table]:
+        """An input's rows in batches, read as the training data was, with null for each missing value."""
         return (missing.nulled(batch, self.schema.conventions) for batch in _batches(self.schema, source))
 
     def scores(self, rows: pa.Table) -> NDArray[Any]:
+        """Encode the rows by the schema, and score them."""
         return self.score_features(self.schema.encode(rows, self._unseen, self._notes))
 
     def notes(self) -> list[str]:
+        """Warnings about the rows that have been scored so far, such as their unseen categories."""
         return [*unseen_note(self._unseen), *sorted(self._notes)]
 
 
 def read_as_written(model: Model, source: Source) -> Iterator[pa.Table]:
-    """As `model.read`, but cells that stand for a missing value keep their text. The model scores them the same."""
+    """An input's rows as `model.read` gives them, except that cells such as `NA` keep their text.
+
+    The model scores them the same.
+    """
     if isinstance(model, TableModel) and type(model).read is TableModel.read:
         return _batches(model.schema, source)
     return model.read(source)

@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Reads numbers as people write them: with decimal commas, thousands separators, currency signs or percentages."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -19,6 +19,7 @@ _EITHER = rf"^{_SIGNS}[1-9]\d{{0,2}}[.,]\d{{3}}{_UNITS}$"
 
 
 def _written_with(mark: str) -> str:
+    """A pattern for a number with this decimal mark."""
     groups = f"[{'.' if mark == ',' else ','}{_SPACES}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({groups}\d{{2,3}})*{groups}\d{{3}})"
     return rf"^{_SIGNS}({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?{_UNITS}$"
@@ -28,7 +29,7 @@ _PATTERNS = {mark: re.compile(_written_with(mark)) for mark in ".,"}
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most of the telling cells use. `1,234` tells nothing."""
+    """The decimal mark that most of the unambiguous cells use, or None if all are like `1,234`."""
     texts = pa.array({cell for cell in cells if "." in cell or "," in cell}, pa.string())
     point, comma = (pc.match_substring_regex(texts, _written_with(mark)) for mark in ".,")
     votes = {".": pc.and_not(point, comma).true_count, ",": pc.and_not(comma, point).true_count}
@@ -36,7 +37,10 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def respelled(texts: pa.Array, mark: str | None) -> pa.Array:
-    """Cells that are numbers with a decimal comma get a point. None stands for a file that shows no mark."""
+    """The cells, with a point in each number that has a decimal comma.
+
+    `mark` is None for a file that shows no decimal mark. An ambiguous number is then refused.
+    """
     if mark is None and len(unclear := texts.filter(pc.match_substring_regex(texts, _EITHER))):
         raise ValueError(f"'{unclear[0]}' may hold decimals or thousands. Set data.decimal=. or data.decimal=,")
     if mark != ",":
@@ -69,7 +73,7 @@ def is_written(texts: pa.Array) -> pa.Array:
 
 
 def cast(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """The quick way to read plainly written numbers. None if any text is something else."""
+    """Plainly written numbers as floats, read the quick way. None if any text is something else."""
     with suppress(pa.ArrowInvalid):
         texts[:64].cast(pa.float64())  # Arrow goes through a whole chunk before it reports a failure
         return texts.cast(pa.float64())
@@ -77,7 +81,10 @@ def cast(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
 
 
 def parse(texts: pa.Array) -> pa.Array:
-    """Null where a text is no number. A column of nothing but yes and no, or true and false, is 1 and 0."""
+    """The texts as numbers, with null where a text is no number.
+
+    A column of nothing but yes and no, or true and false, is 1 and 0.
+    """
     texts = pc.utf8_lower(texts)
     if pc.all(pc.is_in(texts, pa.array(list(TRUTHS)))).as_py():
         return pa.array([TRUTHS[text] for text in texts.to_pylist()], pa.float64())
@@ -85,7 +92,7 @@ def parse(texts: pa.Array) -> pa.Array:
 
 
 def parse_digits(texts: pa.Array) -> pa.Array:
-    """As `parse`, but yes and no are not numbers."""
+    """The texts as numbers, as in `parse`, except that yes and no are not numbers."""
     texts = pc.utf8_lower(texts)
     # Arrow compiles each pattern anew, which for a wide table of words would take longer than all the rest.
     if len(texts) <= _FEW and not any(re.search(r"\d|inf", text) for text in texts.to_pylist()):

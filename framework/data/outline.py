@@ -24,20 +24,23 @@ MOST_CLASSES = 10_000
 
 @dataclass(frozen=True)
 class Roles:
+    """Which columns are the label, weight, group and features, and what the label holds."""
+
     label: str
     label_values: Sequence[Any]
     weight: str | None
     group: str | None
     features: Sequence[str]
-    """Empty for libsvm data."""
+    """The feature columns' names. Empty for libsvm data."""
     wanted: Literal["classification", "regression"] | None
+    """The value of `data.problem`."""
     decimal: str | None
     """A comma, if some file showed decimal commas that the model must remember. Otherwise None."""
     unnamed_columns: int | None
 
 
 def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) -> Roles:
-    """Also takes the dropped columns and the rows without a label out of the examples."""
+    """Give each column its role, and take the dropped columns and the rows without a label out of the examples."""
     is_sparse = libsvm.is_sparse(examples.table)
     label = data.label or (base and base.label) or (libsvm.LABEL if is_sparse else None)
     if not label:
@@ -72,7 +75,7 @@ def outline(
     roles: Roles, data: DataSettings, problem: Problem | None, base: Schema | None, class_count: int | None
 ) -> Schema:
     """A new schema, whose columns have no kinds yet, or else the base model's with these roles."""
-    values, columns = roles.label_values, {"label": roles.label, "weight": roles.weight, "group": roles.group}
+    values = roles.label_values
     if base and problem not in (None, base.problem):
         raise ConfigError(f"The base model is for {base.problem}, and the objective is for {problem}. Remove it.")
     problem = base.problem if base else problem or _problem(roles)
@@ -89,7 +92,7 @@ def outline(
         log.warning("%s", note)
     conventions = conventions_of(data).with_found_decimal(roles.decimal)
     conventions = replace(conventions, unnamed_columns=conventions.unnamed_columns or roles.unnamed_columns)
-    return replace(schema, conventions=conventions, **columns)  # type: ignore[arg-type]
+    return replace(schema, conventions=conventions, label=roles.label, weight=roles.weight, group=roles.group)
 
 
 def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | None) -> Iterator[str]:
@@ -111,12 +114,16 @@ def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | 
 
 
 def _problem(roles: Roles) -> Problem:
+    """The problem that `data.problem`, the groups or the label's values call for."""
     if roles.wanted == "classification":
         return "binary" if len(roles.label_values) <= 2 else "multiclass"
-    return roles.wanted or ("ranking" if roles.group else labels.guess_problem(roles.label_values))
+    if roles.wanted:
+        return roles.wanted
+    return "ranking" if roles.group else labels.guess_problem(roles.label_values)
 
 
 def _classes(label: str, values: Sequence[Any], problem: Problem, count: int | None) -> Sequence[Any]:
+    """The classes of a new model, checked against `count`, the number that the trainer's settings expect."""
     if problem not in ("binary", "multiclass"):
         return ()
     if count and set(values) <= set(range(count)):

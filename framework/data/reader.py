@@ -49,7 +49,8 @@ def read_batches(source: Source, files: Iterable[Store] | None = None) -> Iterat
     Cells such as `NA` are still text. `missing.nulled` is the next step.
     """
     first: tuple[str, list[str]] | None = None
-    empty, has_rows = None, False
+    empty = None
+    has_rows = False
     for file in find_files(source) if files is None else files:
         with local_copy(file) as packed, _explained(source, file):
             for path in archives.unpacked(packed):
@@ -67,7 +68,7 @@ def read_batches(source: Source, files: Iterable[Store] | None = None) -> Iterat
 
 
 def joined(batches: Iterable[pa.Table], key: str) -> pa.Table:
-    """One table. A column that is text in one file and typed in another becomes text."""
+    """The batches as one table. A column that is text in one file and typed in another becomes text."""
     tables = list(batches)
     if any(table.schema.types != tables[0].schema.types for table in tables):
         tables = _with_mixed_columns_as_text(tables)
@@ -102,6 +103,7 @@ def naming(source: Source) -> Iterator[None]:
 
 @contextmanager
 def _explained(source: Source, file: Store) -> Iterator[None]:
+    """Turn a parser's failure into an `InputError` that names the file. A full disk is not the input's fault."""
     try:
         yield
     except _UNREADABLE as error:
@@ -113,7 +115,7 @@ def _explained(source: Source, file: Store) -> Iterator[None]:
 
 
 def _read_as_trained(path: Path, reading: Reading, partition: Mapping[str, str | None]) -> Iterator[pa.Table]:
-    """A file as it presents itself. If it then lacks the model's columns, with the layout of the training files."""
+    """Read a file as it presents itself or, if it then lacks the model's columns, with the training files' layout."""
     if not (isinstance(reading, Inheriting) and reading.inherited.layout and reading.expected_columns):
         return _read_file(path, reading, partition)
     with suppress(*_UNREADABLE):
@@ -133,6 +135,7 @@ def _has_expected_columns(rows: pa.Table, reading: Inheriting) -> bool:
 
 
 def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]) -> Iterator[pa.Table]:
+    """One plain file's rows in batches, with checked names, the partition's columns and the reader's marks."""
     kind = reading.format or _format_of(path)
     if kind == "libsvm":
         yield from libsvm.read(path, getattr(reading, "weight", None) == libsvm.WEIGHT)
@@ -141,18 +144,25 @@ def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]
     has_warned = False
     for batch in read(path, reading):
         names = checked_names(batch.column_names, reading)
-        columns = {name: column for name, column in zip(names, batch.columns, strict=True) if name}
-        if not has_warned and any(c.null_count < len(c) for n, c in zip(names, batch.columns, strict=True) if not n):
+        pairs = list(zip(names, batch.columns, strict=True))
+        columns = {name: column for name, column in pairs if name}
+        if not has_warned and any(column.null_count < len(column) for name, column in pairs if not name):
             log.warning("%s has a column without a name, which is left out.", path.name)
             has_warned = True
-        added = {n: pa.repeat(pa.scalar(v, pa.string()), len(batch)) for n, v in partition.items() if n not in columns}
+        added = {
+            name: pa.repeat(pa.scalar(value, pa.string()), len(batch))
+            for name, value in partition.items()
+            if name not in columns
+        }
         shown = marks.value_of(batch.field(0), marks.DECIMAL) if batch.num_columns else None
         yield _marked(columns, added, kind != "parquet", replace(reading, decimal=reading.decimal or shown))
 
 
 def _format_of(path: Path) -> str:
+    """A file's format, from its first bytes or its extension."""
     with path.open("rb") as file:
         start = file.readline(2**16)
+    # The signs looked for are ASCII, so this will do for any encoding: drop UTF-16's zeros and a byte-order mark.
     text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t")
     if start.startswith(b"PAR1") or path.suffix.lower() in (".parquet", ".pq"):
         return "parquet"
@@ -164,6 +174,7 @@ def _format_of(path: Path) -> str:
 
 
 def _read_parquet(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    """An empty table with the file's columns, and then its rows in batches. The index of pandas is left out."""
     with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
         kept = [n for n, name in enumerate(file.schema_arrow.names) if not name.startswith("__index_level_")]
         names = [str(n) if reading.header is False else file.schema_arrow.names[n] for n in kept]
@@ -176,7 +187,8 @@ def _marked(
     columns: dict[str, pa.ChunkedArray], from_folders: dict[str, pa.Array], is_text: bool, reading: Reading
 ) -> pa.Table:
     """A table whose columns carry the settings that converting them will need."""
-    texts, literal = (set(map(key_of, names)) for names in (reading.text_columns, reading.literal_columns))
+    texts = set(map(key_of, reading.text_columns))
+    literal = set(map(key_of, reading.literal_columns))
     fields = []
     for name, column in (columns | from_folders).items():
         values = {
@@ -194,6 +206,7 @@ def _marked(
 
 
 def _aligned(batch: pa.Table, first_file: str, names: list[str]) -> pa.Table:
+    """The batch with the first file's column names and order."""
     if batch.column_names == names:
         return batch
     batch = spelled_as(batch, names)

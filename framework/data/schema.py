@@ -32,7 +32,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Schema:
-    """With it, a row's features depend on that row alone: not on column order, and not on the other rows."""
+    """What a model knows about its input: the columns, category codes, classes and conventions.
+
+    It is stored beside the model. With it, a row's features depend on that row alone: not on column order, and not on
+    the other rows.
+    """
 
     problem: Problem
     label: str | None = None
@@ -53,9 +57,10 @@ class Schema:
     sparse: bool = False
     """Whether it was trained on libsvm data, in which a feature that is left out is missing."""
     constraints: Mapping[str, Any] = field(default_factory=dict)
-    """The trainer's parameters that restrict features. Training that goes on from this model keeps them."""
+    """The trainer's parameters that restrict features. Training that continues from this model keeps them."""
 
     def to_json(self, trainer: str) -> bytes:
+        """The content of the model's schema file. `trainer` is the type of the trainer that can load the model."""
         fields = asdict(self)
         version = fields["conventions"].pop("version")
         if version == 1:
@@ -65,6 +70,7 @@ class Schema:
 
     @classmethod
     def load(cls, folder: Path) -> "Schema":
+        """The schema in a model's folder, in this format or an earlier one."""
         try:
             fields = json.loads((folder / FILE).read_bytes())
             check_format(FILE, fields["format"], FORMAT)
@@ -83,7 +89,7 @@ class Schema:
 
     @property
     def feature_names(self) -> list[str]:
-        """Distinct, and without the characters that XGBoost refuses in a name."""
+        """The features' names, made distinct and free of the characters that XGBoost refuses in a name."""
         names: dict[str, None] = {}
         columns = set(self.columns)
         for feature, column in self.features:
@@ -102,7 +108,10 @@ class Schema:
         return frozenset(self.empty)
 
     def kind_of(self, column: str) -> Kind:
-        return "text" if column in self.categories else "date" if column in self._dates else "number"
+        """Whether the model reads a column as numbers, dates or text."""
+        if column in self.categories:
+            return "text"
+        return "date" if column in self._dates else "number"
 
     def encode(self, rows: pa.Table, unseen: Counter[str], notes: set[str] | None = None) -> Any:
         """The features as a float32 matrix. Unseen categories become missing, and are counted by column.
@@ -117,7 +126,8 @@ class Schema:
                 notes.add(f"The model has no features from index {self.width:,} on, so those are left out.")
             return libsvm.matrix(rows, self.width)
         notes.update(self._shifted(rows))
-        rows, columns = missing.nulled(spelled_as(rows, self.columns), self.conventions), []
+        rows = missing.nulled(spelled_as(rows, self.columns), self.conventions)
+        columns = []
         for name in self.columns_of(rows, notes):
             if name in self.categories:
                 columns.append(self.codes(name, *as_text(rows, name), unseen))
@@ -130,7 +140,10 @@ class Schema:
     def _shifted(self, rows: pa.Table) -> Iterator[str]:
         """A note if a table without a header lacks a column or has one more, since nothing shows which it is."""
         then = self.conventions.unnamed_columns
-        if not then or (now := count_unnamed(rows.column_names)) in (0, then):
+        if not then:
+            return
+        now = count_unnamed(rows.column_names)
+        if now in (0, then):
             return
         if not now == len(self.columns) == count_unnamed(self.columns):  # all but the features come after them
             yield (
@@ -169,6 +182,7 @@ class Schema:
         return times
 
     def _unless_ignored(self, read: Callable[[pa.Table, str], T], rows: pa.Table, name: str, notes: set[str]) -> T:
+        """Read a column. If that fails for one that was empty in training, read it as empty again, with a note."""
         try:
             return read(rows, name)
         except ConfigError:
@@ -226,5 +240,6 @@ def stack(columns: Sequence[NDArray[np.float32]], rows: NDArray[np.intp] | None 
 
 
 def unseen_note(unseen: Counter[str]) -> list[str]:
+    """A warning that counts the unseen categories by column, if there were any."""
     counts = ", ".join(f"{count:,} in '{name}'" for name, count in unseen.most_common())
     return [f"Unseen categories were treated as missing: {counts}."] if unseen else []

@@ -14,25 +14,30 @@ Hashes = NDArray[np.uint64]
 
 
 def of_numbers(values: NDArray[np.float32]) -> Hashes:
+    """One hash for each number. Equal numbers get the same one, and so do all missing values."""
     # Adding zero turns -0.0 into 0.0. NaN has many bit patterns, and infinity never occurs in data.
     canonical: NDArray[np.float32] = np.where(np.isnan(values), np.float32("inf"), values + np.float32(0))
     return canonical.view(np.uint32).astype(np.uint64)
 
 
 def of_text(texts: Sequence[str], indices: NDArray[np.int32]) -> Hashes:
-    """From the text itself, never from a code, which depends on the other rows."""
+    """One hash for each row of a text column.
+
+    It comes from the text itself, never from a code, which depends on the other rows.
+    """
     hashes = [int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) for text in texts]
     return np.array([*hashes, 0], np.uint64)[indices]
 
 
 def of_sparse(matrix: Any) -> Hashes:
+    """One hash for each row of a CSR matrix."""
     cells = combine([matrix.indices.astype(np.uint64), of_numbers(matrix.data)])
     totals: Hashes = np.concatenate([np.zeros(1, np.uint64), np.cumsum(cells)])[matrix.indptr]
     return totals[1:] - totals[:-1]
 
 
 def combine(columns: Iterable[Hashes]) -> Hashes:
-    """One hash a row. Stored runs depend on these exact values, so they can never change."""
+    """One hash for each row, from its columns' hashes. Stored runs depend on these values, so they can never change."""
     hashes: Any = np.uint64(0x9E3779B97F4A7C15)
     for column in columns:
         hashes = hashes ^ column
@@ -43,19 +48,21 @@ def combine(columns: Iterable[Hashes]) -> Hashes:
 
 
 def identity(data: DataSettings) -> dict[str, Any]:
+    """The settings of the split, for the run's identity. Empty if the input is not split."""
     if data.valid or not data.valid_fraction:
         return {}
     return {"data.valid_fraction": data.valid_fraction, "data.split": data.split, "data.seed": data.seed}
 
 
 def held_rows(data: DataSettings, rows: Hashes, groups: Hashes | None) -> NDArray[np.bool_]:
-    """As `validation_rows`, but a split that leaves one side empty is refused."""
+    """Which rows are held out, as in `validation_rows`, except that a split with an empty side is refused."""
     held = validation_rows(data, rows, groups)
     check_sides(data, int((~held).sum()), int(held.sum()))
     return held
 
 
 def check_sides(data: DataSettings, training: int, validation: int) -> None:
+    """Refuse a split that leaves no training rows or no validation rows."""
     if identity(data) and not (training and validation):
         raise ConfigError(
             f"data.valid_fraction={data.valid_fraction} leaves no {'validation' if training else 'training'} rows "

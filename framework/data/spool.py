@@ -21,6 +21,7 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     def add(self, batch: pa.Table) -> None:
+        """Append a batch."""
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with pa.ipc.new_stream(sink, batch.schema, options=options) as stream:
@@ -37,6 +38,7 @@ class Spool:
             yield batch
 
     def __iter__(self) -> Iterator[pa.Table]:
+        """The batches that were added, in order. Several threads may read at once."""
         for start, end in zip(self._ends, self._ends[1:], strict=False):
             with self._lock:
                 self._file.seek(start)

@@ -18,7 +18,8 @@ from framework.data.schema import Schema
 if TYPE_CHECKING:
     from framework.data.examples import Part
 
-_FEWEST_ROWS, _SAMPLE_CELLS = 50, 200_000
+_FEWEST_ROWS = 50
+_SAMPLE_CELLS = 200_000
 _MOST_VALUES = 5000
 _FIRST_INEXACT = 2**24
 """From here on, a float32 stands for several whole numbers."""
@@ -28,7 +29,7 @@ _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|key|no|nr|number|row|uuid))|.
 
 
 def warnings_for(schema: Schema, rows: "Part", total: int) -> Iterator[str]:
-    """`rows` may be a sample of `total` rows."""
+    """Warnings about odd categories, identifiers and copies of the label. `rows` may be a sample of `total` rows."""
     for name, values in {**schema.categories, str(schema.label): [str(value) for value in schema.classes]}.items():
         yield from _odd_values(name, values[:_MOST_VALUES])
     if len(rows) < _FEWEST_ROWS or not schema.columns:
@@ -38,11 +39,13 @@ def warnings_for(schema: Schema, rows: "Part", total: int) -> Iterator[str]:
     if not schema.classes and np.array_equal(np.sort(labels), labels) and _counts_rows("", labels, total):
         yield f"The label '{schema.label}' counts the rows, as an index does. Check data.label, or remove the index."
     for (name, column), values in zip(schema.features, sample.T, strict=True):
-        present, is_text = ~np.isnan(values), column in schema.categories
+        present = ~np.isnan(values)
+        is_text = column in schema.categories
         if schema.kind_of(column) == "date" or present.sum() < _FEWEST_ROWS:
             continue
         values, truth = values[present], labels[present]
-        if len(schema.categories[name]) > 0.5 * total if is_text else _counts_rows(name, values, total):
+        is_identifier = len(schema.categories[name]) > 0.5 * total if is_text else _counts_rows(name, values, total)
+        if is_identifier:
             yield f"The column '{name}' looks like an identifier. If it is, set {list_setting('data.drop', [name])}."
         elif _mirrors(values, truth, is_text or bool(schema.classes)):
             yield f"The column '{name}' is nearly a copy of the label. If it leaks it, add it to data.drop."
@@ -64,19 +67,21 @@ def lost_in_numbers(rows: pa.Table, name: str, values: NDArray[np.float32]) -> I
 
 
 def lost_in_label(rows: pa.Table, name: str, values: NDArray[np.float32], classes: Sequence[Any]) -> Iterator[str]:
-    """As `lost_in_numbers`. `values` are class numbers if there are `classes`."""
+    """Warnings if a label's cells tell more apart than `values`, which are class numbers if there are `classes`."""
     fix = list_setting("data.text_columns", [name])
     if not classes and _are_merged(rows, name, values):
         yield f"The label '{name}' {_TOO_LARGE} Subtract a constant, or take it as classes with {fix}."
     if classes and isinstance(classes[0], float):
         first_by_value: dict[float, str] = {}
         for text in with_whole_numbers_merged(*columns.as_text(rows, name))[0]:
-            if (first := first_by_value.setdefault(float(text), text)) != text:
+            first = first_by_value.setdefault(float(text), text)
+            if first != text:
                 yield f"The label '{name}' has '{first}' and '{text}' as one class. If they differ, set {fix}."
                 break
 
 
 def _are_merged(rows: pa.Table, name: str, values: NDArray[np.float32]) -> bool:
+    """Whether float32 has turned many of a column's distinct numbers into the same one."""
     if not (np.abs(values) > _FIRST_INEXACT).any():
         return False
     sample = np.arange(0, len(rows), 1 + len(rows) // _MOST_VALUES)
@@ -106,6 +111,7 @@ def seen_in_training(train: NDArray[np.uint64], valid: NDArray[np.uint64]) -> It
 
 
 def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:
+    """Warnings about categories that differ only in case, stand for a row of sums, or are numbers with a unit."""
     first_by_key: dict[str, str] = {}
     for value in values:
         key = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
@@ -114,18 +120,20 @@ def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:
             break
     if totals := [value for value in values if value.lower().rstrip(":") in ("total", "totals", "grand total")]:
         yield f"The column '{column}' has the value '{totals[0]}'. If that is a row of sums, remove it."
-    units = {found[1] if (found := _WITH_UNIT.fullmatch(value)) else None for value in values}
+    units = {found[1] if found else None for found in map(_WITH_UNIT.fullmatch, values)}
     if len(values) > 10 and len(units) == 1 and None not in units:
         yield f"The column '{column}' is taken as categories, since its numbers have a unit, as in '{values[0]}'."
 
 
 def _counts_rows(name: str, values: NDArray[Any], rows: int) -> bool:
+    """Whether a column looks like a row number or an identifier: distinct whole numbers, close or named like one."""
     if (values != values.round()).any() or len(np.unique(values)) < 0.99 * len(values):
         return False
     return bool(_IDENTIFIER.fullmatch(name)) or bool(np.ptp(values) < 2 * rows)
 
 
 def _mirrors(values: NDArray[Any], truth: NDArray[Any], may_be_recoded: bool) -> bool:
+    """Whether a column nearly determines the label: by correlation or, if `may_be_recoded`, value by value."""
     if not np.ptp(values) or not np.ptp(truth):
         return False
     if abs(np.corrcoef(values, truth)[0, 1]) > 0.98:

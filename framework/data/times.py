@@ -17,7 +17,7 @@ from framework.data.dates import DateStyle, Written
 
 @dataclass(frozen=True)
 class Times:
-    """A date column, read."""
+    """The values of a date column, as moments and the offsets of their clocks."""
 
     moments: zones.Seconds
     """Seconds since 1970, with NaN for a missing value."""
@@ -35,8 +35,12 @@ class Times:
 
 
 def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
-    """A setting that the column is marked with wins over the conventions, and those win over the column's look."""
-    field, stored = rows.schema.field(name), conventions.dates.get(name)
+    """Read a date column.
+
+    A setting that the column is marked with wins over the conventions, and those win over the column's look.
+    """
+    field = rows.schema.field(name)
+    stored = conventions.dates.get(name)
     orders = (marks.value_of(field, marks.DAY_FIRST), conventions.day_first, stored.day_first if stored else None)
     written = _as_written(rows, name, next((order for order in orders if order is not None), None))
     if conventions.matches_by_value:
@@ -45,9 +49,11 @@ def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
     style = stored or _style_shown(conventions.timezone or written.zone, seen)
     style = replace(style, day_first=written.day_first)
 
-    moments, offsets = written.moments, np.nan_to_num(written.offsets)
+    moments = written.moments
+    offsets = np.nan_to_num(written.offsets)
     is_naive = np.isnan(written.offsets) & ~np.isnan(moments)
-    if is_naive.any() and (zone := marks.value_of(field, marks.TIMEZONE) or conventions.timezone or style.zone):
+    zone = marks.value_of(field, marks.TIMEZONE) or conventions.timezone or style.zone
+    if zone and is_naive.any():
         offsets = np.where(is_naive, zones.offsets_of_clocks(moments, zone), offsets)
         moments = np.where(is_naive, moments - offsets, moments)
     if style.zone:
@@ -59,7 +65,10 @@ def read_times(rows: pa.Table, name: str, conventions: Conventions) -> Times:
 
 
 def _without_missing(written: Written, spellings: Sequence[str]) -> Written:
-    """A date in `data.missing`, such as 1900-01-01, matches by value: in any spelling, and as a timestamp."""
+    """The dates, with NaN for those in `data.missing`.
+
+    A date there, such as 1900-01-01, matches by value: in any spelling, and as a timestamp.
+    """
     is_missing = np.zeros(len(written.moments), bool)
     for text in filter(dates.looks_like_one, spellings):
         with suppress(ConfigError):  # with no known order of day and month, it matches by its spelling alone
@@ -71,12 +80,14 @@ def _without_missing(written: Written, spellings: Sequence[str]) -> Written:
 
 
 def _style_shown(zone: str | None, offsets: list[str]) -> DateStyle:
+    """The style of a new date column: its zone, or its one offset, or else the offsets that it has."""
     if zone or len(offsets) == 1:
         return DateStyle(zone=zone or offsets[0])
     return DateStyle(offsets=offsets)
 
 
 def _as_written(rows: pa.Table, name: str, day_first: bool | None) -> Written:
+    """A column's dates before any zone is applied. Arrow reads ISO dates quickly, and `dates.parse` the others."""
     column = columns.plain(rows, name)
     unzoned = np.full(len(column), np.nan)
     if not columns.is_text(column):
@@ -107,7 +118,10 @@ def _as_written(rows: pa.Table, name: str, day_first: bool | None) -> Written:
 
 
 def _offsets_of_zone(moments: zones.Seconds, zone: str) -> zones.Seconds:
-    """A zone that this machine does not know is refused later, unless `data.timezone` takes its place."""
+    """The offsets of the zone in a column's type, at each moment.
+
+    A zone that this machine does not know is refused later, unless `data.timezone` replaces it.
+    """
     offsets = np.zeros(len(moments))
     with suppress(ConfigError):
         offsets = zones.offsets_at(moments, zone)

@@ -21,7 +21,9 @@ class TableFile:
     def __init__(self, path: Path, key: str) -> None:
         if path.suffix.lower() not in (*_DELIMITERS, ".parquet"):
             raise ConfigError(f"{key} is '{path.name}'. End it in .csv, .tsv or .parquet.")
-        self.path, self._key, self.rows = path, key, 0
+        self.path = path
+        self.rows = 0
+        self._key = key
         self._writer: Any = None
 
     def write(self, batch: pa.Table) -> None:
@@ -29,7 +31,8 @@ class TableFile:
             if self.path.suffix.lower() in _DELIMITERS:
                 batch = _without_formulas(batch)
             if not self._writer:
-                self._schema, self._writer = batch.schema, self._open(batch.schema)
+                self._schema = batch.schema
+                self._writer = self._open(batch.schema)
             self._writer.write_table(batch.cast(self._schema))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise ConfigError(f"{self._key}: cannot write these columns as {self.path.suffix}: {error}.") from error
@@ -55,7 +58,7 @@ def _without_formulas(batch: pa.Table) -> pa.Table:
 
 
 def write_table(batches: Iterable[pa.Table], target: Store, key: str) -> int:
-    """Returns the number of rows. The file appears whole, or not at all."""
+    """Write the batches to `target`, and return the number of rows. The file appears whole, or not at all."""
     with temporary_folder() as folder:
         file = TableFile(Path(folder, target.name), key)
         for batch in batches:

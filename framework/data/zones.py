@@ -24,6 +24,7 @@ def offset_in(text: str) -> float:
 
 
 def name_of(offset: float) -> str:
+    """An offset as text, such as `-05:00` or `UTC`."""
     hours, minutes = divmod(round(abs(offset) / 60), 60)
     return f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
 
@@ -51,6 +52,7 @@ def _whole(seconds: Seconds) -> pa.Array:
 
 
 def _converted(function: str, times: pa.Array, options: Any, zone: str) -> Seconds:
+    """The result of one of Arrow's time zone functions, in seconds. An unknown zone is refused."""
     try:
         return np.asarray(pc.call_function(function, [times], options).cast(pa.int64()).to_numpy(), np.float64)
     except pa.ArrowInvalid as error:

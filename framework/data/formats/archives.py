@@ -31,11 +31,13 @@ def unpacked(path: Path) -> Iterator[Path]:
 
 
 def is_workbook(path: Path) -> bool:
+    """Whether a zip file is an Excel workbook."""
     with checked_zip(path) as archive:
         return "xl/workbook.xml" in archive.namelist()
 
 
 def checked_zip(path: Path) -> zipfile.ZipFile:
+    """Open a zip file, unless it has a password or would unpack past the limit."""
     with zipfile.ZipFile(path) as archive:
         _check(sum(member.file_size for member in archive.infolist()), path)
         if any(member.flag_bits & 1 for member in archive.infolist()):
@@ -52,5 +54,6 @@ def _copy(stream: IO[bytes], target: Path, packed: Path) -> Path:
 
 
 def _check(size: int, packed: Path) -> None:
+    """Refuse an unpacked size that is out of proportion to the packed file."""
     if size > max(ALWAYS_ALLOWED, MOST_GROWTH * packed.stat().st_size):
         raise ValueError(f"it unpacks to over {MOST_GROWTH} times its size. If that is right, unpack it yourself")

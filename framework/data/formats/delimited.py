@@ -32,6 +32,8 @@ _DELIMITERS = "\t;|,"  # on a tie the rarer sign wins, since commas also occur i
 
 @dataclass(frozen=True)
 class _Layout:
+    """How a delimited file is written, as its first rows show it."""
+
     delimiter: str
     header: Header
     lines_before: int
@@ -53,7 +55,7 @@ def encoding_of(path: Path, reading: Reading) -> str:
 
 
 def report_encoding(path: Path, encoding: str, reading: Reading) -> None:
-    """Any bytes pass for Windows-1252, so nothing shows whether it is the right one."""
+    """Warn that a file is read as Windows-1252 by default. Any bytes pass for it, so it may be the wrong one."""
     if encoding == WINDOWS_1252 and conventions_of(reading).encoding != encoding:
         log.warning(
             "%s is not UTF-8, and is read as Windows-1252. If its letters are others, name their encoding, "
@@ -63,7 +65,10 @@ def report_encoding(path: Path, encoding: str, reading: Reading) -> None:
 
 
 def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
-    """Every column comes as text, with numbers spelled with a decimal point."""
+    """An empty table with the file's columns, and then its rows in batches.
+
+    Every column comes as text, with numbers spelled with a decimal point.
+    """
     encoding = encoding_of(path, reading)
     tables = _read_aligned if reading.delimiter == "whitespace" else _read_delimited
     batches = tables(path, encoding, reading)
@@ -73,7 +78,10 @@ def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
 
 
 def _read_aligned(path: Path, encoding: str, reading: Reading) -> Iterator[pa.Table]:
-    """Text whose fields are apart by any number of spaces or tabs. Arrow splits at one character, so it gets a copy."""
+    """Read text whose fields are separated by any number of spaces or tabs.
+
+    Arrow splits at one character, so it gets a tab-separated copy.
+    """
     with temporary_folder() as folder:
         with path.open(encoding=encoding) as file, (folder / path.name).open("w", encoding="utf-8", newline="") as copy:
             lines = (line.strip("\ufeff \t\n").replace("\t", " ") for line in file)
@@ -82,6 +90,7 @@ def _read_aligned(path: Path, encoding: str, reading: Reading) -> Iterator[pa.Ta
 
 
 def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.Table]:
+    """Find the layout from the first MiB, and stream the rows through Arrow's CSV reader."""
     with path.open(encoding=encoding, newline="") as file:
         sample = file.read(2**20)
         sample += file.readline(LONGEST_LINE)
@@ -90,7 +99,7 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
     layout = _layout(sample.lstrip("\ufeff"), reading, "\t" if path.suffix.lower() in (".tsv", ".tab") else None)
     ragged: list[arrow_csv.InvalidRow] = []
 
-    def judge(row: arrow_csv.InvalidRow) -> str:
+    def on_ragged_row(row: arrow_csv.InvalidRow) -> str:
         if not row.text.strip(f" \t\x1a{layout.delimiter}"):
             return "skip"
         ragged.append(row)
@@ -103,7 +112,8 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
     schema = pa.schema(marks.marked(pa.field(name, pa.string()), noted) for name in names)
     yield pa.Table.from_arrays([pa.array([], pa.string())] * len(positions), schema=schema)
     layout.header.report(path.name)
-    if not "".join(re.split(r"\r\n?|\n", sample, maxsplit=layout.lines_before + 1)[layout.lines_before :]).strip():
+    below_header = re.split(r"\r\n?|\n", sample, maxsplit=layout.lines_before + 1)[layout.lines_before :]
+    if not "".join(below_header).strip():
         return
     try:
         with arrow_csv.open_csv(
@@ -115,7 +125,9 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
                 column_names=positions,
                 encoding=encoding,
             ),
-            arrow_csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=judge),
+            arrow_csv.ParseOptions(
+                delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
+            ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(positions, pa.string()), null_values=[""], strings_can_be_null=True
             ),
@@ -148,15 +160,17 @@ def _mark_to_note(layout: _Layout) -> str | None:
 
 
 def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
+    """Find the delimiter, header and decimal mark. `likely` is the delimiter that the extension suggests."""
     if "\0" in sample:
         raise ValueError("it is not text. If it is, name its encoding with data.encoding")
-    hint = re.match(r'"?sep=(.)"?[\r\n]', sample)  # Excel's own
-    given = reading.delimiter or (hint and hint[1]) or ("\t" if reading.format == "tsv" else None)
+    hint = re.match(r'"?sep=(.)"?[\r\n]', sample)  # Excel's way to name the delimiter, on a line of its own
+    hinted = hint[1] if hint else None
+    given = reading.delimiter or hinted or ("\t" if reading.format == "tsv" else None)
     parsed = {sign: _rows(sample, sign) for sign in given or f"{likely or ''}{_DELIMITERS}"}
     delimiter = max(parsed, key=lambda sign: _regularity([cells for _, cells in parsed[sign]]))
     if not given and not _regularity([cells for _, cells in parsed[delimiter]])[0]:
         delimiter = likely or ","
-    rows = parsed[delimiter][bool(hint) :]
+    rows = parsed[delimiter][1:] if hint else parsed[delimiter]
     header = find_header(rows, reading)
     lines_before = rows[header.first_row - 1][0] if header.first_row else 0
     cells = {cell for _, cells in rows[header.first_row :] for cell in cells}
@@ -168,7 +182,8 @@ def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
 def _decimal_mark(cells: set[str], shown: str | None, delimiter: str, reading: Reading) -> str | None:
     """The mark that the cells show, or else the one that the model was trained with. None if nothing settles it."""
     stored = inherited_by(reading)
-    trained, found = stored.decimal, stored.found_decimal
+    trained = stored.decimal
+    found = stored.found_decimal
     if shown and trained in (None, shown):
         return shown
     doubtful = sorted(numbers.doubtful(cells)) if trained or found else []
@@ -195,6 +210,7 @@ def _decimal_mark(cells: set[str], shown: str | None, delimiter: str, reading: R
 
 
 def _without_blank_rows(table: pa.Table) -> pa.Table:
+    """The table without the rows whose cells are all empty. A table of one column keeps them."""
     if table.num_columns < 2 or not all(column.null_count for column in table.columns):
         return table
     return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))

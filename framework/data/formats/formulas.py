@@ -27,4 +27,5 @@ def unescaped(texts: pa.Array) -> pa.Array:
 
 
 def _is_formula(texts: pa.Array) -> pa.Array:
+    """For each cell, whether a spreadsheet would run it. A signed number is no formula."""
     return pc.and_not(pc.match_substring_regex(texts, _FORMULA), numbers.is_written(texts))

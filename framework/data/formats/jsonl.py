@@ -21,7 +21,10 @@ MOST_CELLS_PER_FILLED = 100
 
 
 def read_json(path: Path, reading: Reading) -> Iterator[pa.Table]:
-    """One pass finds the names, since any record may leave some out."""
+    """An empty table with the file's columns, and then its rows in batches.
+
+    A first pass finds the column names, since any record may leave some out.
+    """
     encoding = encoding_of(path, reading)
     names = _names(_records(path, encoding))
     tables = tables_of(names, ([record.get(name) for name in names] for record in _records(path, encoding)), reading)
@@ -31,7 +34,9 @@ def read_json(path: Path, reading: Reading) -> Iterator[pa.Table]:
 
 
 def _names(records: Iterable[dict[str, Any]]) -> list[str]:
-    counts, rows = Counter[str](), 0
+    """All the records' keys, in order of appearance. A table that would be nearly empty is refused."""
+    counts: Counter[str] = Counter()
+    rows = 0
     for record in records:
         counts.update(record.keys())
         rows += 1
@@ -48,7 +53,8 @@ def _names(records: Iterable[dict[str, Any]]) -> list[str]:
 def tables_of(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Reading) -> Iterator[pa.Table]:
     """An empty table with these names, and then the rows in batches."""
     yield pa.table([pa.array([], pa.string())] * len(names), list(names))
-    remaining, conventions = iter(rows), conventions_of(reading)
+    remaining = iter(rows)
+    conventions = conventions_of(reading)
     while batch := list(islice(remaining, max(1, _BATCH_CELLS // len(names)))):
         columns = []
         for cells in zip(*batch, strict=True):
@@ -60,6 +66,7 @@ def tables_of(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Read
 
 
 def text_of(cell: object) -> str | None:
+    """A Python value as a CSV file would spell it, or None for an empty cell."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     text = json.dumps(cell) if isinstance(cell, bool | list | dict) else str(cell)
@@ -67,10 +74,12 @@ def text_of(cell: object) -> str | None:
 
 
 def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
+    """The objects in a JSON Lines file, or in a file that is one JSON array."""
     with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
         is_array = file.read(2**10).lstrip().startswith("[")
         file.seek(0)
-        for number, line in enumerate([file.read()] if is_array else iter(lambda: file.readline(LONGEST_LINE), ""), 1):
+        lines = [file.read()] if is_array else iter(lambda: file.readline(LONGEST_LINE), "")
+        for number, line in enumerate(lines, 1):
             try:
                 found = json.loads(line) if line.strip() else []
             except json.JSONDecodeError as error:

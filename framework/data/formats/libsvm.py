@@ -25,11 +25,15 @@ def is_libsvm(first_line: bytes) -> bool:
 
 
 def is_sparse(rows: pa.Table) -> bool:
+    """Whether these rows came from a libsvm file, and so hold lists of indices and values."""
     return _INDICES in rows.column_names
 
 
 def read(path: Path, has_weights: bool) -> Iterator[pa.Table]:
-    """With `has_weights`, a line may begin `<label>:<weight>`, which otherwise reads as a row without a label."""
+    """The file's rows in batches.
+
+    With `has_weights`, a line may begin `<label>:<weight>`, which otherwise reads as a row without a label.
+    """
     done = 0
     with path.open(encoding="utf-8-sig") as file:
         while lines := file.readlines(_BLOCK_BYTES):
@@ -62,6 +66,7 @@ def count_beyond(rows: pa.Table, width: int) -> int:
 
 
 def _parse(lines: list[str], lines_before: int, has_weights: bool) -> pa.Table:
+    """Lines as a table of label, query id, feature indices, feature values and perhaps weight."""
     text = pc.utf8_trim_whitespace(pc.replace_substring_regex(pa.array(lines), "#.*", ""))
     weights = pc.extract_regex(text, r"^[^\s:]+:(?P<weight>\S+)").filter(pc.not_equal(text, ""))
     if has_weights:
@@ -77,18 +82,17 @@ def _parse(lines: list[str], lines_before: int, has_weights: bool) -> pa.Table:
     pairs = pc.utf8_split_whitespace(pairs)
     halves = pc.split_pattern(pc.list_flatten(pairs), ":")
     starts = np.concatenate([[0], np.cumsum(pc.list_value_length(pairs).fill_null(0).to_numpy())])
-    indices, values = pc.list_element(halves, 0).cast(pa.int32()), pc.list_element(halves, 1).cast(pa.float32())
+    indices = pc.list_element(halves, 0).cast(pa.int32())
+    values = pc.list_element(halves, 1).cast(pa.float32())
     if pc.any(pc.is_inf(values)).as_py():
         raise ValueError("it holds an infinite value")
     lists = [pa.ListArray.from_arrays(starts, column) for column in (indices, values)]
     schema = [pa.field(name, pa.string(), metadata={UNTYPED: b""}) for name in (LABEL, GROUP)]
     schema += [pa.field(name, column.type) for name, column in zip((_INDICES, _VALUES), lists, strict=True)]
     table = pa.Table.from_arrays([label, group, *lists], schema=pa.schema(schema))
-    return (
-        table.append_column(WEIGHT, pc.struct_field(weights, 0).fill_null("1").cast(pa.float32()))
-        if has_weights
-        else table
-    )
+    if not has_weights:
+        return table
+    return table.append_column(WEIGHT, pc.struct_field(weights, 0).fill_null("1").cast(pa.float32()))
 
 
 def _or_null(text: pa.Array) -> pa.Array:

@@ -20,6 +20,7 @@ _FILLED_CELL = re.compile(rb"<(?:\w+:)?c\s(?:[^>]*\s)?r=[\"']([A-Z]+)(\d+)[\"'][
 
 
 def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    """An empty table with the sheet's columns, and then its rows in batches. Several sheets need `data.sheet`."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     if zipfile.is_zipfile(path):
@@ -83,7 +84,9 @@ def _sheets(archive: zipfile.ZipFile) -> dict[str, str]:
 
 def _extent(sheet: IO[bytes]) -> tuple[str, int, int]:
     """The last column and the last row that hold a value, and the number of cells that do."""
-    columns, row, filled, rest = {b"A"}, 0, 0, b""
+    columns = {b"A"}
+    row = filled = 0
+    rest = b""
     while chunk := sheet.read(2**22):
         text, _, rest = (rest + chunk).rpartition(b"row>")  # so that no cell is cut in two
         if cells := _FILLED_CELL.findall(text):

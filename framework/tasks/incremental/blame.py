@@ -6,14 +6,18 @@ from framework.core.errors import ConfigError
 from framework.tasks.incremental.candidate import NotYetError
 from framework.tasks.incremental.used import Batch
 
-_ENOUGH_VALID_ROWS = 1000  # rows
+_ENOUGH_VALID_ROWS = 1000
 
 
 class Search:
-    """Halves what is refused. Each part is tried beside a few sound batches, since alone it may be too small."""
+    """A bisection that finds the faulty batches among those of a refused cycle.
+
+    Each half is tried beside a few valid batches, since alone it may be too small to train on. `faults` then has the
+    trainer's error for each faulty batch, by name.
+    """
 
     def __init__(self, trial: Callable[[Sequence[Batch]], None]) -> None:
-        """`trial` raises what a cycle of these batches would."""
+        """`trial` takes some batches, and raises what a cycle of them would."""
         self._trial = trial
         self._valid: list[Batch] = []
         self._undecided: list[Sequence[Batch]] = []
@@ -21,9 +25,11 @@ class Search:
 
     @property
     def has_found_valid(self) -> bool:
+        """Whether the trainer accepted any batch, which shows that the settings are not at fault."""
         return bool(self._valid)
 
     def run(self, refused: Sequence[Batch]) -> None:
+        """Search these batches. Parts that were too small to judge are tried again once valid ones are known."""
         self._try(refused)
         if self._valid:
             for part in list(self._undecided):
@@ -44,6 +50,7 @@ class Search:
             self._keep_valid(part)
 
     def _keep_valid(self, valid: Sequence[Batch]) -> None:
+        """Keep accepted batches to try the other parts beside, until they have enough rows."""
         rows = sum(len(batch.rows.table) for batch in self._valid)
         for batch in valid:
             if rows >= _ENOUGH_VALID_ROWS:

@@ -17,13 +17,18 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _CLOCK = r"([01]?\d|2[0-3]):([0-5]\d)"
+_MINUTES_PER_DAY = 24 * 60
 
 
 class EnoughRows(Trigger):
-    """`window` is a daily span of local time such as `22:00-06:00`. It includes both ends."""
+    """Starts a cycle once there are `min_rows` unused rows, and the time is within `window`.
+
+    `window` is a daily span of local time such as `22:00-06:00`. It includes both ends.
+    """
 
     def __init__(self, min_rows: PositiveInt = 1, window: str | None = None) -> None:
-        self._rows, self._window = min_rows, window
+        self._rows = min_rows
+        self._window = window
         found = re.fullmatch(rf"{_CLOCK} ?- ?{_CLOCK}", window or "00:00-23:59")
         if not found:
             raise ConfigError(f"task.window is '{window}'. Write it as HH:MM-HH:MM, such as 22:00-06:00.")
@@ -32,16 +37,21 @@ class EnoughRows(Trigger):
     def reason_to_wait(self, unused_rows: int, now: datetime) -> str | None:
         if unused_rows < self._rows:
             return f"there are {unused_rows:,} unused rows, and task.min_rows is {self._rows:,}"
-        if (now.hour * 60 + now.minute - self._start) % 1440 > (self._end - self._start) % 1440:
+        minutes_since_start = (now.hour * 60 + now.minute - self._start) % _MINUTES_PER_DAY
+        if minutes_since_start > (self._end - self._start) % _MINUTES_PER_DAY:
             return f"it is {now:%H:%M}, which is outside task.window ({self._window})"
         return None
 
 
 class Continue(WarmStart):
-    """Trains on from the champion. Against forgetting, it mixes in up to `replay` earlier rows for each new one."""
+    """Continues training from the champion.
+
+    Against forgetting, it mixes in up to `replay` earlier rows for each new one, from the latest `cycles`.
+    """
 
     def __init__(self, replay: NonNegativeFloat = 2, cycles: NonNegativeInt = 12) -> None:
-        self._replay, self._cycles = replay, cycles
+        self._replay = replay
+        self._cycles = cycles
 
     def rows(self, new: pa.Table, earlier: Iterator[pa.Table]) -> list[pa.Table]:
         import numpy as np

@@ -22,36 +22,45 @@ from framework.tasks.incremental.index import Index
 from framework.tasks.incremental.intake import Rows
 from framework.tasks.incremental.used import Batch, Tags, Trace, Used
 
-_RECENT_CYCLES, _MOST_INDEXED_ROWS = 50, 1_000_000
+_RECENT_CYCLES = 50
+_MOST_INDEXED_ROWS = 1_000_000
 Reread = Callable[[pa.Table], Rows]
 """Takes in stored rows as if they had just arrived."""
 
 
 @dataclass(frozen=True)
 class Cycle:
+    """One round of incremental learning: its new batches, with their rows split into training and held-out ones."""
+
     number: int
     parent: int | None
-    """The champion when it began."""
+    """The version that was champion when the cycle began."""
     batches: Sequence[Mapping[str, Any]]
     train: pa.Table
     held: pa.Table
 
     @classmethod
     def of(cls, number: int, parent: int | None, batches: Sequence[Batch]) -> "Cycle":
+        """The cycle that these batches would make."""
         train = joined((batch.rows.table.filter(~batch.rows.held) for batch in batches), "task.inbox")
         held = joined((batch.rows.table.filter(batch.rows.held) for batch in batches), "task.inbox")
         return cls(number, parent, [batch.record for batch in batches], train, held)
 
 
 class Cycles:
+    """A registered model's stored cycles: a record for each one begun and ended, its rows, and the index."""
+
     def __init__(self, registered: RegisteredModel) -> None:
-        self._registered, self._folder = registered, registered.folder / "cycles"
-        self._begun, self._ended = Series(self._folder), Series(self._folder, ".done.json")
+        self._registered = registered
+        self._folder = registered.folder / "cycles"
+        self._begun = Series(self._folder)
+        self._ended = Series(self._folder, ".done.json")
 
     def last_number(self) -> int:
         return self._begun.last_number()
 
     def used(self, champion: int | None, with_near_misses: bool, reread: Reread) -> Used:
+        """What the cycles so far have used, for telling the inbox's new files and rows from known ones."""
         self._begun.remember(self._index.cycles)
         begun = self._begun.read()
 
@@ -63,29 +72,37 @@ class Cycles:
         return Used(batches, self._index.passed_over, partial(self._traces, begun, reread), is_learnt)
 
     def unfinished(self) -> Cycle | None:
+        """The last cycle, if it was begun and has not ended."""
         number = self.last_number()
-        if not (record := self._begun.get(number)) or self._ended.get(number):
+        record = self._begun.get(number)
+        if not record or self._ended.get(number):
             return None
         return Cycle(number, record["parent"], record["batches"], self.rows(number, "train"), self.rows(number, "held"))
 
     def begin(self, cycle: Cycle, batches: Sequence[Batch], passed_over: Tags) -> None:
-        """Keeps a copy of the rows, so that the inbox may change or empty."""
+        """Store a cycle's record, and update the index.
+
+        A copy of the rows is stored too, so that the inbox may change or empty.
+        """
         lines = np.hstack([np.stack([batch.rows.hashes, batch.rows.feature_hashes]) for batch in batches])
         hashes = pa.table({"hash": lines[0], "features": lines[1]})
         names = {}
         for part, table in {"train": cycle.train, "held": cycle.held, "hashes": hashes}.items():
-            parquet.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
-            names[part] = sha256(content := sink.getvalue().to_pybytes()).hexdigest()
+            sink = pa.BufferOutputStream()
+            parquet.write_table(table, sink, compression="zstd")
+            content = sink.getvalue().to_pybytes()
+            names[part] = sha256(content).hexdigest()
             self._folder.put(f"rows/{names[part]}.parquet", content)
         if not self._begun.add(cycle.number, {"parent": cycle.parent, "batches": cycle.batches, "rows": names}):
             raise TakenOverError(f"Another process has begun cycle {cycle.number} of {self._registered.name}.")
-        begun, known = self._begun.read(), self._index.hashes | {cycle.number: lines}
-        self._index = Index(
-            begun, {number: known[number] for number in _indexed(begun) if number in known}, passed_over
-        )
+        begun = self._begun.read()
+        known = self._index.hashes | {cycle.number: lines}
+        indexed = {number: known[number] for number in _indexed(begun) if number in known}
+        self._index = Index(begun, indexed, passed_over)
         self._folder.put(index.FILE, self._index.encode())
 
     def end(self, cycle: Cycle, version: int) -> None:
+        """Record that a cycle has ended, with the version that it produced."""
         self._ended.add(cycle.number, {"version": version})
 
     def before(self, cycle: Cycle, part: str, with_near_misses: bool) -> Iterator[pa.Table]:
@@ -94,15 +111,17 @@ class Cycles:
         return (self.rows(number, part) for number in numbers if number < cycle.number)
 
     def rows(self, number: int, part: str) -> pa.Table:
+        """One stored table of a cycle, checked against its hash. `part` is `train`, `held` or `hashes`."""
         expected = (self._begun.get(number) or {}).get("rows", {}).get(part)
         store = self._folder / f"rows/{expected}.parquet"
-        if sha256(content := store.get() or b"").hexdigest() != expected:
+        content = store.get() or b""
+        if sha256(content).hexdigest() != expected:
             raise DamageError(f"{store.url}, which holds rows of cycle {number}, is damaged. Restore it from a copy.")
         return parquet.read_table(pa.BufferReader(content))
 
     @cached_property
     def _index(self) -> Index:
-        """One that was made from other cycles, such as those before a restore from a backup, is of no use."""
+        """The stored index, or an empty one if it was made from other cycles, as after a restore from a backup."""
         found = Index.decode(self._folder.get(index.FILE))
         last = max(found.cycles, default=0)
         return found if last and found.cycles[last] == self._begun.get(last) else Index()
@@ -115,9 +134,11 @@ class Cycles:
         line = [parent]
 
         def is_in_line(number: int | None) -> bool:
-            while (
-                (last := line[-1]) and last > (number or 0) and (version := self._registered.version(last)).get("cycle")
-            ):
+            """Whether a version is `parent` or one of its ancestors. `line` grows only as far as needed."""
+            while (last := line[-1]) and last > (number or 0):
+                version = self._registered.version(last)
+                if not version.get("cycle"):
+                    break
                 line.append(version["parent"])
             return number in line
 
@@ -133,7 +154,9 @@ class Cycles:
                 yield version["cycle"]
 
     def _traces(self, begun: Mapping[int, Mapping[str, Any]], reread: Reread) -> list[Trace]:
-        traces, indexed = [], self._index.hashes
+        """The row hashes of each batch of the recent cycles."""
+        traces = []
+        indexed = self._index.hashes
         for number in _indexed(begun):
             if number not in indexed:
                 indexed[number] = self._hashes(number, reread)
@@ -147,7 +170,10 @@ class Cycles:
         return traces
 
     def _hashes(self, number: int, reread: Reread | None) -> Hashes:
-        """A cycle that stored no hashes of the features gets them from its rows, or is known by its labelled rows."""
+        """A cycle's row hashes, in two lines: with the label, and without it.
+
+        A cycle that stored no hashes of the features gets them from its rows, or is known by its labelled rows.
+        """
         stored = self.rows(number, "hashes")
         hashes = features = stored["hash"].to_numpy()
         if "features" in stored.column_names:

@@ -29,26 +29,34 @@ _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload",
 
 
 class Inbox:
-    """For one state of the model. It remembers what it has read, so that looking again is cheap."""
+    """The folder in which new batches arrive, as seen from one state of the model.
+
+    It remembers what it has read, so that looking again is cheap.
+    """
 
     def __init__(self, source: Source, intake: Intake, used: Used, settle_seconds: float, skips: Skips) -> None:
-        self._source, self._intake, self._used, self._settle, self._skips = source, intake, used, settle_seconds, skips
+        self._source = source
+        self._intake = intake
+        self._used = used
+        self._settle = settle_seconds
+        self._skips = skips
         self._seen: dict[str, tuple[Entry, Batch | None]] = {}
         self._refused: dict[str, str] = {}
-        """What the trainer has against a content."""
+        """The trainer's error for each batch that it refused, by the hash of the batch's file."""
         self._offered: list[dict[str, Any]] = []
         self._sifted: list[Batch] = []
         self.problems: dict[str, str] = {}
+        """Why each invalid file is left out, by its name."""
         self.passed_over: Tags = set()
-        """The files that earlier cycles, and the batches that `unused` last gave, leave nothing new in."""
+        """The files that hold nothing beyond the earlier cycles and the batches that `unused` last returned."""
 
     def unused(self) -> list[Batch]:
+        """Look at the folder again, and return the valid batches that have new rows, in name order."""
         listed = self._listing()
         entries = {name: entry for name, entry in listed.items() if (name, entry.tag) not in self._used.tags}
         self._skips.count_done(len(listed) - len(entries))
-        fresh = [
-            e for e in entries.values() if not e.tag or e.name not in self._seen or self._seen[e.name][0].tag != e.tag
-        ]
+        seen_tags = {name: entry.tag for name, (entry, _) in self._seen.items()}
+        fresh = [entry for name, entry in entries.items() if not entry.tag or seen_tags.get(name) != entry.tag]
         for entry in self._at_rest(fresh):
             self._seen[entry.name] = entry, self._read(entry)
         self._seen = {name: seen for name, seen in self._seen.items() if name in entries}
@@ -63,7 +71,7 @@ class Inbox:
         return batches
 
     def leave_out(self, name: str, problem: str) -> None:
-        """Until the file changes."""
+        """Skip this batch until its content changes, and log why."""
         self._refused[self._seen[name][1].record["sha256"]] = problem  # type: ignore[union-attr]
         self._report(name, problem)
 
@@ -86,7 +94,8 @@ class Inbox:
                 self._report(batch.record["name"], fault)
             else:
                 distinct.setdefault(batch.record["values"], batch)
-        if (offered := [batch.record for batch in distinct.values()]) != self._offered:
+        offered = [batch.record for batch in distinct.values()]
+        if offered != self._offered:
             known = {batch.record["sha256"] for batch in self._sifted}
             self._offered = offered
             self._sifted = [batch for batch in self._used.sift(list(distinct.values())) if batch.record["rows"]]
@@ -96,10 +105,14 @@ class Inbox:
         return self._sifted
 
     def _at_rest(self, entries: list[Entry]) -> list[Entry]:
-        """An object store shows only whole files. A local one must be closed, and stay the same for a while."""
+        """The entries that are no longer being written, in name order.
+
+        An object store shows only whole files. A local one must be closed, and stay the same for a while.
+        """
         if self._source.place.is_local and entries:
             paths = {entry.name: Path(self._source.place.path, entry.name) for entry in entries}
-            time.sleep(min(max(self._settle - min(map(_age, paths.values())), 0), self._settle))
+            youngest = min(map(_age, paths.values()))
+            time.sleep(min(max(self._settle - youngest, 0), self._settle))
             now = self._listing()
             moving = [e for e in entries if e.name not in now or now[e.name].tag != e.tag or _is_open(paths[e.name])]
             self._skips.report(moving, "for now, as still being written")
@@ -108,8 +121,10 @@ class Inbox:
         return sorted(entries, key=lambda entry: order[entry.name])
 
     def _read(self, entry: Entry) -> Batch | None:
+        """A file as a batch, or None if it is invalid, gone or already used."""
         with temporary_folder() as scratch:
-            copy, inbox = Path(scratch, entry.name), self._source.place
+            inbox = self._source.place
+            copy = Path(scratch, entry.name)
             if not inbox.download(entry.name, copy):
                 self._report(entry.name, "It vanished while it was being read.")
                 return None
@@ -122,9 +137,8 @@ class Inbox:
                 return None
             # An index file's images lie beside the original.
             is_index = entry.name.lower().endswith(".txt")
-            source = replace(
-                self._source, place=inbox / entry.name if is_index else Storage().open(copy), key=entry.name
-            )
+            readable = inbox / entry.name if is_index else Storage().open(copy)
+            source = replace(self._source, place=readable, key=entry.name)
             try:
                 rows = self._intake.read(source)
             except ConfigError as error:
@@ -134,18 +148,21 @@ class Inbox:
                 return None
         if digest not in self._refused:
             self.problems.pop(entry.name, None)
-        if (values := rows.digest()) in self._used.digests:
+        values = rows.digest()
+        if values in self._used.digests:
             return None
         record = {"name": entry.name, "tag": entry.tag, "sha256": digest, "values": values}
         return Batch({**record, "rows": len(rows.table), "rows_in_file": len(rows.table)}, rows)
 
     def _report(self, name: str, problem: str) -> None:
+        """Record why a batch is left out, and log it unless that was already done."""
         if self.problems.get(name) != problem:
             log.warning("The batch %s is left out: %s", name, problem)
         self.problems[name] = problem
 
 
 def _reason_to_skip(entry: Entry) -> str | None:
+    """Why a file cannot be a batch, going by its name and size. None if it can."""
     if entry.name.lower().endswith(_UNFINISHED):
         return "unfinished"
     if not is_data(entry.name):
@@ -154,7 +171,9 @@ def _reason_to_skip(entry: Entry) -> str | None:
 
 
 def _log_overlap(batch: Batch) -> None:
-    name, record = batch.record["name"], batch.record
+    """Log the rows that a batch shares with earlier ones, under the same labels or others."""
+    record = batch.record
+    name = record["name"]
     if known := record["rows_in_file"] - record["rows"]:
         log.info("%s: %d of its rows came with an earlier batch, and are not counted again.", name, known)
     if batch.contradicts:
@@ -168,13 +187,17 @@ def _log_overlap(batch: Batch) -> None:
 
 
 def _age(path: Path) -> float:
+    """The seconds since a file last changed, or 0 if it is gone."""
     with suppress(OSError):
         return time.time() - path.stat().st_mtime
     return 0
 
 
 def _is_open(path: Path) -> bool:
-    """Linux refuses a read lease on a file that is open for writing. Elsewhere there is no telling."""
+    """Whether some process has the file open for writing.
+
+    Linux refuses a read lease on such a file. Elsewhere there is no telling.
+    """
     if sys.platform != "linux":
         return False
     import fcntl

@@ -25,16 +25,20 @@ _CONTENTS = "index.json"
 
 @dataclass
 class Index:
+    """The cached records and row hashes of a model's cycles."""
+
     cycles: dict[int, dict[str, Any]] = field(default_factory=dict)
-    """Their records."""
+    """Each cycle's record, by its number."""
     hashes: dict[int, Hashes] = field(default_factory=dict)
     """For recent cycles, two lines: the rows' hashes with the label, and without it."""
     passed_over: Tags = field(default_factory=set)
     """The inbox's files that turned out to hold nothing new."""
 
     def encode(self) -> bytes:
+        """The index as a zip file."""
         contents = {"cycles": self.cycles, "hashes": list(self.hashes), "passed_over": sorted(self.passed_over)}
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
             archive.writestr(_CONTENTS, records.encode(contents), zipfile.ZIP_DEFLATED)
             for number, hashes in self.hashes.items():
                 archive.writestr(f"{number}.hashes", hashes.astype("<u8").tobytes())
@@ -42,7 +46,7 @@ class Index:
 
     @classmethod
     def decode(cls, stored: bytes | None) -> "Index":
-        """Empty if the file is absent, damaged or of a newer format."""
+        """The index in a stored file. It is empty if the file is absent, damaged or of a newer format."""
         try:
             with zipfile.ZipFile(io.BytesIO(stored or b"")) as archive:
                 contents = records.decode(archive.read(_CONTENTS), FILE)

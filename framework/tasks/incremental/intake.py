@@ -37,10 +37,13 @@ _STYLE = b"date style"
 
 @dataclass(frozen=True)
 class Rows:
+    """A batch's labelled rows in uniform types, with their hashes and their side of the split."""
+
     table: pa.Table
     hashes: split.Hashes
     """One hash for each row, over its features and label."""
     held: NDArray[np.bool_]
+    """For each row, whether it is held out for validation."""
     feature_hashes: split.Hashes
     """One hash for each row, over its features alone."""
 
@@ -48,24 +51,29 @@ class Rows:
         return Rows(self.table.filter(keep), self.hashes[keep], self.held[keep], self.feature_hashes[keep])
 
     def digest(self, count: int | None = None) -> str:
-        """Of the first `count` rows, whatever their format and order."""
+        """A hash of the first `count` rows, or of all. It does not depend on their order or their file's format."""
         return sha256(np.sort(self.hashes[:count]).astype("<u8").tobytes()).hexdigest()
 
 
 class Intake:
+    """Reads batches for one champion: by its schema, label and classes."""
+
     def __init__(self, job: Job, reference: str | None, continues: bool) -> None:
-        """Without a champion, the first sound batch sets the columns."""
+        """`reference` names the champion. Without one, the first valid batch sets the columns."""
         champion = load_model(reference, job.storage, "trainer.base_model") if reference else None
-        self.reference, self.problem = reference, job.data.problem
+        self.reference = reference
+        self.problem = job.data.problem
         if champion and champion.problem != "ranking":
             self.problem = "classification" if champion.classes else "regression"
         self.schema = champion.schema if isinstance(champion, TableModel) else None
         if self.schema and not continues:
             self.schema = _revised(self.schema, job.data)
-        self._trainer, self._data = job.trainer, reading_for(replace(job.data, valid=None), self.schema)
+        self._trainer = job.trainer
+        self._data = reading_for(replace(job.data, valid=None), self.schema)
         self.label = job.data.label or (champion.label if champion else None)
         self.classes: Sequence[Any] = champion.classes if champion else ()
-        self._has_champion, self._keeps_classes = champion is not None, continues and champion is not None
+        self._has_champion = champion is not None
+        self._keeps_classes = continues and champion is not None
 
     def conventions_for(self, rows: pa.Table) -> Conventions:
         """How the files behind these rows are written. A candidate trains on a typed copy, so it must be told."""
@@ -74,12 +82,13 @@ class Intake:
         return replace(conventions, dates={**known, **_styles_in(rows)})
 
     def read(self, source: Source) -> Rows:
-        """Raises ConfigError for rows that the model cannot learn from."""
+        """A file's rows. Raises ConfigError for rows that the model cannot learn from."""
         batches = self._trainer.read(source)
         return self._table(source) if batches is None else self._images(source, pa.concat_tables(batches))
 
     def _images(self, source: Source, table: pa.Table) -> Rows:
-        self.label, names = images.LABEL, table[images.LABEL].to_pylist()
+        self.label = images.LABEL
+        names = table[images.LABEL].to_pylist()
         if source.place.name.lower().endswith(images.EXTENSIONS):
             names = [PurePosixPath(source.key).parent.name or None]
         if None in names:
@@ -92,7 +101,8 @@ class Intake:
         return Rows(table, self._with_label(hashes, table), split.validation_rows(self._data, hashes, None), hashes)
 
     def _table(self, source: Source) -> Rows:
-        data, schema = self._data, self.schema
+        data = self._data
+        schema = self.schema
         source = replace(source, reading=data)
         examples = Examples(source, read_batches(source))
         if schema:
@@ -100,10 +110,12 @@ class Intake:
                 data, drop=(), text_columns=(), weight=data.weight or schema.weight, group=data.group or schema.group
             )
         roles = assign_roles(examples, replace(data, label=self.label), None)
-        table, classes = examples.table, self._classes(roles.label_values)
+        table = examples.table
+        classes = self._classes(roles.label_values)
         if not schema:
             kinds = {name: kind_of(table, name) for name in roles.features}
-            texts, dates = ([name for name in kinds if kinds[name] == kind] for kind in ("text", "date"))
+            texts = [name for name, kind in kinds.items() if kind == "text"]
+            dates = [name for name, kind in kinds.items() if kind == "date"]
             schema = Schema("regression", columns=roles.features, categories=dict.fromkeys(texts, ()), dates=dates)
         schema = replace(schema, label=roles.label, weight=roles.weight, group=roles.group, classes=classes)
         schema = replace(schema, conventions=self.conventions_for(table))
@@ -112,12 +124,13 @@ class Intake:
         examples.convert(schema, infer_types=not self.schema and not schema.columns)
         for note in sorted(examples.notes):
             log.warning("%s: %s", source.key, note)
-        self.schema, self.label = self.schema or replace(schema, width=examples.width), roles.label
+        self.schema = self.schema or replace(schema, width=examples.width)
+        self.label = roles.label
         held = split.validation_rows(data, examples.hashes, examples.group_hashes)
         return Rows(table, self._with_label(examples.hashes, table), held, examples.hashes)
 
     def _classes(self, values: Sequence[Any]) -> Sequence[Any]:
-        """Empty where the label is kept as plain numbers."""
+        """The classes to encode a batch's label with. Empty where the label is kept as plain numbers."""
         if self._keeps_classes or (self._has_champion and not self.classes):
             return self.classes
         if self.classes:
@@ -125,12 +138,14 @@ class Intake:
         return () if isinstance(values[0], float) else values
 
     def _with_label(self, hashes: split.Hashes, table: pa.Table) -> split.Hashes:
+        """The rows' feature hashes, combined with their labels."""
         return split.combine([hashes, split.of_text(*as_text(table, str(self.label)))])
 
 
 def _revised(schema: Schema, data: DataSettings) -> Schema:
-    """A refit may drop columns, or take them as text from now on."""
-    dropped, texts = (set(map(key_of, names)) for names in (data.drop, data.text_columns))
+    """The champion's schema as a refit uses it, which may drop columns, or take them as text from now on."""
+    dropped = set(map(key_of, data.drop))
+    texts = set(map(key_of, data.text_columns))
     columns = [name for name in schema.columns if key_of(name) not in dropped]
     categories = [name for name in columns if name in schema.categories or key_of(name) in texts]
     dates = [name for name in columns if name in schema.dates and name not in categories]
@@ -139,7 +154,8 @@ def _revised(schema: Schema, data: DataSettings) -> Schema:
 
 def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
     """The schema's columns, each with the one type of its kind, and marked with how the files wrote it."""
-    label, classes = str(schema.label), schema.classes
+    label = str(schema.label)
+    classes = schema.classes
     if classes:
         numbers = labels.encode(table, label, classes).astype(np.intp)
         is_mixed = len({type(value) for value in classes}) > 1
@@ -149,7 +165,8 @@ def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
         notes.update(assumed_thousands(table, label))
     if libsvm.is_sparse(table):
         return table.set_column(table.column_names.index(label), label, truth)
-    columns, styles = {}, {}
+    columns = {}
+    styles = {}
     for name in filter(None, [*schema.columns_of(table, notes), schema.weight, schema.group]):
         require(table, name, "data")
         kind = "text" if name == schema.group else schema.kind_of(name)
@@ -158,7 +175,8 @@ def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
             columns[name] = pa.array(texts, pa.string()).take(pa.array(indices, mask=indices < 0))
         elif kind == "date":
             times = schema.times(table, name, notes)
-            columns[name], styles[name] = _typed(times), times.style
+            columns[name] = _typed(times)
+            styles[name] = times.style
         else:
             columns[name] = pa.array(schema.numbers(table, name, notes))
     table = pa.table(columns | {label: truth})

@@ -14,12 +14,16 @@ from numpy.typing import NDArray
 from framework.data.split import Hashes
 
 _SURPRISE = 14  # chance gets this far less than once in a million times
-_FEWEST_ROWS, _MOST = 10, 0.9
+_FEWEST_ROWS = 10
+_CONTAINED_SHARE = 0.9
 _FEWEST_DISTINCT = 100
 
 
 class Overlaps:
-    """One sorted table of all batches' rows, so that a batch meets only those that it shares rows with."""
+    """The rows that batches share. A batch is known by its position in the list that this is given.
+
+    One sorted table holds all batches' rows, so that a batch meets only those that it shares rows with.
+    """
 
     def __init__(self, batches: Sequence[Hashes]) -> None:
         self._tallies = [np.unique(batch, return_counts=True) for batch in batches]
@@ -54,7 +58,7 @@ class Overlaps:
             together - np.bincount(owners, ours == 2, len(others)) - np.bincount(owners, theirs == 2, len(others))
         )
         share = sizes / (sizes + self._sizes[number])
-        is_contained = apart >= _MOST * sizes
+        is_contained = apart >= _CONTAINED_SHARE * sizes
         is_repeated = _surprise(apart, together, 2 * share * (1 - share)) > _SURPRISE
         is_repeated |= is_contained & (sizes >= _FEWEST_ROWS)
         # A few rows prove nothing alone, but a file that repeats one batch may well repeat what was added to it.

@@ -20,6 +20,8 @@ Tags = set[tuple[str, str | None]]
 
 @dataclass(frozen=True)
 class Batch:
+    """One file from the inbox: its record and its rows."""
+
     record: dict[str, Any]
     """What a cycle stores about it."""
     rows: Rows
@@ -38,6 +40,11 @@ class Trace:
 
 
 class Used:
+    """The files and rows that earlier cycles have used.
+
+    `tags` has the files by name and tag, and `digests` by the hashes of their bytes and of their values.
+    """
+
     def __init__(
         self,
         batches: Iterable[Mapping[str, Any]],
@@ -45,13 +52,19 @@ class Used:
         traces: Callable[[], list[Trace]],
         is_learnt: Callable[[int], bool],
     ) -> None:
-        """`traces` reads those of the recent batches. `is_learnt` tells whether a cycle's rows reach the next model."""
-        self._traces, self._is_learnt = traces, is_learnt
+        """Index the earlier batches' records.
+
+        `traces` reads the recent batches' row hashes. `is_learnt` tells whether a cycle's rows reach the next model.
+        """
+        self._traces = traces
+        self._is_learnt = is_learnt
         self._by_name: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
-        self.tags, self.digests = set(passed_over), set[str]()
+        self.tags = set(passed_over)
+        self.digests: set[str] = set()
         for batch in batches:
             self._by_name[batch["name"]].append(batch)
-            self.tags |= {(batch["name"], batch["tag"])} if batch["tag"] else set()
+            if batch["tag"]:
+                self.tags.add((batch["name"], batch["tag"]))
             self.digests |= {batch["sha256"], batch["values"]}
 
     def sift(self, batches: Sequence[Batch]) -> list[Batch]:
@@ -62,46 +75,59 @@ class Used:
         overlaps = Overlaps([*(trace.features for trace in traces), *(batch.rows.feature_hashes for batch in batches)])
         sifted = []
         for batch in batches:
-            numbers = (overlaps.sharing if _is_images(batch.rows) else overlaps.repeated_by)(len(traces))
-            suspects = sorted({*numbers, *overlaps.identified_in(len(traces))})
+            position = len(traces)
+            numbers = overlaps.sharing(position) if _is_images(batch.rows) else overlaps.repeated_by(position)
+            suspects = sorted({*numbers, *overlaps.identified_in(position)})
             rest = self._without(batch, [traces[number] for number in numbers], [traces[number] for number in suspects])
             sifted.append(rest)
             traces.append(Trace(batch.record["name"], rest.rows.hashes, rest.rows.feature_hashes))
         return sifted
 
     def _without(self, batch: Batch, sources: Sequence[Trace], suspects: Sequence[Trace]) -> Batch:
-        """The rows of `sources` are taken out. A warning needs less proof, so labels are compared with `suspects`."""
-        rows, start = batch.rows, np.arange(len(batch.rows.hashes)) < self._used_start(batch)
+        """The batch without the rows of `sources`, and with a count of the known rows that it relabels.
+
+        A warning needs less proof than taking rows out, so labels are compared with `suspects`.
+        """
+        rows = batch.rows
+        start = np.arange(len(rows.hashes)) < self._used_start(batch)
         used = start | _among(rows.hashes, [source.hashes for source in sources])
-        relabelled, contradicts = np.zeros(len(used), bool), []
+        relabelled = np.zeros(len(used), bool)
+        contradicts = []
         for source in suspects:
             unconfirmed = source.features[~_among(source.hashes, [rows.hashes])]
-            if (changed := ~used & np.isin(rows.feature_hashes, unconfirmed)).any():
+            changed = ~used & np.isin(rows.feature_hashes, unconfirmed)
+            if changed.any():
                 relabelled |= changed
                 contradicts.append(source.name)
         if contradicts:  # where the wrong labels got a batch rejected or rolled back, its other rows are still to learn
             learnt = [source.hashes for source in sources if source.cycle is None or self._is_learnt(source.cycle)]
             used = start | _among(rows.hashes, learnt)
-        counts = {"rows": int((~used).sum())} | ({"relabelled": int(relabelled.sum())} if contradicts else {})
+        counts = {"rows": int((~used).sum())}
+        if contradicts:
+            counts["relabelled"] = int(relabelled.sum())
         rest = rows.filter(~used) if used.any() else rows
         return replace(batch, record=batch.record | counts, rows=rest, contradicts=list(dict.fromkeys(contradicts)))
 
     def _used_start(self, batch: Batch) -> int:
-        """The rows that the file had when a cycle took it, if it has only grown since."""
+        """How many rows the file had when a cycle took it, if it has only grown since. Otherwise 0."""
         earlier = sorted(self._by_name.get(batch.record["name"], ()), key=lambda each: -each["rows_in_file"])
         return next((e["rows_in_file"] for e in earlier if batch.rows.digest(e["rows_in_file"]) == e["values"]), 0)
 
 
 def _is_images(rows: Rows) -> bool:
-    """Two images are never the same by chance."""
+    """Whether the rows are images. Unlike rows of a table, two images are never the same by chance."""
     return any(field.name == images.IMAGE and field.type == pa.large_binary() for field in rows.table.schema)
 
 
 def _among(hashes: Hashes, others: Sequence[Hashes]) -> NDArray[np.bool_]:
-    """Each of the others' rows accounts for one copy, so that further copies stay new."""
+    """For each row, whether the others have it too.
+
+    Each of the others' rows accounts for one copy, so that further copies stay new.
+    """
     found = np.zeros(len(hashes), bool)
     if others:
-        known, order = np.sort(np.concatenate(others)), np.argsort(hashes, kind="stable")
+        known = np.sort(np.concatenate(others))
+        order = np.argsort(hashes, kind="stable")
         ordered = hashes[order]
         copy_numbers = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
         found[order] = copy_numbers < np.searchsorted(known, ordered, "right") - np.searchsorted(known, ordered)

@@ -1,20 +1,8 @@
-"""Imports XGBoost, and puts its messages into plain words."""
+"""The XGBoost library, with its version and a way to put its messages into plain words."""
 
 import re
-import sys
 
-# XGBoost spends a second importing scikit-learn for estimator classes that our own command never uses.
-# A program that imports us keeps them, and so does a plugin that imports XGBoost or scikit-learn itself.
-_main_spec = getattr(sys.modules.get("__main__"), "__spec__", None)  # a debugger removes it
-_is_our_command = getattr(_main_spec, "name", None) == "framework.__main__"
-_hides_sklearn = _is_our_command and "sklearn" not in sys.modules
-if _hides_sklearn:
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
-try:
-    import xgboost
-finally:
-    if _hides_sklearn:
-        del sys.modules["sklearn"]
+import xgboost
 
 __all__ = ["VERSION", "plain_message", "xgboost"]
 

@@ -5,13 +5,14 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from framework import Run
-from framework.core.scratch import temporary_folder
 
 _STATUSES = {"finished": "FINISHED", "interrupted": "KILLED"}
 _METRICS_AT_ONCE = 1000
@@ -63,10 +64,12 @@ class Tracker:
 
     def close(self) -> None:
         if self._run.status == "finished":
-            with temporary_folder() as folder:
+            with TemporaryDirectory() as folder:
                 for name, content in self._run.export().items():
-                    (folder / name).write_bytes(content)
-                self._client.log_artifacts(self._id, str(folder), "model")
+                    path = Path(folder, name)
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                self._client.log_artifacts(self._id, folder, "model")
         self._client.set_terminated(self._id, _STATUSES.get(self._run.status, "FAILED"))
 
 

@@ -14,6 +14,7 @@ from framework.contracts import Plan, Setup
 from framework.core.errors import ConfigError
 from framework.embedded.job import run_embedded
 from framework.trainers.mmcv import credentials
+from framework.trainers.mmcv.batches import random_state_kept
 from framework.trainers.mmcv.session import Session
 from framework.trainers.mmcv.trainer import RunnerTrainer
 
@@ -47,8 +48,9 @@ class DurableHook(Hook):  # type: ignore[misc]
             if withheld := credentials.scrub_work_dir(runner):
                 patterns = settings[_IGNORE] or []
                 settings[_IGNORE] = [*([patterns] if isinstance(patterns, str) else patterns), *withheld]
-            run_embedded(trainer, *self._place, settings, {"type": "mmcv"})
-            trainer.take_up_restored()
+            with random_state_kept():  # training seeds each batch, which must not fix the program's later draws
+                run_embedded(trainer, *self._place, settings, {"type": "mmcv"})
+                trainer.take_up_restored()
             return runner.model
 
         loop.run = run

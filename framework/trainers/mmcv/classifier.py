@@ -1,6 +1,11 @@
-"""The default image classifier's parts, registered with MMEngine."""
+"""The default image classifier's parts: a network, a data set and a metric.
 
-from collections.abc import Mapping, Sequence
+Importing them registers nothing, since MMEngine's registries may belong to a user's program that has the same names.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +14,14 @@ import torch
 from mmcv.cnn import ConvModule
 from mmengine.evaluator import BaseMetric
 from mmengine.model import BaseModel
-from mmengine.registry import DATASETS, METRICS, MODELS
+from mmengine.registry import DATASETS, METRICS, MODELS, Registry
 from torch import nn
 
 from framework.trainers.mmcv import pipelines, seals
 
+_lock = threading.Lock()
 
-@MODELS.register_module("ConvClassifier")
+
 class ConvClassifier(BaseModel):  # type: ignore[misc]
     """One convolution and pooling stage for each entry of `channels`. It takes images from mmcv's transforms."""
 
@@ -41,7 +47,6 @@ class ConvClassifier(BaseModel):  # type: ignore[misc]
         return logits
 
 
-@DATASETS.register_module("ListedImages")
 class ListedImages(torch.utils.data.Dataset[Any]):
     """`list_file` holds a class number and a path on each line."""
 
@@ -68,7 +73,6 @@ class ListedImages(torch.utils.data.Dataset[Any]):
         return {key: sample[key] for key in ("img", "gt_label")} if "img" in sample else sample
 
 
-@METRICS.register_module("ClassAccuracy")
 class ClassAccuracy(BaseMetric):  # type: ignore[misc]
     default_prefix = ""
 
@@ -80,3 +84,25 @@ class ClassAccuracy(BaseMetric):  # type: ignore[misc]
     def compute_metrics(self, results: list[tuple[bool, float]]) -> dict[str, float]:
         accuracy, loss = np.mean(results, axis=0)
         return {"accuracy": float(accuracy), "loss": float(loss)}
+
+
+def register() -> list[tuple[Registry, str]]:
+    """Let configs name these parts, unless a name is already taken. Returns the entries that it has added."""
+    added = []
+    for registry, part in ((MODELS, ConvClassifier), (DATASETS, ListedImages), (METRICS, ClassAccuracy)):
+        if part.__name__ not in registry.module_dict:
+            registry.register_module(module=part)
+            added.append((registry, part.__name__))
+    return added
+
+
+@contextmanager
+def registered() -> Iterator[None]:
+    """As `register`, until the block ends."""
+    with _lock:
+        added = register()
+        try:
+            yield
+        finally:
+            for registry, name in added:
+                del registry.module_dict[name]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from framework.contracts import Model, Source
 from framework.core.errors import ConfigError
 from framework.data import images
-from framework.trainers.mmcv import classifier, exports, guard, inference, outputs, pipelines  # noqa: F401
+from framework.trainers.mmcv import classifier, exports, guard, inference, outputs, pipelines
 from framework.trainers.mmcv.batches import random_state_kept
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class ImageModel(Model):
 def _rebuild(described: exports.Description) -> tuple[Any, pipelines.Pipeline]:
     """The network, still without its trained weights, and its pipeline."""
     try:
-        with DefaultScope.overwrite_default_scope(described.scope):
+        with classifier.registered(), DefaultScope.overwrite_default_scope(described.scope):
             network = MODELS.build(dict(described.model or {})).to(get_device()).eval()
             return network, pipelines.build(described.pipeline)
     except Exception as error:

@@ -18,7 +18,7 @@ from framework.core.errors import ConfigError
 from framework.data import images, split
 from framework.data.files import name_of
 from framework.data.images import Image
-from framework.trainers.mmcv import classifier, seals  # noqa: F401
+from framework.trainers.mmcv import seals
 
 log = logging.getLogger(__name__)
 

@@ -137,10 +137,11 @@ class MMCVTrainer(RunnerTrainer):
         return replace(plan, facts={**plan.facts, **held_out.facts}, held_out=held_out.read)
 
     def _plan(self, config: Config, name: str, setup: Setup) -> Plan:
-        from framework.trainers.mmcv import configs, reads
+        from framework.trainers.mmcv import classifier, configs, reads
         from framework.trainers.mmcv.session import Session
 
         configs.adjust(config, self._options, self._epochs, self._seed, setup.scratch / "mmengine")
+        classifier.register()
         read: set[Path] = set()
         began = time.time()
         with reads.observed(read):

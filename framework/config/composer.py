@@ -251,8 +251,8 @@ def _explained() -> Iterator[None]:
     except yaml.MarkedYAMLError as error:
         # The message itself would quote the line, which may hold a secret.
         mark = error.problem_mark
-        place = f"{mark.name}, line {mark.line + 1}" if mark else "A YAML file"
-        raise ConfigError(f"{place}: {error.problem}. Correct the YAML there.") from error
+        location = f"{mark.name}, line {mark.line + 1}" if mark else "A YAML file"
+        raise ConfigError(f"{location}: {error.problem}. Correct the YAML there.") from error
     except OmegaConfBaseException as error:
         if refusal := resolvers.refusal_behind(error):
             raise refusal from None

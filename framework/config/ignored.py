@@ -56,7 +56,7 @@ def of_hydra(keys: Sequence[str], loaded: Iterable[Path], is_sweep: bool) -> Non
 def in_folders(folders: Iterable[Path], loaded: set[Path]) -> None:
     """A folder of options may go unused, but a file at its top is likely meant as the settings."""
     for folder in folders:
-        names = sorted(path.name for ending in files.EXTENSIONS for path in folder.glob(f"*{ending}"))
+        names = sorted(path.name for extension in files.EXTENSIONS for path in folder.glob(f"*{extension}"))
         if names and not any(path.is_relative_to(folder) for path in loaded):
             log.warning("No file in %s is used. To start from %s, add --config-name %s.", folder, names[0], names[0])
 

@@ -44,7 +44,7 @@ def check_yaml(stream: TextIO) -> None:
     anchors: dict[str | None, _Size] = {}
     stack, total = [_Open(None)], _Size(values=0)
     for event in yaml.parse(stream, yaml.SafeLoader):
-        place = f"{stream.name}, line {event.start_mark.line + 1 if event.start_mark else 1}"
+        location = f"{stream.name}, line {event.start_mark.line + 1 if event.start_mark else 1}"
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append(_Open(event.anchor))
             added, finished = _Size(), None
@@ -54,11 +54,11 @@ def check_yaml(stream: TextIO) -> None:
             anchors[closed.anchor] = closed.size
         elif isinstance(event, yaml.ScalarEvent):
             if "${" in event.value:
-                check_text(event.value, place)
+                check_text(event.value, location)
             added = finished = anchors[event.anchor] = _Size(characters=len(event.value))
         elif isinstance(event, yaml.AliasEvent):
             if any(each.anchor == event.anchor for each in stack):
-                raise ConfigError(f"{place}: the alias *{event.anchor} lies inside what it stands for. Remove it.")
+                raise ConfigError(f"{location}: the alias *{event.anchor} lies inside what it stands for. Remove it.")
             added = finished = anchors.get(event.anchor, _Size())
         else:
             continue
@@ -70,23 +70,23 @@ def check_yaml(stream: TextIO) -> None:
         total.values += added.values
         total.characters += added.characters
         total.levels = len(stack) - 1 + added.levels
-        _check_size(total, place)
+        _check_size(total, location)
 
 
-def check_text(text: str, place: str) -> None:
+def check_text(text: str, location: str) -> None:
     """Refuse a value that the grammars of Hydra and OmegaConf would be slow even to parse."""
     depths = accumulate((character in "([{") - (character in ")]}") for character in text)
-    _check_size(_Size(levels=max(depths, default=0)), place)
+    _check_size(_Size(levels=max(depths, default=0)), location)
     if text.count("${") > MOST_INTERPOLATIONS:
-        raise ConfigError(f"{place}: the limit is {MOST_INTERPOLATIONS:,} interpolations. Use fewer.")
+        raise ConfigError(f"{location}: the limit is {MOST_INTERPOLATIONS:,} interpolations. Use fewer.")
 
 
-def _check_size(size: _Size, place: str) -> None:
+def _check_size(size: _Size, location: str) -> None:
     if size.levels > MOST_LEVELS:
-        raise ConfigError(f"{place}: the limit is {MOST_LEVELS} levels of nesting. Flatten it.")
+        raise ConfigError(f"{location}: the limit is {MOST_LEVELS} levels of nesting. Flatten it.")
     if size.values > MOST_VALUES or size.characters > MOST_BYTES:
         raise ConfigError(
-            f"{place}: with its aliases written out, the file is past the limit of {MOST_VALUES:,} keys and values "
+            f"{location}: with its aliases written out, the file is past the limit of {MOST_VALUES:,} keys and values "
             f"or {MOST_BYTES // 2**20} MiB. Shorten it."
         )
 

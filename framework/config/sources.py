@@ -55,7 +55,10 @@ class Sources:
 
     def _matching(self, pattern: str) -> list[Path]:
         return [
-            path for folder in self.folders for ending in files.EXTENSIONS for path in folder.glob(pattern + ending)
+            path
+            for folder in self.folders
+            for extension in files.EXTENSIONS
+            for path in folder.glob(pattern + extension)
         ]
 
 

@@ -16,7 +16,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _INTERPOLATED = re.compile(r"[^$]*\$\{[\w.]+[:.].*\}")
 _SWEEP_FUNCTION = re.compile(r"(choice|range|sort|shuffle|tag|str)\(.*\)")
 _HYDRA_ESCAPE = re.compile(r"\\([,=:()\[\]{} ])")
-_FILE_ENDING = re.compile(r"\.(?:[A-Za-z]\w{0,7}|\*)$")
+_EXTENSION = re.compile(r"\.(?:[A-Za-z]\w{0,7}|\*)$")
 
 
 def parse(key: str, text: str, kind: Kind, sweeping: bool) -> list[Any]:
@@ -76,10 +76,10 @@ def _is_one_file(pieces: list[str]) -> bool:
     """Whether the commas lie within one file's path, as in `sales, 2024.csv`: only its end is a whole name."""
 
     def is_whole(piece: str) -> bool:
-        return bool(_FILE_ENDING.search(piece)) or piece.endswith(("/", "'", '"', "}")) or piece == "null"
+        return bool(_EXTENSION.search(piece)) or piece.endswith(("/", "'", '"', "}")) or piece == "null"
 
     starts_anew = ":/" in pieces[-1] or pieces[-1].startswith(("/", "./", "../", "~"))
-    return bool(_FILE_ENDING.search(pieces[-1])) and not starts_anew and not all(map(is_whole, pieces))
+    return bool(_EXTENSION.search(pieces[-1])) and not starts_anew and not all(map(is_whole, pieces))
 
 
 def _is_quoted(text: str) -> bool:

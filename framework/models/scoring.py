@@ -76,7 +76,7 @@ def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
     scored = score(model, batches)
     figures = summarise(model, scored)
     if scored.groups is not None and isinstance(model, HasEvaluator):
-        _point_out_namesakes(model, scored, figures["metrics"])
+        _warn_of_differing_metrics(model, scored, figures["metrics"])
     return figures
 
 
@@ -125,7 +125,7 @@ def summarise(model: Model, scored: Scored) -> dict[str, Any]:
     return {"rows": len(truth), "metrics": metrics.regression(truth, scores, weights)}
 
 
-def _point_out_namesakes(model: HasEvaluator, scored: Scored, ours: Mapping[str, float]) -> None:
+def _warn_of_differing_metrics(model: HasEvaluator, scored: Scored, ours: Mapping[str, float]) -> None:
     """Libraries cut a ranking short or weigh relevance otherwise, and use the same names."""
     for name, value in ours.items():
         with suppress(ConfigError):  # such as `map`, where relevance has grades

@@ -72,8 +72,8 @@ class SednaReport(Webhook):
 
     def _trained(self, run: dict[str, Any]) -> list[dict[str, Any]]:
         metrics = {name.removeprefix("valid/"): [value] for name, value in run["metrics"].items() if value is not None}
-        places = {"ckpt": run["url"], "model": run.get("delivered") or run["model"]}
-        return [{"format": kind, "url": self._shown(url), "metrics": metrics} for kind, url in places.items()]
+        urls = {"ckpt": run["url"], "model": run.get("delivered") or run["model"]}
+        return [{"format": kind, "url": self._shown(url), "metrics": metrics} for kind, url in urls.items()]
 
     def _evaluated(self, result: dict[str, Any]) -> list[dict[str, Any]]:
         results = []

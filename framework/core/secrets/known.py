@@ -51,8 +51,8 @@ def remember_interpolated(variable: str) -> None:
 
 def remember_doubtful(name: str, value: object) -> None:
     """It may also be a column or a file that other settings name, and those must stay usable."""
-    text, ending = str(value), snake_case(name).rpartition("_")[2]
-    if ending not in DESCRIBING_WORDS and len(text) >= SHORTEST_REDACTED:
+    text, last_word = str(value), snake_case(name).rpartition("_")[2]
+    if last_word not in DESCRIBING_WORDS and len(text) >= SHORTEST_REDACTED:
         all_secrets.add(text)
         if looks_generated(text) and not is_path(text):
             unmistakable.add(text)

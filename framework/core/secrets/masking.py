@@ -45,43 +45,43 @@ def mask(settings: Any) -> Any:
     return _masked(settings)
 
 
-def _is_only_shown(place: str) -> bool:
-    return any(place.startswith(f"{part}.") for part in _ONLY_SHOWN)
+def _is_only_shown(prefix: str) -> bool:
+    return any(prefix.startswith(f"{part}.") for part in _ONLY_SHOWN)
 
 
-def _collect(value: Any, place: str = "") -> None:
-    """`place` is the value's dotted key, with a dot at its end."""
+def _collect(value: Any, prefix: str = "") -> None:
+    """`prefix` is the value's dotted key, with a dot at its end."""
     if isinstance(value, Mapping):
         for name, item in value.items():
             if is_secret(str(name), item):
                 for leaf in leaves(item):
                     remember(leaf)
-            elif _is_only_shown(place) and may_be_secret(str(name), item):
+            elif _is_only_shown(prefix) and may_be_secret(str(name), item):
                 for leaf in leaves(item):
                     remember_doubtful(str(name), leaf)
-            _collect(item, f"{place}{name}.")
+            _collect(item, f"{prefix}{name}.")
     elif isinstance(value, list | tuple):
         for item in value:
-            _collect(item, place)
+            _collect(item, prefix)
     elif isinstance(value, str):
         split_user_info(value)
 
 
-def _masked(value: Any, place: str = "") -> Any:
+def _masked(value: Any, prefix: str = "") -> Any:
     def is_hidden(name: str, item: object) -> bool:
         if is_declared(name, item):
             return True
-        return is_secret(name, item) or (_is_only_shown(place) and may_be_secret(name, item))
+        return is_secret(name, item) or (_is_only_shown(prefix) and may_be_secret(name, item))
 
     if isinstance(value, Mapping):
         return {
-            name: MASK if is_hidden(str(name), item) else _masked(item, f"{place}{name}.")
+            name: MASK if is_hidden(str(name), item) else _masked(item, f"{prefix}{name}.")
             for name, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_masked(item, place) for item in value]
+        return [_masked(item, prefix) for item in value]
     if not isinstance(value, str):
         return value
-    if _is_only_shown(place):
+    if _is_only_shown(prefix):
         return redact(value)
     return replaced(unsigned(value), all_secrets if value.startswith(("http://", "https://")) else unmistakable)

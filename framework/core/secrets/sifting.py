@@ -9,7 +9,7 @@ from framework.core.secrets.known import SHORTEST_REDACTED, all_secrets
 from framework.core.secrets.signs import (
     ACCESS_WORD,
     PASSWORD_WORDS,
-    PLACE_WORDS,
+    PATH_WORDS,
     grants_access,
     is_credential,
     is_plain,
@@ -28,13 +28,13 @@ _AMBIGUOUS_KEYS = frozenset({"auth", "credential", "secret", "token"})
 _KEY_ID = re.compile(r"[A-Z]{16}|[A-Za-z]{6}\d\d")
 
 
-def without_credentials(settings: Any, place: str = "") -> Any:
+def without_credentials(settings: Any, prefix: str = "") -> Any:
     """A copy of nested settings to compare runs by. It does not depend on the environment.
 
-    Credentials are left out, with a warning if one might be a setting instead. `place` goes before the keys in it.
+    Credentials are left out, with a warning if one might be a setting instead. `prefix` goes before the keys in it.
     """
     doubtful: list[str] = []
-    kept = _sifted(settings, place, doubtful, comparable)
+    kept = _sifted(settings, prefix, doubtful, comparable)
     for key in doubtful:
         log.warning(
             "%s is taken for a credential, so it is neither compared between runs nor exported. "
@@ -56,21 +56,21 @@ def for_export(settings: Any) -> tuple[Any, list[str]]:
     return _sifted(settings, "", doubtful, public), doubtful
 
 
-def _sifted(value: Any, place: str, doubtful: list[str], convert: Callable[[str, str], str | None]) -> Any:
+def _sifted(value: Any, prefix: str, doubtful: list[str], convert: Callable[[str, str], str | None]) -> Any:
     """The value without credentials. `convert` takes a key and its text, and gives the text to keep, if any."""
     if isinstance(value, Mapping):
         kept = {}
         for name, item in value.items():
             if not _holds_credential(snake_case(str(name)), item, value):
-                if (rest := _sifted(item, f"{place}{name}.", doubtful, convert)) is not None or item is None:
+                if (rest := _sifted(item, f"{prefix}{name}.", doubtful, convert)) is not None or item is None:
                     kept[name] = rest
             elif _might_be_setting(snake_case(str(name)), item):
-                doubtful.append(f"{place}{name}")
+                doubtful.append(f"{prefix}{name}")
         return kept
     if isinstance(value, list | tuple):
-        return [_sifted(item, f"{place}{number}.", doubtful, convert) for number, item in enumerate(value)]
-    if isinstance(value, str) and (value := convert(place.removesuffix("."), value)) is None:
-        doubtful.append(place.removesuffix("."))
+        return [_sifted(item, f"{prefix}{number}.", doubtful, convert) for number, item in enumerate(value)]
+    if isinstance(value, str) and (value := convert(prefix.removesuffix("."), value)) is None:
+        doubtful.append(prefix.removesuffix("."))
     return value
 
 
@@ -86,7 +86,7 @@ def _holds_credential(name: str, value: object, neighbours: Mapping[Any, Any]) -
         return words[-1] in PASSWORD_WORDS - _AMBIGUOUS_KEYS and is_secret(name, value)
     if is_credential(name) and name not in _AMBIGUOUS_KEYS:
         return True
-    if words[-1] in PLACE_WORDS:  # its content would count, but `token_file` may be a vocabulary
+    if words[-1] in PATH_WORDS:  # its content would count, but `token_file` may be a vocabulary
         return is_credential(stem := name.rpartition("_")[0]) and stem != "token"
     if not is_secret(name, value):
         return False

@@ -15,15 +15,15 @@ CREDENTIAL_KEYS = frozenset(
 )
 """The exact keys that name a credential. It grants access and shapes no model, so it is never stored."""
 PASSWORD_WORDS = frozenset({"passphrase", "passwd", "password", "secret"})
-_CREDENTIAL_ENDINGS = tuple(f"_{key}" for key in CREDENTIAL_KEYS - {"auth", "authorization", "token"})
+_CREDENTIAL_SUFFIXES = tuple(f"_{key}" for key in CREDENTIAL_KEYS - {"auth", "authorization", "token"})
 """After a prefix those three are ordinary words, as in `pad_token`."""
 ACCESS_WORD = (
     r"((^|_)(secret|password|passwd|passphrase|token|credentials?|auth|authorization|cookie|headers|sas"
     r"|connection_string)(?=$|_)|(access|account|api|private|customer|subscription)_?key(_id)?)"
 )
 _OTHER_SPELLING = r"(^|_)(pass|pwd|secrets|passwords|tokens|cookies)$"
-PLACE_WORDS = frozenset({"dir", "file", "path"})
-DESCRIBING_WORDS = PLACE_WORDS | {"column", "dim", "dims", "kind", "length", "method", "mode", "name", "size", "type"}
+PATH_WORDS = frozenset({"dir", "file", "path"})
+DESCRIBING_WORDS = PATH_WORDS | {"column", "dim", "dims", "kind", "length", "method", "mode", "name", "size", "type"}
 """A name that ends in one of these tells about a secret, and holds none."""
 _TOKENIZER_KEYS = frozenset(f"{kind}_token" for kind in ("bos", "cls", "eos", "mask", "pad", "sep", "unk"))
 
@@ -38,7 +38,7 @@ _SMALLEST_SECRET_NUMBER = 100
 def is_credential(name: str) -> bool:
     """Whether a key is one of `CREDENTIAL_KEYS` in any spelling, also after a prefix, as in `wandb_api_key`."""
     name = snake_case(name)
-    return name in CREDENTIAL_KEYS or name.endswith(_CREDENTIAL_ENDINGS)
+    return name in CREDENTIAL_KEYS or name.endswith(_CREDENTIAL_SUFFIXES)
 
 
 def grants_access(name: str) -> bool:
@@ -93,7 +93,7 @@ def is_secret(name: str, value: object) -> bool:
         return False
     if grants_access(name):
         return True
-    if name in _TOKENIZER_KEYS or words[-1] in PLACE_WORDS or not re.search(ACCESS_WORD, name):
+    if name in _TOKENIZER_KEYS or words[-1] in PATH_WORDS or not re.search(ACCESS_WORD, name):
         return False
     if isinstance(value, list | tuple):
         return any(is_secret(name, item) for item in value if isinstance(item, str))

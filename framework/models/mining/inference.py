@@ -63,8 +63,8 @@ def _are_boxes(values: Any) -> bool:
     if values.shape == (0,) or values.ndim < 2 or values.shape[-1] != _BOX_FIELDS:
         return bool(values.shape == (0,))
     left, top, right, bottom, scores, classes = values.reshape(-1, _BOX_FIELDS).T
-    could_be_chances = len(scores) == 1 and abs(values.sum() - 1) < 1e-3 and not (right > left and bottom > top)
-    return not could_be_chances and bool(((scores >= 0) & (scores <= 1) & (classes % 1 == 0)).all())
+    could_be_probabilities = len(scores) == 1 and abs(values.sum() - 1) < 1e-3 and not (right > left and bottom > top)
+    return not could_be_probabilities and bool(((scores >= 0) & (scores <= 1) & (classes % 1 == 0)).all())
 
 
 def _numbers(value: Any) -> Any:

@@ -41,7 +41,7 @@ def inside(folder: Path, name: str) -> Path:
 
 
 class Journal:
-    """The local copy, kept on disk so that merging old stretches costs no memory and no download."""
+    """The local copy, kept on disk so that merging old segments costs no memory and no download."""
 
     def __init__(self, path: Path) -> None:
         path.touch()
@@ -60,7 +60,7 @@ class Journal:
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Segment:
     part: Part
     start: int
     level: int
@@ -74,14 +74,14 @@ class Chain:
     """
 
     def __init__(self) -> None:
-        self._stretches: list[_Stretch] = []
+        self._segments: list[_Segment] = []
         self._tails = 0
         self.end = 0
         """Where the parts end and the tail begins."""
 
     @property
     def parts(self) -> list[Part]:
-        return [stretch.part for stretch in self._stretches]
+        return [segment.part for segment in self._segments]
 
     def advance(self, size: int) -> int | None:
         """The journal has grown to `size`. Returns where a new part must start, or None if a tail will do."""
@@ -89,17 +89,17 @@ class Chain:
         if size == self.end or (self._tails <= _MOST_TAILS and size - self.end <= _LONGEST_TAIL):
             return None
         kept, _ = self._merge()
-        return self._stretches[kept].start if kept < len(self._stretches) else self.end
+        return self._segments[kept].start if kept < len(self._segments) else self.end
 
     def add(self, part: Part, start: int, end: int) -> None:
         """The part that `advance` asked for is stored."""
         kept, level = self._merge()
-        self._stretches[kept:] = [_Stretch(part, start, level)]
+        self._segments[kept:] = [_Segment(part, start, level)]
         self._tails, self.end = 0, end
 
     def _merge(self) -> tuple[int, int]:
-        """How many stretches the next part leaves alone, and its level."""
-        kept, level, run = len(self._stretches), 0, _MERGED_AT_ONCE - 1
-        while kept >= run and self._stretches[kept - run].level == level:
+        """How many segments the next part leaves alone, and its level."""
+        kept, level, run = len(self._segments), 0, _MERGED_AT_ONCE - 1
+        while kept >= run and self._segments[kept - run].level == level:
             kept, level = kept - run, level + 1
         return kept, level

@@ -80,7 +80,7 @@ class CheckpointReader:
                 replay(stream, folder)
             replay(BytesIO(inline.small_files), folder)
             for file, part in manifest.files.items():
-                _place(copies[part], inside(folder, file))
+                _unpack_part(copies[part], inside(folder, file))
         return manifest
 
     def verify(self) -> list[str]:
@@ -115,7 +115,7 @@ class CheckpointReader:
         raise DamageError(f"{part.name} {fault}")
 
 
-def _place(copy: Path, target: Path) -> None:
+def _unpack_part(copy: Path, target: Path) -> None:
     if copy.suffix == ".zst":
         with copy.open("rb") as source, target.open("wb") as file:
             zstandard.ZstdDecompressor().copy_stream(source, file)

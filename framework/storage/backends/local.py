@@ -26,16 +26,16 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class LocalBackend(Backend):
-    partial_ending = _PARTIAL
+    partial_suffix = _PARTIAL
 
     def put(self, path: str, content: bytes | Path) -> None:
-        with _reported("write", path), _staged(Path(path), content, self.partial_ending) as partial:
+        with _reported("write", path), _staged(Path(path), content, self.partial_suffix) as partial:
             partial.replace(path)
 
     def create(self, path: str, content: bytes) -> None:
         with (
             _reported("write", path),
-            _staged(Path(path), content, self.partial_ending) as partial,
+            _staged(Path(path), content, self.partial_suffix) as partial,
             suppress(FileExistsError),
         ):
             try:
@@ -90,14 +90,14 @@ class LocalBackend(Backend):
     def sweep(self, folder: str) -> None:
         with _reported("list", folder):
             self.delete(
-                [f"{folder}/{entry.name}" for entry in _walk(folder) if entry.name.endswith(self.partial_ending)]
+                [f"{folder}/{entry.name}" for entry in _walk(folder) if entry.name.endswith(self.partial_suffix)]
             )
 
 
 class MirroredBackend(LocalBackend):
     """A folder that SageMaker's agent copies to S3, marking the files that it is busy with."""
 
-    partial_ending = _PARTIAL + _IGNORED
+    partial_suffix = _PARTIAL + _IGNORED
 
     def delete(self, paths: Sequence[str]) -> Sequence[str]:
         busy = []
@@ -123,10 +123,10 @@ def _failure(verb: str, path: str, error: OSError) -> StorageError:
 
 
 @contextmanager
-def _staged(target: Path, content: bytes | Path, ending: str) -> Iterator[Path]:
+def _staged(target: Path, content: bytes | Path, suffix: str) -> Iterator[Path]:
     """A synced copy of the content beside its target, for the caller to move into place."""
     _make_folder(target.parent)
-    partial = target.with_name(f".{uuid4().hex}{ending}")
+    partial = target.with_name(f".{uuid4().hex}{suffix}")
     try:
         with partial.open("wb") as file:
             if isinstance(content, Path):

@@ -40,7 +40,7 @@ class Mirror:
     def start(self, watch: bool, every_seconds: float | None) -> None:
         """Without either, files are sent only after `request_scan`."""
         self._scan_at = 0.0 if watch or every_seconds else float("inf")
-        self._thread = threading.Thread(target=self._keep_up, args=(watch, every_seconds), daemon=True)
+        self._thread = threading.Thread(target=self._sync_until_stopped, args=(watch, every_seconds), daemon=True)
         self._thread.start()
 
     def request_scan(self) -> None:
@@ -75,7 +75,7 @@ class Mirror:
         # A log that is still growing was stored whole, up to some line. A file that is rewritten all the time was not.
         torn = dict.fromkeys(self._unsettled, "it keeps changing")
         if failures := {**torn, **self._folder.unreadable, **self._failures}:
-            raise StorageError(_lament(failures, self.uploader.destination))
+            raise StorageError(_failure_message(failures, self.uploader.destination))
 
     def _stop(self) -> None:
         with self._changed:
@@ -85,25 +85,25 @@ class Mirror:
             self._thread.join()
         self._wait_for(lambda: not self._busy)
 
-    def _keep_up(self, watch: bool, every_seconds: float | None) -> None:
+    def _sync_until_stopped(self, watch: bool, every_seconds: float | None) -> None:
         from framework.storage.sync.events import Events
 
         events = Events(self._folder.path, self._hint)
         try:
             while not self._is_stopping:
                 if (watch and events.keep_watching()) or time.monotonic() >= self._scan_at:
-                    self._scan(1.0 if events.is_blind else every_seconds, is_stretched=watch)
+                    self._scan(1.0 if events.is_blind else every_seconds, is_watching=watch)
                 elif watch:
                     self._hint_changed(self._folder.scan_extra())
                 self._send_due()
         finally:
             events.stop()
 
-    def _scan(self, interval: float | None, is_stretched: bool) -> None:
+    def _scan(self, interval: float | None, is_watching: bool) -> None:
         self._scan_at, started = float("inf"), time.thread_time()
-        self._hint_changed(self._folder.scan(), is_done=not is_stretched)
+        self._hint_changed(self._folder.scan(), is_done=not is_watching)
         if interval:
-            cost = (time.thread_time() - started) * _IDLE_PER_SCAN if is_stretched else 0
+            cost = (time.thread_time() - started) * _IDLE_PER_SCAN if is_watching else 0
             with self._changed:
                 self._scan_at = min(self._scan_at, time.monotonic() + max(interval, cost))
 
@@ -201,7 +201,7 @@ class _Once:
             raise self._error
 
 
-def _lament(failures: Mapping[str, str], destination: Store) -> str:
+def _failure_message(failures: Mapping[str, str], destination: Store) -> str:
     names = sorted(failures)
     listed = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
     return f"Could not sync {listed} to {destination.url}. The local files remain. The first: {failures[names[0]]}"

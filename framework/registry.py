@@ -1,4 +1,7 @@
-"""Name to class. Built-ins and plugins both arrive through entry points, and load only when chosen."""
+"""The registries that turn the `type` of a component into its class. For stored models, see `models.versions`.
+
+Built-ins and plugins both arrive through entry points, and load only when chosen.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -26,9 +29,10 @@ def _all_entry_points() -> Any:
 
 
 class Components(Registry):  # type: ignore[misc]
-    """An MMEngine registry, so `type:` and `@HOOKS.register_module()` work as they do in mmcv.
+    """The classes of one kind of component, such as hooks, by name.
 
-    Lookup and building are our own: MMEngine's import torch, accept any dotted path and check no argument.
+    It is an MMEngine registry, so `type:` and `@HOOKS.register_module()` work as they do in mmcv. Lookup and building
+    are our own: MMEngine's import torch, accept any dotted path and check no argument.
     """
 
     def __init__(self, group: str, contract: type) -> None:
@@ -62,6 +66,7 @@ class Components(Registry):  # type: ignore[misc]
 
 
 def _build(settings: object, key: str | None = None, *, registry: Components) -> Any:
+    """Build the component that `settings["type"]` names from the other settings. Errors name it by `key`."""
     key = key or registry.name
     if not isinstance(settings, Mapping) or not isinstance(settings.get("type"), str):
         raise ConfigError(f"{key} has no type. Add {key}.type=<name>, or check the spelling of '{key}'.")

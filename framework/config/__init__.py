@@ -1,4 +1,7 @@
-"""Hydra in, plain values out. Hydra only composes here: it runs nothing and writes no files, so it leaks no secret."""
+"""Turns YAML files and overrides into a checked `Job`: `composer.py` makes plain values, and `job.py` builds them.
+
+Hydra only composes here. It runs nothing and writes no files, so it leaks no secret.
+"""
 
 from framework.config.composer import Composer, masked
 

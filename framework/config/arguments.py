@@ -1,4 +1,4 @@
-"""The overrides of a command line, and the jobs that they span."""
+"""Parses the overrides of a command line, and lists the combinations of a sweep's values."""
 
 import itertools
 import math
@@ -19,11 +19,14 @@ _OVERRIDE = re.compile(r"(\+{0,2}|~)([^\W\d][\w./@-]*)(?:=(.*))?", re.DOTALL)
 
 
 class Argument(NamedTuple):
+    """One `key=value` or `~key` from the command line, with its value still as text."""
+
     key: str
     text: str | None
-    """None removes the key."""
+    """The value as it was typed. None removes the key."""
 
     def choices(self, kind: Kind, sweeping: bool) -> list[Any]:
+        """The values that the text stands for: one, unless it is a sweep."""
         if self.text is None:
             return [REMOVED]
         choices = values.parse(self.key, self.text, kind, sweeping)
@@ -34,6 +37,7 @@ class Argument(NamedTuple):
 
 
 def read(arguments: Sequence[str]) -> Iterator[Argument]:
+    """Split each argument into its key and text. A leading `+` or `++` is allowed, and changes nothing."""
     for number, argument in enumerate(arguments, 1):
         found = _OVERRIDE.fullmatch(argument)
         if not found or (found[3] is None and found[1] != "~"):

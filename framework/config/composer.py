@@ -38,14 +38,23 @@ _Overrides = Sequence[tuple[str, Any]]
 
 
 class Composed(NamedTuple):
+    """One job's configuration, before its components are built."""
+
     config: dict[str, Any]
+    """The settings as plain values, with interpolations resolved. It holds secrets."""
     label: str
     """The overrides that set this job apart from the others of its sweep."""
 
 
 class Composer:
+    """Combines the YAML files with a command's overrides.
+
+    `folders` are the user's own, from `--config-dir`. `name` is the file to start from, from `--config-name`.
+    """
+
     def __init__(self, folders: Sequence[str] = (), name: str = primary.USUAL) -> None:
-        self.sources, self._name = Sources(folders), files.stem(name)
+        self.sources = Sources(folders)
+        self._name = files.stem(name)
         self._groups = self.sources.groups()
         self._composed: dict[str, DictConfig] = {}
         self._loaded: set[Path] = set()
@@ -58,7 +67,10 @@ class Composer:
             self._loader = self._new_loader()
 
     def jobs(self, texts: Sequence[str], sweeping: bool) -> tuple[list[Composed], bool]:
-        """The jobs, and whether they are a sweep, which an experiment can ask for with `hydra.mode`."""
+        """The jobs that a command's overrides stand for, and whether they are a sweep.
+
+        `sweeping` is the flag `-m`. An experiment can also ask for a sweep, with `hydra.mode`.
+        """
         with self._composing():
             given = list(arguments.read(texts))
             first = [(each.key, each.choices(Kind.FREE, True)[0]) for each in given if chooses_component(each.key)]
@@ -77,11 +89,14 @@ class Composer:
 
     @contextmanager
     def _composing(self) -> Iterator[None]:
+        """Explain Hydra's errors, and record which files the block loads."""
         with _explained(), files.recording(self._loaded):
             yield
 
     def _new_loader(self) -> ConfigLoaderImpl:
-        path, last = create_config_search_path(None), SearchPathQuery(provider="schema")
+        """Hydra's loader, with our folders and the user's primary files on its search path."""
+        path = create_config_search_path(None)
+        last = SearchPathQuery(provider="schema")
         SourcesRegistry.instance().register(files.AnyEncodingSource)
         SourcesRegistry.instance().register(primary.PrimarySource)
         for name, file in self._primaries.items():
@@ -92,7 +107,11 @@ class Composer:
         return ConfigLoaderImpl(path)
 
     def _sweep(self, given: Mapping[str, Argument], sweeping: bool) -> list[Composed]:
-        """First the components are chosen, and then the other values are read for each such choice."""
+        """One job for each combination of the overrides' values.
+
+        The components are chosen first. The other values are then read for each such choice, since the components'
+        annotations say how.
+        """
         outer = {key: each.choices(Kind.FREE, sweeping) for key, each in given.items() if chooses_component(each.key)}
         planned: list[tuple[list[int], _Overrides, str]] = []
         for chosen in arguments.combinations(outer):
@@ -107,6 +126,7 @@ class Composer:
         return [Composed(self._resolved(overrides), label) for _, overrides, label in planned]
 
     def _kinds(self, structure: _Overrides, given: Mapping[str, Argument]) -> Kinds:
+        """What the keys take, once the overrides in `structure` have chosen the components."""
         with limits.bounded_interpolation():
             config = self._compose(structure)
             outline = _outline(config, depth=3)
@@ -122,6 +142,7 @@ class Composer:
             return _plain(self._compose(overrides))
 
     def _warn(self, given: Sequence[Argument], jobs: Sequence[Composed], is_sweep: bool) -> None:
+        """Warn of the settings and files that have no effect."""
         keys = list(dict.fromkeys(each.key for each in given if each.text not in (None, "null")))
         ignored.repeated(given)
         ignored.by_task(keys, [job.config for job in jobs])
@@ -129,10 +150,11 @@ class Composer:
         ignored.in_folders(self.sources.user_folders, self._loaded)
         if self._name in self._primaries:
             primary.warn_if_overruled(self._primaries[self._name])
-        if (own := self._primaries.get(primary.USUAL)) and self._name == primary.USUAL:
-            log.info("Using the settings in %s.", own)
+        if self._name == primary.USUAL and primary.USUAL in self._primaries:
+            log.info("Using the settings in %s.", self._primaries[primary.USUAL])
 
     def _compose(self, overrides: _Overrides) -> DictConfig:
+        """The configuration with all overrides applied, groups before keys, and interpolations not yet resolved."""
         groups = {key: value for key, value in overrides if key in self._groups and not isinstance(value, dict)}
         config = self._with_groups(groups, self._name)
         replaces_ours = self._name == primary.USUAL and primary.USUAL in self._primaries
@@ -149,16 +171,19 @@ class Composer:
         return config
 
     def _with_groups(self, groups: Mapping[str, Any], name: str) -> DictConfig:
-        chosen, listed = [], primary.listed_groups(name, self._primaries)
+        """Hydra's composition of the primary file `name` with these groups chosen. It is cached."""
+        chosen = []
+        listed = primary.listed_groups(name, self._primaries)
         for group, option in groups.items():
-            options = [] if option in (None, REMOVED) else option if isinstance(option, list) else [option]
+            options = _as_options(option)
             for each in options:
                 self.sources.check(group, str(each))
             if group in listed:
                 chosen.append(f"{group}={_quoted(option)}" if options else f"~{group}")
             elif options:
                 chosen.append(f"+{group}={_quoted(option)}")
-        if (key := repr([name, *chosen])) not in self._composed:
+        key = repr([name, *chosen])
+        if key not in self._composed:
             config = self._loader.load_configuration(name, chosen, RunMode.RUN, from_shell=False)
             for group, option in config.hydra.runtime.choices.items():
                 if option and not group.startswith("hydra/"):
@@ -185,7 +210,8 @@ def _outline(config: DictConfig, depth: int) -> dict[str, Any]:
     outline: dict[str, Any] = {}
     for name in map(str, config):
         with suppress(OmegaConfBaseException):
-            if isinstance(value := config[name], DictConfig) and name == "use":
+            value = config[name]
+            if isinstance(value, DictConfig) and name == "use":
                 outline[name] = dict(value)
             elif isinstance(value, DictConfig) and depth > 1 and name not in ("hydra", "vars"):
                 outline[name] = _outline(value, depth - 1)
@@ -194,7 +220,15 @@ def _outline(config: DictConfig, depth: int) -> dict[str, Any]:
     return outline
 
 
+def _as_options(choice: Any) -> list[Any]:
+    """The options that a group's override chooses: none, one or several."""
+    if choice in (None, REMOVED):
+        return []
+    return choice if isinstance(choice, list) else [choice]
+
+
 def _quoted(option: object) -> str:
+    """An option, or a list of them, in Hydra's override grammar."""
     return f"[{','.join(map(_quoted, option))}]" if isinstance(option, list) else f"'{option}'"
 
 
@@ -220,6 +254,7 @@ def _restate(config: DictConfig, group: str, option: object, alone: DictConfig, 
 
 
 def _apply(config: DictConfig, key: str, value: Any) -> None:
+    """Set or remove one key. Turning off a hook that is absent is an error only if its name looks misspelt."""
     parent, _, name = key.rpartition(".")
     section = OmegaConf.select(config, parent) if parent else config
     is_present = isinstance(section, DictConfig) and name in section.keys()  # noqa: SIM118
@@ -235,6 +270,7 @@ def _apply(config: DictConfig, key: str, value: Any) -> None:
 
 
 def _plain(config: DictConfig) -> dict[str, Any]:
+    """The configuration as plain values, without Hydra's own section."""
     del config["hydra"]
     if "experiment" in config:
         raise ConfigError("The experiment's first line must be '# @package _global_', or its keys reach nothing.")
@@ -246,6 +282,7 @@ def _plain(config: DictConfig) -> dict[str, Any]:
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    """Turn the errors of Hydra, OmegaConf and YAML into ConfigErrors."""
     try:
         yield
     except yaml.MarkedYAMLError as error:

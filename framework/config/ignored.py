@@ -26,7 +26,7 @@ _SWEEP = "hydra.sweeper.params"
 
 
 def repeated(overrides: Iterable[tuple[str, str | None]]) -> None:
-    """The values are not shown, since they may be secrets."""
+    """Warn of keys that are given twice with different values. Those are not shown, since they may be secrets."""
     texts: dict[str, set[str | None]] = {}
     for key, text in overrides:
         texts.setdefault(key, set()).add(text)
@@ -35,7 +35,10 @@ def repeated(overrides: Iterable[tuple[str, str | None]]) -> None:
 
 
 def by_task(keys: Sequence[str], configs: Sequence[Mapping[str, Any]]) -> None:
-    """Only for the command line, since one file may well serve several tasks."""
+    """Warn of keys that seem to bear on the task, and that no job uses.
+
+    It is only for the command line, since one file may well serve several tasks.
+    """
     unused = [key for key in keys if not any(_is_used(key, config) for config in configs)]
     if unused:
         task = _task(configs[0])
@@ -44,6 +47,7 @@ def by_task(keys: Sequence[str], configs: Sequence[Mapping[str, Any]]) -> None:
 
 
 def of_hydra(keys: Sequence[str], loaded: Iterable[Path], is_sweep: bool) -> None:
+    """Warn of `hydra.*` keys that have no effect here, on the command line or in the loaded files."""
     given = [*keys, *(key for path in sorted(loaded) for key in _hydra_keys(files.read(path)))]
     honoured = (*_HONOURED_BY_HYDRA, _SWEEP) if is_sweep else _HONOURED_BY_HYDRA
     unused = [key for key in given if key.startswith(("hydra.", "hydra/")) and not key.startswith(honoured)]
@@ -54,7 +58,10 @@ def of_hydra(keys: Sequence[str], loaded: Iterable[Path], is_sweep: bool) -> Non
 
 
 def in_folders(folders: Iterable[Path], loaded: set[Path]) -> None:
-    """A folder of options may go unused, but a file at its top is likely meant as the settings."""
+    """Warn of a `--config-dir` of which no file was loaded, if it has a file at its top.
+
+    A folder of options may well go unused, but such a file is likely meant as the settings.
+    """
     for folder in folders:
         names = sorted(path.name for extension in files.EXTENSIONS for path in folder.glob(f"*{extension}"))
         if names and not any(path.is_relative_to(folder) for path in loaded):
@@ -79,11 +86,15 @@ def _is_for_publishing(key: str) -> bool:
 
 
 def _is_under(key: str, name: str) -> bool:
-    """A name that ends in a dot takes in the keys of a section, but not the choice of its group."""
+    """Whether a key is `name` or lies within it.
+
+    A name that ends in a dot covers the keys of a section, but not the choice of its group.
+    """
     return key == name or key.startswith(f"{name.removesuffix('.')}.")
 
 
 def _hydra_keys(content: Any) -> Iterator[str]:
+    """The keys under a file's `hydra` section, and the groups in its defaults list."""
     if isinstance(content, dict):
         yield from _leaves(content.get("hydra", {}), "hydra")
         entries = content.get("defaults")
@@ -92,6 +103,7 @@ def _hydra_keys(content: Any) -> Iterator[str]:
 
 
 def _leaves(value: Any, key: str) -> Iterator[str]:
+    """The dotted keys of the single values in a section."""
     if isinstance(value, dict) and key != _SWEEP:
         for name, item in value.items():
             yield from _leaves(item, f"{key}.{name}")

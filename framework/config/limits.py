@@ -1,4 +1,4 @@
-"""The most that settings may ask for. A few lines of aliases or interpolations can stand for billions of values."""
+"""Limits on the size of settings. A few lines of aliases or interpolations can stand for billions of values."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from omegaconf import Container
 from framework.core.errors import ConfigError
 
 MOST_BYTES = 2 * 2**20
-"""Of one file, as it is written and with its aliases written out. Also of all that interpolations give."""
+"""The limit for one file, as it is written and with its aliases written out, and for all that interpolations give."""
 MOST_VALUES = 100_000
 MOST_LEVELS = 32
 MOST_INTERPOLATIONS = 5_000
@@ -24,7 +24,7 @@ _INTERPOLATING = ("_resolve_node_interpolation", "_evaluate_custom_resolver")
 
 @dataclass
 class _Size:
-    """Of a YAML node, with its aliases written out."""
+    """The size of a YAML node, with its aliases written out."""
 
     values: int = 1
     characters: int = 0
@@ -42,15 +42,19 @@ class _Open:
 def check_yaml(stream: TextIO) -> None:
     """Refuse a file that is past a limit. It reads the parser's events, so nothing is ever expanded."""
     anchors: dict[str | None, _Size] = {}
-    stack, total = [_Open(None)], _Size(values=0)
+    stack = [_Open(None)]
+    total = _Size(values=0)
     for event in yaml.parse(stream, yaml.SafeLoader):
         location = f"{stream.name}, line {event.start_mark.line + 1 if event.start_mark else 1}"
+        # `added` counts towards the whole file. `finished` is a node that ends here, and counts towards its parent.
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append(_Open(event.anchor))
-            added, finished = _Size(), None
+            added = _Size()
+            finished = None
         elif isinstance(event, yaml.CollectionEndEvent):
             closed = stack.pop()
-            added, finished = _Size(values=0), closed.size
+            added = _Size(values=0)
+            finished = closed.size
             anchors[closed.anchor] = closed.size
         elif isinstance(event, yaml.ScalarEvent):
             if "${" in event.value:
@@ -93,7 +97,10 @@ def _check_size(size: _Size, location: str) -> None:
 
 @contextmanager
 def bounded_interpolation() -> Iterator[None]:
-    """Count what OmegaConf resolves. It offers no hook for that, so two of its methods are wrapped meanwhile."""
+    """Raise ConfigError if the interpolations that the block resolves go past a limit.
+
+    OmegaConf offers no hook to count them, so two of its methods are wrapped meanwhile.
+    """
     spent = _Size(values=0)
 
     def check() -> None:

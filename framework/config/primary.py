@@ -14,6 +14,7 @@ from framework.core.errors import ConfigError
 log = logging.getLogger(__name__)
 
 USUAL = "config"
+"""The name of the primary file, unless `--config-name` gives another."""
 OURS = "_built_in_"
 """The name under which our `config.yaml` stays within reach while a user's takes its place."""
 
@@ -23,7 +24,7 @@ _REQUIRED = ("task", "trainer", "retention")
 
 
 class PrimarySource(files.AnyEncodingSource):
-    """One file of a user's, which comes before all folders. Its path is that of the file."""
+    """A Hydra config source that serves one file of a user's, before all folders. Its `path` is that of the file."""
 
     @staticmethod
     def scheme() -> str:
@@ -49,8 +50,9 @@ class PrimarySource(files.AnyEncodingSource):
 def content_of(path: Path) -> dict[str, Any]:
     """A primary file's content, with the defaults list that makes its own keys count."""
     content = files.read(path)
-    if not isinstance(content, dict) or not isinstance(entries := content.get("defaults") or [], list):
+    if not isinstance(content, dict) or not isinstance(content.get("defaults") or [], list):
         raise ConfigError(f"{path} must hold settings as 'key: value', and its defaults as a list. Correct it.")
+    entries = content.get("defaults") or []
     if path == _OUR_FILE:
         return content
     if path.stem == USUAL:
@@ -64,20 +66,25 @@ def listed_groups(name: str, paths: dict[str, Path]) -> set[str]:
     """The groups that a primary file chooses, itself or through those that it builds on. `paths` is by name."""
     entries = content_of(paths.get(name, _OUR_FILE)).get("defaults") or []
     groups = _groups_in(entries)
-    if name != OURS and (bases := [entry for entry in entries if isinstance(entry, str) and entry != _SELF]):
+    bases = [entry for entry in entries if isinstance(entry, str) and entry != _SELF]
+    if name != OURS and bases:
         base = OURS if OURS in bases or USUAL not in paths or name == USUAL else USUAL
         groups |= listed_groups(base, paths)
     return groups
 
 
 def warn_if_overruled(path: Path) -> None:
+    """Warn if a file's defaults list lets `config` win over the file's own values."""
     entries = [_base_name(entry) for entry in content_of(path).get("defaults") or []]
     if _SELF in entries and USUAL in entries[entries.index(_SELF) :]:
         log.warning("%s lists _self_ before config, whose values therefore win over its own. Put _self_ last.", path)
 
 
 def _in_place_of_ours(entries: list[Any], content: dict[str, Any]) -> list[Any]:
-    """A whole file stands alone, so that it can leave a hook out. Any other changes ours."""
+    """The defaults list for a user's own `config.yaml`.
+
+    A file that gives every required section stands alone, so that it can leave a hook out. Any other builds on ours.
+    """
     others = [entry for entry in entries if _base_name(entry) not in (_SELF, USUAL)]
     names_ours = any(_base_name(entry) == USUAL for entry in entries)
     if not names_ours and _is_whole(content, (*_REQUIRED, "hooks")):
@@ -89,6 +96,8 @@ def _in_place_of_ours(entries: list[Any], content: dict[str, Any]) -> list[Any]:
 
 
 def _is_whole(content: dict[str, Any], sections: tuple[str, ...]) -> bool:
+    """Whether a file gives all of these sections, by their keys or by choosing their groups."""
+
     def is_given(section: str) -> bool:
         value = content.get(section)
         return section in groups or (isinstance(value, dict) and (section == "hooks" or "type" in value))
@@ -98,20 +107,23 @@ def _is_whole(content: dict[str, Any], sections: tuple[str, ...]) -> bool:
 
 
 def _overriding(entry: Any, groups: set[str]) -> Any:
+    """A defaults entry, marked `override` if it chooses only among these groups."""
     if not isinstance(entry, dict) or not _groups_in([entry]) <= groups:
         return entry
     return {f"override {str(key).split()[-1]}": option for key, option in entry.items()}
 
 
 def _overrides_last(entries: list[Any]) -> list[Any]:
-    """As Hydra demands."""
+    """A defaults list with its `override` entries at the end, as Hydra demands."""
     return sorted(entries, key=lambda entry: isinstance(entry, dict) and "override " in str(next(iter(entry), "")))
 
 
 def _groups_in(entries: list[Any]) -> set[str]:
+    """The groups that a defaults list chooses."""
     keys = (str(key) for entry in entries if isinstance(entry, dict) for key in entry)
     return {key.rpartition(" ")[2].strip("/") for key in keys}
 
 
 def _base_name(entry: Any) -> str | None:
+    """The name of the file that a defaults entry includes, or None if the entry chooses a group."""
     return files.stem(entry.partition("@")[0].strip("/")) if isinstance(entry, str) else None

@@ -12,6 +12,7 @@ from framework.registry import plugins
 
 
 def register() -> None:
+    """Make the `framework.resolvers` entry points known to OmegaConf, without importing them."""
     for point in plugins("resolvers"):
         OmegaConf.register_new_resolver(point.name, _loaded_on_use(point), replace=True)
 
@@ -24,5 +25,5 @@ def refusal_behind(error: BaseException | None) -> FrameworkError | None:
 
 
 def _loaded_on_use(point: EntryPoint) -> Callable[..., Any]:
-    """Hydra loads a file several times, and the function is called once."""
+    """An entry point's function, imported when first called. It is cached, since Hydra loads a file several times."""
     return cache(lambda *arguments: point.load()(*arguments))

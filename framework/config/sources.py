@@ -14,6 +14,8 @@ BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.paren
 
 
 class Sources:
+    """The folders that hold YAML files, and the groups and options in them."""
+
     def __init__(self, user_folders: Sequence[str]) -> None:
         self.folders = [BUILT_IN]
         self._broken: list[str] = []
@@ -34,9 +36,11 @@ class Sources:
         self.folders = list(dict.fromkeys([*self.folders, *self.user_folders]))
 
     def groups(self) -> list[str]:
+        """The names of the config groups, such as `trainer`."""
         return sorted({path.parent.name for path in self._matching("*/*")})
 
     def options(self, group: str) -> list[str]:
+        """The names of one group's options, such as `xgboost`."""
         return sorted({path.stem for path in self._matching(f"{glob.escape(group)}/*")})
 
     def primary(self, name: str) -> Path | None:
@@ -45,11 +49,13 @@ class Sources:
         return _only(f"The file '{name}'", [path for folder in folders for path in files.named(folder, name)])
 
     def check(self, group: str, option: str) -> None:
+        """Raise ConfigError unless the group has this option."""
         if not self.find(group, option):
             broken = f" The configs of {', '.join(self._broken)} cannot be loaded." if self._broken else ""
             raise ConfigError(f"{group}={option}: no such option. {suggest(option, self.options(group))}{broken}")
 
     def find(self, group: str, option: str) -> Path | None:
+        """An option's file, or None if there is none."""
         paths = [path for folder in self.folders for path in files.named(folder, f"{group}/{option}")]
         return _only(f"{group}={option}", paths)
 
@@ -63,7 +69,10 @@ class Sources:
 
 
 def _only(what: str, paths: Sequence[Path]) -> Path | None:
-    """Hydra would silently take the first of two files with one name. A mere copy does no harm."""
+    """The one file among several of the same name, or None. Raises ConfigError if they differ.
+
+    Hydra would silently take the first. A mere copy does no harm.
+    """
     for other in paths[1:]:
         if files.read(other) != files.read(paths[0]):
             raise ConfigError(f"{what} is defined twice, in {paths[0]} and {other}. Rename the second.")

@@ -44,7 +44,8 @@ def parse(key: str, text: str, kind: Kind, sweeping: bool) -> list[Any]:
 
 def split(text: str) -> list[str]:
     """Cut at the commas that are outside brackets and quotes, and follow no backslash."""
-    pieces, awaited = [""], list[str]()
+    pieces = [""]
+    awaited: list[str] = []  # the brackets and quotes that have yet to be closed
     for character in text:
         if awaited and character == awaited[-1]:
             awaited.pop()
@@ -62,6 +63,7 @@ def split(text: str) -> list[str]:
 
 
 def _password(key: str, text: str) -> list[Any]:
+    """The value of a key that is named like a password."""
     if text.lower() in ("true", "false") or (text.startswith("{") and text.endswith("}")):
         return _typed(key, text, sweeping=False)  # a switch, or credentials in several parts
     return [_secret(text)]
@@ -91,27 +93,32 @@ def _is_bracketed(text: str) -> bool:
 
 
 def _text(text: str) -> str | None:
+    """The text without its quotes, or None for `null`."""
     if _is_quoted(text):
         return text[1:-1].replace(f"\\{text[0]}", text[0])
     return None if text == "null" else text
 
 
 def _path(text: str) -> str | None:
+    """Like `_text`, where `\\,` is a comma."""
     return _text(text if _is_quoted(text) else text.replace("\\,", ","))  # other backslashes are Windows'
 
 
 def _name(text: str) -> str | None:
+    """Like `_text`, with Hydra's escapes undone, and with `\\t` for a tab."""
     name = _text(text if _is_quoted(text) else _HYDRA_ESCAPE.sub(r"\1", text))
     return "\t" if name == "\\t" else name
 
 
 def _names(text: str) -> list[str | None] | None:
+    """A list of names, with or without its brackets, or None for `null`."""
     if text == "null":
         return None
     return [_path(piece) for piece in split(text[1:-1] if _is_bracketed(text) else text) if piece]
 
 
 def _typed(key: str, text: str, sweeping: bool) -> list[Any]:
+    """The values as Hydra's grammar reads them. What that cannot parse is taken as text."""
     check_text(text, key)
     try:
         override = _parser().parse_override(f"key={text}")
@@ -130,6 +137,7 @@ def _typed(key: str, text: str, sweeping: bool) -> list[Any]:
 
 
 def _swept(key: str, override: Override) -> list[Any]:
+    """The values of a list, `range()` or `choice()` sweep."""
     if not (override.is_choice_sweep() or override.is_range_sweep()):
         raise ConfigError(f"{key}: a sweep takes a list, range() or choice().")
     sweep: Any = override.value()

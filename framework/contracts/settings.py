@@ -26,15 +26,24 @@ def _listed(value: object) -> object:
 
 
 def check_folder_name(key: str, name: str) -> None:
+    """Raise ConfigError unless a setting's value can be the name of one folder."""
     if _NOT_A_FOLDER_NAME.search(name) or len(name.encode()) > 200:
         raise ConfigError(f"{key} is {name!r}, but it names one folder: use up to 200 bytes and no slashes.")
 
 
 @dataclass(frozen=True)
 class RunSettings:
+    """The `run` section: what a run is called, and which folders it uses on this machine."""
+
     name: str | None = None
+    """The run's folder under `storage.url`. None means the data's name and a hash of the settings.
+
+    In a sweep, a given name gets that hash appended. `models` is reserved for the model registry.
+    """
     work_dir: OutputPath = Path(".framework")
+    """The local folder for every task's temporary files. Deleting it between attempts loses nothing committed."""
     output_dir: OutputPath | None = None
+    """The local folder whose files are synced to the run. None means one inside `work_dir`."""
 
     def __post_init__(self) -> None:
         if self.name == "models":
@@ -45,21 +54,40 @@ class RunSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How to read an input where its files do not say. Most files need none of these."""
+    """The `data` settings that say how to read a table, where its files do not say. Most files need none of these.
+
+    None means that the reader finds out from the content.
+    """
 
     format: Literal["csv", "tsv", "parquet", "libsvm", "jsonl", "xlsx"] | None = None
+    """The file format."""
     encoding: Annotated[str, AfterValidator(lambda name: _encoding(name))] | None = None
+    """The text encoding, by any name that Python knows."""
     delimiter: Annotated[str, AfterValidator(lambda text: _delimiter(text))] | None = None
+    """The one character between fields, or `whitespace` for aligned text."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark in numbers."""
     header: StrictBool | PositiveInt = True
+    """Whether the first line names the columns, or the number of the line that does. False names them `0`, `1`, ..."""
     sheet: str | None = None
+    """The sheet to read, in a workbook with several."""
     day_first: bool | None = None
+    """Whether `01/02/2024` is in February."""
     timezone: Annotated[str, AfterValidator(lambda name: _timezone(name))] | None = None
+    """The zone of times that name none, and in training the zone that gives hours and weekdays.
+
+    It is `UTC`, an offset such as `+05:30`, or a name such as `Europe/Paris`. None means the column's own.
+    """
     missing: Names = ()
+    """More values that stand for a missing value. Numbers match by value."""
     literal_columns: Names = ()
+    """The columns in which `NA`, `null` and their like are ordinary values."""
     text_columns: Names = ()
+    """The columns to take as categories, whatever they hold."""
     ragged_rows: Literal["refuse", "skip"] = "refuse"
+    """What to do with a row that has too few or too many fields: refuse the file, or skip and count the row."""
     repeated_names: Literal["refuse", "number"] = "refuse"
+    """What to do if two columns have one name: refuse the file, or turn the second `a` into `a_2`."""
 
 
 def _delimiter(text: str) -> str:
@@ -83,22 +111,38 @@ def _encoding(name: str) -> str:
 
 @dataclass(frozen=True)
 class DataSettings(Reading):
+    """The `data` section: what to train on, what its columns mean, and how to split it."""
+
     train: InputUrl | None = None
+    """The training data: a file, folder or glob, as a path or URL. None means a bundled sample."""
     valid: InputUrl | None = None
+    """The validation data. None means that it is split off from `train`."""
     label: str | None = None
+    """The column to predict."""
     problem: Literal["classification", "regression"] | None = None
+    """The kind of prediction. None means that it follows from the label."""
     drop: Names = ()
+    """The columns to leave out."""
     weight: str | None = None
+    """The column of row weights."""
     group: str | None = None
+    """The column that says which rows belong to one query, for ranking."""
     valid_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The share of rows that is held out when there is no `valid`."""
     split: Literal["hash", "last"] = "hash"
+    """How rows are held out. `hash` keeps a row on its side as the table grows, and `last` takes the final rows."""
     seed: NonNegativeInt = 0
+    """The seed of the `hash` split."""
     options: dict[str, Any] = field(default_factory=dict)
+    """fsspec options for the inputs, which win over `storage.options`. They may hold credentials."""
 
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """The `model` section: which model in the registry a task is about."""
+
     name: str | None = None
+    """The model's folder under `<storage.url>/models`. When publishing, None means the data's name."""
 
     def __post_init__(self) -> None:
         if self.name is not None:
@@ -107,5 +151,12 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class MonitorSettings:
+    """The `monitor` section: what "best" means for retention, early stopping and the gate.
+
+    These are the values as the user gave them. `Run.monitor` has the defaults filled in.
+    """
+
     metric: str | None = None
+    """The metric to judge by, such as `valid/auc`. None means the last validation metric."""
     mode: Literal["min", "max"] | None = None
+    """Whether lower or higher is better. It may be None for the usual metrics, whose direction is known."""

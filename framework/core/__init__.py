@@ -1,1 +1,1 @@
-"""What every other package builds on: errors, records, secrets, signals, temporary folders and validation."""
+"""What every other package builds on: errors, logs, records, secrets, signals, temporary folders and validation."""

@@ -1,4 +1,4 @@
-"""Text for terminals and logs, in which a user's name can neither move the cursor nor pass for a line of ours."""
+"""Makes text safe for terminals and logs: a name from a user can neither move the cursor nor pass for our own line."""
 
 import logging
 import re
@@ -16,15 +16,15 @@ _INDENT = "  "
 
 
 def escaped(text: str) -> str:
-    """One line, with control characters spelled as Python spells them."""
+    """The text as one line, with control characters spelled as Python spells them."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def message(text: str) -> str:
-    """A finished message, which may have both several lines and users' names.
+    """Escape a finished message, which may have both several lines and users' names, and redact its secrets.
 
-    A line break of ours stands outside quotes, after a sentence or beside an indented item. Any other is escaped.
-    Each further line is indented, so that none can be taken for a message of its own.
+    A line break of ours stands outside quotes, after a sentence or beside an indented item. Any other is escaped. Each
+    further line is indented, so that none can be taken for a message of its own.
     """
     first, *rest = redact(text).split("\n")
     lines = [first]
@@ -43,7 +43,9 @@ class Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         safe = copy(record)  # other handlers get the record too
-        safe.msg, safe.args, safe.exc_text = _text_of(record), None, None
+        safe.msg = _text_of(record)
+        safe.args = None
+        safe.exc_text = None
         return redact(super().format(safe))
 
     def formatException(self, ei: Any) -> str:
@@ -53,7 +55,7 @@ class Formatter(logging.Formatter):
 
 
 class _Escaped:
-    """Stands in for a record's argument, under both `%s` and `%r`."""
+    """A wrapper that escapes a log record's argument, under both `%s` and `%r`."""
 
     def __init__(self, value: object) -> None:
         self._value = value
@@ -67,6 +69,7 @@ class _Escaped:
 
 
 def _text_of(record: logging.LogRecord) -> str:
+    """A record's message with its arguments filled in and escaped."""
     if not record.args or (record.msg == "%s" and record.levelno >= logging.ERROR):
         return message(record.getMessage())
     if isinstance(record.args, Mapping):
@@ -79,9 +82,11 @@ def _argument(value: object) -> object:
 
 
 def _lines(text: str) -> str:
+    """Escape the text, but keep its line breaks."""
     return "\n".join(map(escaped, text.split("\n")))
 
 
 def _hanging(lines: list[str]) -> str:
+    """Escape and join lines, with all but the first indented."""
     first, *rest = map(escaped, lines)
     return "\n".join([first, *(line if line.startswith(_INDENT) else _INDENT + line for line in rest)])

@@ -12,11 +12,16 @@ FORMAT = 1
 
 
 def encode(fields: Mapping[str, Any], version: int = FORMAT) -> bytes:
-    return (json.dumps(without_nan({"format": version, **fields}), indent=2, ensure_ascii=False) + "\n").encode()
+    """The bytes to store for a record: indented JSON that begins with its format version."""
+    record = without_nan({"format": version, **fields})
+    return (json.dumps(record, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def decode(stored: bytes, url: str, newest: int = FORMAT) -> dict[str, Any]:
-    """Raises DamageError, or ConfigError for a newer format."""
+    """The fields of a stored record, without its format version. `url` names it in errors.
+
+    Raises DamageError if it is no record, or ConfigError if its format is past `newest`.
+    """
     try:
         fields = json.loads(stored)
     except (ValueError, RecursionError):
@@ -28,11 +33,12 @@ def decode(stored: bytes, url: str, newest: int = FORMAT) -> dict[str, Any]:
 
 
 def encode_sealed(fields: Mapping[str, Any]) -> bytes:
-    """With a checksum, for records that nothing else vouches for."""
+    """Like `encode`, with a checksum. It is for records whose hash is stored nowhere else."""
     return encode({**fields, "checksum": _checksum(fields)})
 
 
 def decode_sealed(stored: bytes, url: str) -> dict[str, Any]:
+    """Like `decode`, and raises DamageError if the checksum does not match."""
     fields = decode(stored, url)
     if fields.pop("checksum", None) != _checksum(fields):
         raise DamageError(f"{url} is damaged")

@@ -15,6 +15,7 @@ _NUMBERS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_BEFORE_REPEAT = 0.05
 
 _received: list[int] = []
+"""The signals that have come, in order."""
 _raised: list[int] = []
 """The signals among `_received` for which `Interrupted` was raised on the spot."""
 
@@ -25,7 +26,7 @@ def received() -> Interrupted | None:
 
 
 def exit_on_signal() -> None:
-    """For a process of our own: outside `immediate` and `deferred`, a signal ends it on the spot.
+    """Make a signal end the process on the spot, outside `immediate` and `deferred`. Only for a process of our own.
 
     Nothing is there to save, and an exception would be at the mercy of whichever library is being imported.
     """
@@ -35,27 +36,31 @@ def exit_on_signal() -> None:
 
 @contextmanager
 def preparing() -> Iterator[None]:
-    """For the time before any work. It is `immediate`, unless a signal ends the process anyway."""
+    """Handle signals in the time before any work: like `immediate`, unless a signal ends the process anyway."""
     with nullcontext() if signal.getsignal(signal.SIGTERM) is _exit else immediate():
         yield
 
 
 @contextmanager
 def immediate() -> Iterator[None]:
+    """Within this block, a signal raises `Interrupted` at once."""
     with _handled(raises=lambda number: True):
         yield
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """The work polls `received`. A second Ctrl-C does not wait; schedulers repeat SIGTERM, so that one does."""
+    """Within this block, a signal is only noted, and the work polls `received` to stop at a safe point.
+
+    A second Ctrl-C raises at once. A second SIGTERM does not, since schedulers repeat it.
+    """
     with _handled(raises=lambda number: number == signal.SIGINT and len(_received) > 1):
         yield
 
 
 @contextmanager
 def honoured() -> Iterator[None]:
-    """End in `Interrupted` if one was raised within, though a library wrapped it in an error or swallowed it."""
+    """End the block in `Interrupted` if one was raised within, even if a library wrapped or swallowed it."""
     try:
         yield
     except Exception as error:
@@ -69,6 +74,8 @@ def honoured() -> Iterator[None]:
 
 @contextmanager
 def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
+    """Install our handlers for a block. `raises` says for a signal whether it raises `Interrupted` at once."""
+
     def handle(number: int, frame: FrameType | None) -> None:
         _received.append(number)
         if raises(number):
@@ -89,7 +96,7 @@ def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
 
 
 def _insistent(number: int, handler: object) -> Interrupted:
-    """An `Interrupted` that sends its signal again if it is dropped while its handler is still in place."""
+    """An `Interrupted` that sends its signal again if it is swallowed while its handler is still installed."""
 
     def repeat() -> None:
         if signal.getsignal(number) is handler:

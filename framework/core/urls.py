@@ -1,4 +1,4 @@
-"""Tells URLs from local paths, and both from a URL with a slip in it, which would otherwise name a local folder."""
+"""Tells URLs from local paths, and both from a misspelt URL, which would otherwise name a local folder."""
 
 import re
 
@@ -25,13 +25,16 @@ _REMOTE_LOGIN = re.compile(r"[\w.-]+@[\w.-]+:[/~]")
 
 
 def split(url: str) -> tuple[str, str]:
-    """The protocol and the rest. A local path has the protocol `file`."""
+    """Split a URL into its protocol and the rest. A local path has the protocol `file`."""
     found = _URL.fullmatch(url)
     return (found[1].lower(), found[2]) if found else ("file", url)
 
 
 def check_spelling(text: str, what: str) -> None:
-    """Refuse what is meant as a URL and is none. Only its beginning is quoted, since a password may follow."""
+    """Raise ConfigError for text that is meant as a URL and is none. `what` names the setting.
+
+    Only its beginning is quoted, since a password may follow.
+    """
     if _URL.fullmatch(text):
         return
     if found := _CHAINED.match(text):

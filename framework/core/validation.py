@@ -27,16 +27,19 @@ class Faults:
         self._lines: list[str] = []
 
     def add(self, line: str) -> None:
+        """Record one fault."""
         self._lines.append(line)
 
     @contextmanager
     def gathered(self) -> Iterator[None]:
+        """Record a ConfigError that the block raises, and go on after the block."""
         try:
             yield
         except ConfigError as error:
             self.add(str(error))
 
     def raise_any(self) -> None:
+        """Raise one ConfigError with all recorded faults, if there are any."""
         if self._lines:
             raise ConfigError("\n  ".join(self._lines))
 
@@ -51,7 +54,8 @@ def construct(factory: Callable[..., T], values: object, key: str) -> T:
     hints = type_hints(factory)
     remember_declared_secrets(factory, values)
 
-    faults, arguments = Faults(), {}
+    faults = Faults()
+    arguments = {}
     for name, value in values.items():
         if name in named or takes_any:
             with faults.gathered():
@@ -89,6 +93,7 @@ def nullable(factory: Any) -> set[str]:
 
 
 def _convert(hint: Any, value: object, key: str, name: str) -> object:
+    """The value as its annotation asks for it. Raises a ConfigError that shows the value without its secrets."""
     try:
         adapter = TypeAdapter(hint, config=_RULES)
     except PydanticUserError:  # models and dataclasses bring their own rules

@@ -15,14 +15,17 @@ _CUTS = (10, 32)
 
 
 def names(problem: str) -> list[str]:
-    """The metrics that a model of this kind gets."""
-    two, ones = np.arange(2), np.ones(2)
+    """The names of the metrics that a model for this kind of problem gets."""
+    # Score two made-up rows, so that the names cannot drift from the functions.
+    two = np.arange(2)
+    ones = np.ones(2)
     if problem in ("binary", "multiclass"):
         return list(classification(two, np.eye(2), ones, problem == "binary"))
     return list(ranking(two, ones, two, ones) if problem == "ranking" else regression(two, ones, ones))
 
 
 def regression(truth: Array, predicted: Array, weights: Array) -> dict[str, float]:
+    """RMSE, MAE, MAPE and R squared. A model with several outputs has its errors averaged over them."""
     errors = truth[:, None] - predicted.reshape(len(truth), -1)
     squared = np.average((errors**2).mean(axis=1), weights=weights)
     variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
@@ -35,13 +38,16 @@ def regression(truth: Array, predicted: Array, weights: Array) -> dict[str, floa
 
 
 def confusion(truth: Array, probabilities: Array, weights: Array) -> Array:
-    """True classes down, predicted classes across."""
+    """The weighted confusion matrix, with a row for each true class and a column for each predicted one."""
     count = probabilities.shape[1]
     return np.bincount(truth * count + probabilities.argmax(axis=1), weights, count**2).reshape(count, count)
 
 
 def per_class(matrix: Array) -> dict[str, Array]:
-    hits, actual, predicted = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    """Each class's precision, recall and F1, from a confusion matrix."""
+    hits = matrix.diagonal()
+    actual = matrix.sum(axis=1)
+    predicted = matrix.sum(axis=0)
     return {
         "precision": _ratio(hits, predicted),
         "recall": _ratio(hits, actual),
@@ -50,14 +56,18 @@ def per_class(matrix: Array) -> dict[str, Array]:
 
 
 def classification(truth: Array, probabilities: Array, weights: Array, is_binary: bool) -> dict[str, float]:
-    """Overall precision, recall and F1 are the positive class's if binary, and otherwise the mean over classes."""
+    """The metrics of a classifier, from class numbers and a column of probabilities for each class.
+
+    Overall precision, recall and F1 are the positive class's if binary, and otherwise the mean over classes.
+    """
     matrix = confusion(truth, probabilities, weights)
     actual = matrix.sum(axis=1)
     counted = [1] if is_binary else np.flatnonzero(actual + matrix.sum(axis=0))
     present = [1] if is_binary else np.flatnonzero(actual)
     areas = [_auc(truth == number, probabilities[:, number], weights) for number in present]
     losses = -np.log(np.maximum(probabilities[np.arange(len(truth)), truth], _EPSILON))
-    accuracy, prefix = float(matrix.trace() / matrix.sum()), "" if is_binary else "m"
+    accuracy = float(matrix.trace() / matrix.sum())
+    prefix = "" if is_binary else "m"
     return {
         "auc": areas[0] if is_binary else float(np.average(areas, weights=actual[present])),
         **({"aucpr": _average_precision(truth == 1, probabilities[:, 1], weights)} if is_binary else {}),
@@ -69,12 +79,17 @@ def classification(truth: Array, probabilities: Array, weights: Array, is_binary
 
 
 def ranking(truth: Array, scores: Array, groups: Array, weights: Array) -> dict[str, float]:
-    """`groups` numbers the groups from 0. A group with nothing relevant scores 1."""
+    """NDCG, also cut at 10 and 32 rows, and mean average precision.
+
+    `groups` numbers the groups from 0. A group with nothing relevant scores 1.
+    """
     sizes = np.bincount(groups)
-    starts, owners = np.cumsum(sizes) - sizes, np.sort(groups)
+    starts = np.cumsum(sizes) - sizes
+    owners = np.sort(groups)  # the group of each row, once the rows are sorted by group
     ranks = np.arange(len(truth)) - starts[owners] + 1
     order = np.lexsort((-scores, groups))
-    ranked, ideal = truth[order], truth[np.lexsort((-truth, groups))]
+    ranked = truth[order]
+    ideal = truth[np.lexsort((-truth, groups))]
 
     def mean_ratio(achieved: Array, possible: Array) -> float:
         ratios = _ratio(np.bincount(owners, achieved), np.bincount(owners, possible), empty=1)
@@ -86,22 +101,27 @@ def ranking(truth: Array, scores: Array, groups: Array, weights: Array) -> dict[
         results[name] = mean_ratio((2**ranked - 1) * discounts, (2**ideal - 1) * discounts)
     relevant = ranked > 0
     hits = np.cumsum(relevant)
-    return results | {"map": mean_ratio(relevant * (hits - (hits - relevant)[starts][owners]) / ranks, relevant)}
+    hits_in_group: Array = hits - (hits - relevant)[starts][owners]
+    return results | {"map": mean_ratio(relevant * hits_in_group / ranks, relevant)}
 
 
 def _auc(positive: Array, scores: Array, weights: Array) -> float:
+    """The area under the ROC curve, where a tie counts half. It is NaN unless both classes occur."""
     levels = np.unique(scores, return_inverse=True)[1]
-    positives, negatives = np.bincount(levels, weights * positive), np.bincount(levels, weights * ~positive)
+    positives = np.bincount(levels, weights * positive)
+    negatives = np.bincount(levels, weights * ~positive)
     pairs = positives.sum() * negatives.sum()
     return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else np.nan
 
 
 def _average_precision(positive: Array, scores: Array, weights: Array) -> float:
-    """XGBoost interpolates between the points, so its `aucpr` differs slightly."""
+    """The average precision. XGBoost interpolates between the points, so its `aucpr` differs slightly."""
     levels = np.unique(-scores, return_inverse=True)[1]
-    hits, rows = np.bincount(levels, weights * positive), np.bincount(levels, weights)
+    hits = np.bincount(levels, weights * positive)
+    rows = np.bincount(levels, weights)
     return float(hits @ _ratio(np.cumsum(hits), np.cumsum(rows)) / hits.sum()) if hits.sum() else np.nan
 
 
 def _ratio(top: Array, bottom: Array, empty: float = 0) -> Array:
+    """`top / bottom`, with `empty` wherever `bottom` is 0."""
     return np.asarray(np.divide(top, bottom, out=np.full(len(top), empty, float), where=bottom > 0))

@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Scored:
-    """Labelled rows, and what a model made of them."""
+    """Labelled rows with a model's scores for them, as arrays of one length."""
 
     truth: NDArray[np.float64]
-    """Class numbers or values."""
+    """The labels: class numbers for a classifier, and otherwise the values."""
     scores: NDArray[np.float64]
     weights: NDArray[np.float64]
     groups: NDArray[np.intp] | None
@@ -45,13 +45,20 @@ class HasEvaluator(Protocol):
 
 
 class AlignedModel(Model):
-    """A model in the terms of another, so that both are scored alike. It gives a class that it lacks no chance."""
+    """A model with the classes and columns of another, so that both are scored alike.
+
+    A class that it lacks gets the probability 0.
+    """
 
     def __init__(self, model: Model, like: Model) -> None:
         if bool(model.classes) != bool(like.classes):
             raise ConfigError(f"It is for {model.problem}, and the candidate is for {like.problem}.")
-        self._model, self.problem, self.classes = model, like.problem, like.classes
-        self.label, self.weight, self.group = like.label, like.weight, like.group
+        self._model = model
+        self.problem = like.problem
+        self.classes = like.classes
+        self.label = like.label
+        self.weight = like.weight
+        self.group = like.group
         self._columns = [[labels.is_among(ours, [theirs]) for ours in like.classes] for theirs in model.classes]
 
     def read(self, source: Source) -> Iterator[pa.Table]:
@@ -63,6 +70,7 @@ class AlignedModel(Model):
 
 
 def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array]:
+    """The output columns for a model's scores: the prediction, and for a classifier each class's probability."""
     if model.classes:
         probabilities = {f"probability_{name}": pa.array(scores[:, i]) for i, name in enumerate(model.classes)}
         return {"prediction": pa.array(list(model.classes)).take(scores.argmax(axis=1)), **probabilities}
@@ -72,7 +80,10 @@ def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array
 
 
 def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
-    """`rows` and `metrics`, and for a classifier `classes` and `confusion` too. Rows without a label are left out."""
+    """Score a model on labelled rows, and return its figures. Rows without a label are left out.
+
+    The keys are `rows` and `metrics`, and for a classifier also `classes` and `confusion`.
+    """
     scored = score(model, batches)
     figures = summarise(model, scored)
     if scored.groups is not None and isinstance(model, HasEvaluator):
@@ -81,9 +92,12 @@ def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
 
 
 def score(model: Model, batches: Iterable[pa.Table]) -> Scored:
-    if not (label := model.label):
+    """Apply a model to the rows that have a label, and collect what the metrics need."""
+    label = model.label
+    if not label:
         raise ConfigError("This model does not know its label. Add data.label=<column>.")
-    truths, scored, weighted, grouped, unlabelled = [], [], [], [], 0
+    truths, scored, weighted, grouped = [], [], [], []  # each gets one array a batch
+    unlabelled = 0
     group_numbers: dict[str, int] = {}
     notes: set[str] = set()
     for batch in batches:
@@ -126,7 +140,10 @@ def summarise(model: Model, scored: Scored) -> dict[str, Any]:
 
 
 def _warn_of_differing_metrics(model: HasEvaluator, scored: Scored, ours: Mapping[str, float]) -> None:
-    """Libraries cut a ranking short or weigh relevance otherwise, and use the same names."""
+    """Warn where the model's library gives a ranking metric of the same name another value.
+
+    Libraries cut a ranking short, or weigh relevance otherwise.
+    """
     for name, value in ours.items():
         with suppress(ConfigError):  # such as `map`, where relevance has grades
             theirs = model.training_metrics({"eval_metric": name}, scored).get(name, value)
@@ -154,6 +171,7 @@ def _classification(model: Model, truth: NDArray[Any], scores: NDArray[Any], wei
 
 
 def _groups(rows: pa.Table, column: str | None, numbers: dict[str, int]) -> NDArray[np.intp]:
+    """Each row's group number. `numbers` grows with new groups, so that a group keeps its number across batches."""
     if not column:
         raise ConfigError("Ranking needs to know which rows compete. Add data.group=<column>.")
     require(rows, column, "data.group")

@@ -15,8 +15,12 @@ _KINDS = {"train": "train", "evaluate": "eval"}
 
 
 def settings(task: str) -> dict[str, Any]:
-    """A variable that is not set leaves its key empty, for the command line to fill or the task to ask for."""
-    model, rows = _variable("MODEL_URL"), _variable("TEST_DATASET_URL")
+    """The settings that Sedna's environment variables give for a task.
+
+    A variable that is not set leaves its key empty, for the command line to fill or the task to ask for.
+    """
+    model = _variable("MODEL_URL")
+    rows = _variable("TEST_DATASET_URL")
     if task == "train":
         return {
             # Left empty, it would mean the bundled sample.
@@ -36,6 +40,7 @@ def _variable(name: str) -> str | None:
 
 
 def _miner() -> dict[str, Any]:
+    """The `miner` section, from Sedna's variables for hard example mining."""
     name = _variable("HEM_NAME") or "Threshold"
     try:
         parameters = {entry["key"]: entry["value"] for entry in json.loads(_variable("HEM_PARAMETERS") or "[]")}
@@ -45,6 +50,8 @@ def _miner() -> dict[str, Any]:
 
 
 class SednaReport(Webhook):
+    """A hook that reports the outcome of training or evaluation to Sedna's local controller."""
+
     def __init__(
         self,
         server: str,
@@ -62,12 +69,17 @@ class SednaReport(Webhook):
         self._prefix = data_path_prefix.rstrip("/")
 
     def hide(self, url: str) -> None:
-        """A worker's name is no secret."""
+        """Mask nothing of the URL, since a worker's name is no secret."""
 
     def message(self, task: str, result: Any, error: BaseException | None) -> dict[str, Any] | None:
         if task not in _KINDS:
             return None
-        results = [] if error else self._trained(result) if task == "train" else self._evaluated(result)
+        if error:
+            results = []
+        elif task == "train":
+            results = self._trained(result)
+        else:
+            results = self._evaluated(result)
         return {**self._sender, "kind": _KINDS[task], "status": "failed" if error else "completed", "results": results}
 
     def _trained(self, run: dict[str, Any]) -> list[dict[str, Any]]:
@@ -78,11 +90,15 @@ class SednaReport(Webhook):
     def _evaluated(self, result: dict[str, Any]) -> list[dict[str, Any]]:
         results = []
         for entry in result["models"]:
-            metrics = {name: [value] for name, value in entry["metrics"].items() if value == value}
-            for name in ("precision", "recall", "f1") if "classes" in entry else ():
-                metrics[name] = [figures[name] for figures in entry["classes"].values()]
+            metrics = {name: [value] for name, value in entry["metrics"].items() if value == value}  # no NaN
+            if "classes" in entry:
+                for name in ("precision", "recall", "f1"):
+                    metrics[name] = [figures[name] for figures in entry["classes"].values()]
             results.append({"format": "model", "url": self._shown(entry["model"]), "metrics": metrics})
         return results
 
     def _shown(self, url: str) -> str:
-        return url.removeprefix(self._prefix) or "/" if f"{url}/".startswith(f"{self._prefix}/") else url
+        """A path as the controller knows it, without the worker's `data_path_prefix`."""
+        if f"{url}/".startswith(f"{self._prefix}/"):
+            return url.removeprefix(self._prefix) or "/"
+        return url

@@ -18,7 +18,19 @@ from framework.storage.store import Store
 
 
 class Storage:
-    """The `storage` settings: where runs live, and how to reach that place and others."""
+    """The `storage` settings: where runs live, and how to reach that URL and others.
+
+    It opens connections when they are first needed, and shares them among the stores that it returns. It can be
+    pickled.
+
+    Args:
+        url: The folder that holds the runs, as a local path or any fsspec URL.
+        options: The file system's own options, such as credentials or `endpoint_url`. Those that are None are left out.
+        retry_seconds: How long one operation may keep failing or hanging before it raises StorageError.
+        protocol: The protocol that `url` must have. The presets, such as `storage=s3`, set it.
+        mirrored: Whether `url` is a local folder that SageMaker's agent uploads. Files that the agent is busy with are
+            then not deleted.
+    """
 
     def __init__(
         self,
@@ -35,22 +47,28 @@ class Storage:
         urls.check_spelling(url, "storage.url")
         if protocol and backends.protocol_of(url) != protocol:
             raise ConfigError(f"storage.url is '{public_url(url)}', but this storage needs {protocol}://<bucket>/...")
-        self._url, self.retry_seconds = url, retry_seconds
+        self._url = url
+        self.retry_seconds = retry_seconds
         self._local = backends.local_backend(mirrored)
         self._options = {name: value for name, value in (options or {}).items() if value is not None}
         self._backends: dict[tuple[str, ...], Backend] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process opens its own connections."""
+        """Leave the connections out of a pickle, since another process opens its own."""
         return {**vars(self), "_backends": {}}
 
     @property
     def root(self) -> Store:
-        """The folder that holds the runs."""
+        """The folder that holds the runs, which is `storage.url`."""
         return self.open(self._url)
 
     def open(self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Store:
-        """Any path or URL. It gets `storage.options` if it shares the storage's protocol, and then `options`."""
+        """A store for any path or URL, which need not exist yet.
+
+        The connection gets `storage.options` if the URL has the storage's protocol, or if the storage is local.
+        `options` win over those. Raises ConfigError if the URL is misspelt, or if the package for its protocol is not
+        installed.
+        """
         url = os.fspath(url)
         urls.check_spelling(url, "A path among the settings")
         protocol, path = urls.split(url)

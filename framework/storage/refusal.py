@@ -1,4 +1,4 @@
-"""Tells a store that says no from one that is away."""
+"""Tells a store that refuses a request from one that cannot be reached."""
 
 from framework.core.errors import StorageError
 from framework.storage.retry import TransientError

@@ -1,4 +1,4 @@
-"""The one retry layer. Clients below it are told to try once."""
+"""Retries and deadlines for requests. This is the only layer that retries: clients below it are told to try once."""
 
 import logging
 import random
@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_TIMEOUT = 10.0
 _SLOW_BYTES_PER_SECOND = 1e6
+_FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 3.0
 _WARN_AFTER = 3.0
 
@@ -29,7 +30,10 @@ class TransientError(Exception):
 
 
 def within(timeout: float, call: Callable[[], T]) -> T:
-    """For clients that take no deadline. A hung call is left behind on a thread that cannot block exit."""
+    """Return what a call returns, or raise TimeoutError after `timeout` seconds.
+
+    It is for clients that take no deadline. A hung call is left behind on a thread that cannot block exit.
+    """
     outcome: Future[T] = Future()
 
     def work() -> None:
@@ -47,16 +51,24 @@ class Retry:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._gave_up: tuple[float, str] | None = None
+        self._gave_up: tuple[float, str] | None = None  # until when requests fail at once, and with what message
 
     def __call__(self, what: str, request: Callable[[float], T], size: int = 0) -> T:
-        """`request` is given its timeout, which doubles with each try so that a slow link gets through."""
-        timeout, pause, spent, warned = _FIRST_TIMEOUT + size / _SLOW_BYTES_PER_SECOND, 0.05, 0.0, False
+        """Call `request` until it raises no TransientError, or raise StorageError once the time is up.
+
+        `request` is given its timeout, which grows with the `size` to transfer, and doubles with each try so that a
+        slow link gets through. `what` completes the sentence "Could not ...".
+        """
+        timeout = _FIRST_TIMEOUT + size / _SLOW_BYTES_PER_SECOND
+        pause = _FIRST_PAUSE
+        spent = 0.0
+        warned = False
         while True:
             # A run that is closing must not wait out the same dead store once for each file.
             if self._gave_up and time.monotonic() < self._gave_up[0]:
                 raise StorageError(self._gave_up[1])
-            allowed, started = min(timeout, self._seconds - spent), time.monotonic()
+            allowed = min(timeout, self._seconds - spent)
+            started = time.monotonic()
             try:
                 return request(allowed)
             except TransientError as error:
@@ -69,7 +81,8 @@ class Retry:
                     log.warning("Cannot %s yet (%s). Trying for up to %g s.", what, error, self._seconds)
                     warned = True
             time.sleep(wait)
-            timeout, pause = min(timeout * 2, self._seconds), min(pause * 2, _LONGEST_PAUSE)
+            timeout = min(timeout * 2, self._seconds)
+            pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _give_up(self, what: str, error: Exception) -> StorageError:
         message = (

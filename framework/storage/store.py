@@ -1,4 +1,4 @@
-"""A place in some storage, and the operations on what lies under it."""
+"""`Store`, through which all code reads and writes stored files."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,52 +11,72 @@ from framework.storage.backends.base import Backend, Entry, size_of
 
 @dataclass(frozen=True)
 class Store:
-    """A folder or file. Names are literal and relative to it, and the empty name is the place itself.
+    """A folder or file in some storage, with the operations on what lies under it.
+
+    Get one from `Storage.open`, `Storage.root` or `store / "name"`. Names are relative to the store and use `/`. They
+    are literal, never patterns, and the empty name means the store itself.
 
     None and False always mean "absent". A failure raises StorageError, after `storage.retry_seconds` if it could pass.
     """
 
     backend: Backend
+    """The connection that does the work. It is internal, and may change between releases."""
     protocol: str
+    """The URL's protocol, such as `s3`. That of a local path is `file`."""
     path: str
+    """An absolute local path, or the URL after `://`. That may hold credentials, so show `url` instead."""
 
     @property
     def url(self) -> str:
-        """Where this is, without credentials."""
+        """The URL without credentials or an HTTP query, or the absolute path of a local store. It is safe to show."""
         return self.path if self.is_local else public_url(f"{self.protocol}://{self.path}")
 
     @property
     def is_local(self) -> bool:
+        """Whether this is a path on this machine."""
         return self.protocol == "file"
 
     @property
     def name(self) -> str:
+        """The last part of the URL."""
         return self.url.rpartition("/")[2]
 
     @property
     def parent(self) -> "Store":
+        """The folder that holds this one."""
         return Store(self.backend, self.protocol, self.path.rpartition("/")[0] or "/")
 
     def __truediv__(self, name: str) -> "Store":
+        """The file or folder of this name inside this one. It makes no request."""
         return Store(self.backend, self.protocol, self._at(name))
 
     def __repr__(self) -> str:
         return f"Store({self.url!r})"
 
     def put(self, name: str, content: bytes | Path) -> None:
-        """Write a whole file. Readers see the old content or the new, never a part."""
+        """Write a whole file, from bytes or from a local file, and replace any that has the name.
+
+        Readers see the old content or the new, never a part. Folders are made as needed, but buckets never are.
+        """
         self.backend.put(self._at(name), content)
 
     def create(self, name: str, content: bytes) -> bytes:
-        """Write the file unless it exists, and return what it holds now. A lost reply cannot confuse the answer."""
+        """Write a file unless it exists, and return what it holds now.
+
+        Of several writers, the one that gets its own content back has won. A lost reply cannot confuse the answer.
+        """
         self.backend.create(self._at(name), content)
         return self.get(name) or b""
 
     def get(self, name: str = "") -> bytes | None:
+        """A file's whole content, or None if it is absent. For a large file, use `download`."""
         return self.backend.get(self._at(name))
 
     def download(self, name: str, target: Path) -> bool:
-        """Copy a file to this machine without holding it in memory."""
+        """Copy a file to `target` on this machine, without holding it in memory. Returns whether the file exists.
+
+        The target's folder is made as needed. If the file is absent or the copy fails, nothing is left at `target`.
+        """
         found = False
         try:
             with explained(target.parent):
@@ -68,21 +88,32 @@ class Store:
         return found
 
     def size(self, name: str = "") -> int | None:
+        """A file's size in bytes, or None if it is absent or a folder."""
         return self.backend.size(self._at(name))
 
     def files(self, folder: str = "") -> list[Entry]:
-        """The files under a folder at any depth, sorted, with names relative to that folder."""
+        """The files under a folder at any depth, sorted, with names relative to that folder.
+
+        A folder that is absent has no files.
+        """
         return sorted(self.backend.files(self._at(folder)))
 
     def folders(self, folder: str = "") -> list[str]:
+        """The names of the folders directly inside a folder, sorted."""
         return sorted(self.backend.folders(self._at(folder)))
 
     def holds(self, entry: Entry, content: bytes | Path) -> bool:
-        """Whether a file that `files` listed has this content."""
+        """Whether a file that `files()` listed has this content.
+
+        It is False also where the store cannot tell cheaply, so it serves to skip an upload, not to prove a difference.
+        """
         return entry.size == size_of(content) and self.backend.holds(self._at(entry.name), entry, content)
 
     def delete(self, names: Iterable[str]) -> set[str]:
-        """Returns the files that had to stay for now, since a platform is copying them."""
+        """Remove files. One that is already absent is no error.
+
+        Returns the names of those that had to stay for now, since a platform is copying them.
+        """
         paths = {self._at(name): name for name in names}
         return {paths[path] for path in self.backend.delete(list(paths))} if paths else set()
 

@@ -1,6 +1,8 @@
 """Recognises secrets in settings, URLs and the environment, and keeps them out of text.
 
-`redact` and `mask` are for what people read. `without_credentials` is for identities, and `for_export` for models.
+A secret is either declared by an annotation (`declare`), or recognised by its key and value (`signs.py`). `redact` and
+`mask` hide secrets in what people read. `without_credentials` leaves them out of identities, and `for_export` out of
+models.
 """
 
 from framework.core.secrets.known import MASK, remember, remember_environment, remember_interpolated

@@ -30,6 +30,7 @@ def declare(name: str, value: object) -> None:
 
 
 def redact(text: str) -> str:
+    """The text without known secrets, and without the passwords and queries of its URLs."""
     text = QUERY.sub(rf"\1?{MASK}", text)
     text = USER_INFO.sub(lambda found: f"{MASK}@" if ":" in found[1] else found[0], text)
     return replaced(text, all_secrets)
@@ -50,7 +51,7 @@ def _is_only_shown(prefix: str) -> bool:
 
 
 def _collect(value: Any, prefix: str = "") -> None:
-    """`prefix` is the value's dotted key, with a dot at its end."""
+    """Remember the secrets in nested settings. `prefix` is the value's dotted key, with a dot at its end."""
     if isinstance(value, Mapping):
         for name, item in value.items():
             if is_secret(str(name), item):
@@ -68,6 +69,8 @@ def _collect(value: Any, prefix: str = "") -> None:
 
 
 def _masked(value: Any, prefix: str = "") -> Any:
+    """A copy of nested settings with their secrets hidden. `prefix` is as for `_collect`."""
+
     def is_hidden(name: str, item: object) -> bool:
         if is_declared(name, item):
             return True

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 _AMBIGUOUS_KEYS = frozenset({"auth", "credential", "secret", "token"})
-"""A model may have a setting of its own by one of these names."""
+"""Names of credentials that a model may also use for a setting of its own."""
 _KEY_ID = re.compile(r"[A-Z]{16}|[A-Za-z]{6}\d\d")
 
 
@@ -50,7 +50,8 @@ def for_export(settings: Any) -> tuple[Any, list[str]]:
 
     def public(key: str, text: str) -> str | None:
         text = unsigned(text)
-        return None if not key.endswith("type") and any(secret in text for secret in generated) else text
+        holds_secret = not key.endswith("type") and any(secret in text for secret in generated)
+        return None if holds_secret else text
 
     doubtful: list[str] = []
     return _sifted(settings, "", doubtful, public), doubtful
@@ -62,20 +63,27 @@ def _sifted(value: Any, prefix: str, doubtful: list[str], convert: Callable[[str
         kept = {}
         for name, item in value.items():
             if not _holds_credential(snake_case(str(name)), item, value):
-                if (rest := _sifted(item, f"{prefix}{name}.", doubtful, convert)) is not None or item is None:
+                rest = _sifted(item, f"{prefix}{name}.", doubtful, convert)
+                if rest is not None or item is None:
                     kept[name] = rest
             elif _might_be_setting(snake_case(str(name)), item):
                 doubtful.append(f"{prefix}{name}")
         return kept
     if isinstance(value, list | tuple):
         return [_sifted(item, f"{prefix}{number}.", doubtful, convert) for number, item in enumerate(value)]
-    if isinstance(value, str) and (value := convert(prefix.removesuffix("."), value)) is None:
-        doubtful.append(prefix.removesuffix("."))
+    if isinstance(value, str):
+        key = prefix.removesuffix(".")
+        value = convert(key, value)
+        if value is None:
+            doubtful.append(key)
     return value
 
 
 def _holds_credential(name: str, value: object, neighbours: Mapping[Any, Any]) -> bool:
-    """Judges by key and value, since models speak of tokens and keys too."""
+    """Whether a key holds a credential. `neighbours` is the mapping that the key is in.
+
+    It judges by both key and value, since models speak of tokens and keys too.
+    """
     words = name.split("_")
     if isinstance(value, list | tuple):
         return any(_holds_credential(name, item, neighbours) for item in value)
@@ -87,7 +95,8 @@ def _holds_credential(name: str, value: object, neighbours: Mapping[Any, Any]) -
     if is_credential(name) and name not in _AMBIGUOUS_KEYS:
         return True
     if words[-1] in PATH_WORDS:  # its content would count, but `token_file` may be a vocabulary
-        return is_credential(stem := name.rpartition("_")[0]) and stem != "token"
+        stem = name.rpartition("_")[0]
+        return is_credential(stem) and stem != "token"
     if not is_secret(name, value):
         return False
     if name == "key":  # fsspec's name for an access key's id, and a transform's for a field
@@ -99,5 +108,6 @@ def _holds_credential(name: str, value: object, neighbours: Mapping[Any, Any]) -
 
 
 def _might_be_setting(name: str, value: object) -> bool:
+    """Whether a value that is taken for a credential could be a setting of the model after all."""
     is_certain = is_credential(name) and name not in _AMBIGUOUS_KEYS
     return not is_certain and not (grants_access(name) and any(looks_generated(str(leaf)) for leaf in leaves(value)))

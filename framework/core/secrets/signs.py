@@ -1,4 +1,7 @@
-"""Tells from a key and its value whether it holds a secret."""
+"""Guesses from a key and its value whether it holds a secret.
+
+These rules are the safety net for values that no annotation declares secret.
+"""
 
 import os
 import re
@@ -16,7 +19,7 @@ CREDENTIAL_KEYS = frozenset(
 """The exact keys that name a credential. It grants access and shapes no model, so it is never stored."""
 PASSWORD_WORDS = frozenset({"passphrase", "passwd", "password", "secret"})
 _CREDENTIAL_SUFFIXES = tuple(f"_{key}" for key in CREDENTIAL_KEYS - {"auth", "authorization", "token"})
-"""After a prefix those three are ordinary words, as in `pad_token`."""
+"""What marks a credential at the end of a longer key. There the other three are ordinary, as in `pad_token`."""
 ACCESS_WORD = (
     r"((^|_)(secret|password|passwd|passphrase|token|credentials?|auth|authorization|cookie|headers|sas"
     r"|connection_string)(?=$|_)|(access|account|api|private|customer|subscription)_?key(_id)?)"
@@ -24,7 +27,7 @@ ACCESS_WORD = (
 _OTHER_SPELLING = r"(^|_)(pass|pwd|secrets|passwords|tokens|cookies)$"
 PATH_WORDS = frozenset({"dir", "file", "path"})
 DESCRIBING_WORDS = PATH_WORDS | {"column", "dim", "dims", "kind", "length", "method", "mode", "name", "size", "type"}
-"""A name that ends in one of these tells about a secret, and holds none."""
+"""Last words of a name that describes a secret and holds none, as `token_length` does."""
 _TOKENIZER_KEYS = frozenset(f"{kind}_token" for kind in ("bos", "cls", "eos", "mask", "pad", "sep", "unk"))
 
 _WORD = re.compile(r"(?:(?:[A-Z]?[a-z]{2,15}|[A-Z]{1,12}){1,4}+|[a-z])?+\d{0,4}")
@@ -42,12 +45,13 @@ def is_credential(name: str) -> bool:
 
 
 def grants_access(name: str) -> bool:
-    """Whether a key ends in a word for a credential. This is wider than `is_credential`, and takes in `num_token`."""
+    """Whether a key ends in a word for a credential. This is wider than `is_credential`, and includes `num_token`."""
     name = snake_case(name)
     return name == "key" or (name not in _TOKENIZER_KEYS and bool(re.search(f"{ACCESS_WORD}$", name)))
 
 
 def snake_case(name: str) -> str:
+    """A key in one spelling, so that `apiKey` and `API-KEY` are both `api_key`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
 
 
@@ -57,31 +61,36 @@ def _is_words(text: str) -> bool:
 
 
 def is_everyday(text: str) -> bool:
+    """Whether a text is short and made of words, so that another value could equal it by chance."""
     return len(text) <= _LONGEST_COINCIDENCE and _is_words(text)
 
 
 def looks_generated(text: str) -> bool:
-    """Whether it holds a long run of letters and digits that is no word."""
+    """Whether a text holds a long run of letters and digits that is no word."""
     return any(len(run) >= _SHORTEST_GENERATED and not _WORD.fullmatch(run) for run in re.findall("[A-Za-z0-9]+", text))
 
 
 def is_plain(text: str) -> bool:
-    """Whether it is a few words without digits, as a choice such as `pooling` is."""
+    """Whether a text is a few words without digits, as a choice such as `pooling` is."""
     return is_everyday(text) and not re.search(r"\d", text)
 
 
 def is_path(text: str) -> bool:
-    """One AWS key in 64 begins with a slash too."""
+    """Whether a text is an absolute path, and not a key that begins with a slash, as one AWS key in 64 does."""
     is_key = _BASE_64.fullmatch(text) and looks_generated(text) and not os.path.exists(text)  # noqa: PTH110
     return os.path.isabs(text) and not is_key  # noqa: PTH117
 
 
 def is_secret_variable(name: str, value: str) -> bool:
+    """Whether an environment variable holds a secret, and not just the path to one."""
     return is_secret(name, value) and not is_path(value)
 
 
 def is_secret(name: str, value: object) -> bool:
-    """The rule for a value that may be in use, so that it is hidden only if there is a sign of a secret."""
+    """Whether a key and its value show clear signs of a secret.
+
+    This is the strict rule, for values that code may read back and that must therefore stay usable.
+    """
     if value is None or isinstance(value, bool):
         return False
     if isinstance(value, int | float):
@@ -106,7 +115,10 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def may_be_secret(name: str, value: object) -> bool:
-    """The rule for a value that is only shown: it is enough that its key mentions a secret."""
+    """Whether a key so much as mentions a secret.
+
+    This is the loose rule, for values that are only shown, where hiding too much does no harm.
+    """
     name = snake_case(name)
     if value is None or isinstance(value, bool) or name.removesuffix("_id") in _TOKENIZER_KEYS:
         return False
@@ -117,6 +129,7 @@ def may_be_secret(name: str, value: object) -> bool:
 
 
 def leaves(value: Any) -> Iterator[Any]:
+    """The single values in nested mappings and lists."""
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from leaves(item)

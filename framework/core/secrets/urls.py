@@ -40,7 +40,11 @@ def public_url(url: str) -> str:
 
 
 def comparable(key: str, text: str) -> str:
-    """The text, where a URL keeps of its query what says which file is meant. That may be private, so as a hash."""
+    """The text with its URLs in the form by which runs are compared. `key` names the setting in a warning.
+
+    A URL loses its credentials, and keeps of its query only what says which file is meant. That may be private, so it
+    is kept as a hash.
+    """
 
     def shortened(found: re.Match[str]) -> str:
         if _is_plain_query(found[2]):
@@ -52,7 +56,8 @@ def comparable(key: str, text: str) -> str:
             log.warning(
                 "%s is a URL in which %s may be a credential, so that is not compared between runs. "
                 "If it says which file is meant, choose another run.name when it changes.",
-                *(key, ", ".join(unknown)),
+                key,
+                ", ".join(unknown),
             )
         return f"{found[1]}#{sha256(repr(naming).encode()).hexdigest()[:8]}" if naming else found[1]
 
@@ -65,9 +70,11 @@ def unsigned(url: str) -> str:
 
 
 def _is_plain_query(query: str) -> bool:
+    """Whether a query has only everyday values, and no signature."""
     parameters = parse_qsl(query)
     return bool(parameters) and all(is_everyday(value) and not _signs(name) for name, value in parameters)
 
 
 def _signs(parameter: str) -> bool:
+    """Whether a query parameter carries a signature or a credential."""
     return grants_access(parameter) or parameter.lower() in _SIGNING_PARAMETERS

@@ -1,4 +1,4 @@
-"""Writes hard examples for people to label, in a form that the inbox takes once they have."""
+"""Writes hard examples for people to label, in a form that the inbox of `task=incremental` accepts afterwards."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +18,11 @@ from framework.storage import Store
 
 @contextmanager
 def hard_rows(folder: Store, model: Model) -> Iterator[Callable[[pa.Table], None]]:
-    """Rows go to one file with a column for the label, and images to a file each. Names follow from the content."""
+    """Yield a function that writes batches of hard examples to `folder`.
+
+    Rows go to one file with a column for the label, which is stored when the block ends. Images go to a file each.
+    Names follow from the content.
+    """
     with temporary_folder() as scratch:
         file: TableFile | None = None
 
@@ -28,13 +32,14 @@ def hard_rows(folder: Store, model: Model) -> Iterator[Callable[[pa.Table], None
                 for name, content in zip(rows[images.PATH].to_pylist(), rows[images.IMAGE].to_pylist(), strict=True):
                     folder.put(f"{sha256(content).hexdigest()[:12]}-{PurePosixPath(name).name}", content)
             elif len(rows):
-                rows = spelled_as(rows, [label := model.label or "label"])
-                file = file or TableFile(
-                    Path(scratch, "hard.parquet" if libsvm.is_sparse(rows) else "hard.csv"), "task.hard"
-                )
-                file.write(
-                    rows if label in rows.column_names else rows.append_column(label, pa.nulls(len(rows), pa.string()))
-                )
+                label = model.label or "label"
+                rows = spelled_as(rows, [label])
+                if not file:
+                    name = "hard.parquet" if libsvm.is_sparse(rows) else "hard.csv"
+                    file = TableFile(Path(scratch, name), "task.hard")
+                if label not in rows.column_names:
+                    rows = rows.append_column(label, pa.nulls(len(rows), pa.string()))
+                file.write(rows)
 
         yield write
         if file:

@@ -1,4 +1,4 @@
-"""Mining around any Python model."""
+"""`Inference`, which adds hard example mining to any Python model."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +7,8 @@ from framework.contracts import Miner
 from framework.core.errors import ConfigError
 from framework.registry import MINERS
 
-_BOX_FIELDS, _SCORE = 6, 4
+_BOX_FIELDS = 6
+_SCORE = 4  # its position among the fields of a box
 
 
 class Inference:
@@ -30,7 +31,7 @@ class Inference:
         self._miner: Miner = settings if isinstance(settings, Miner) else MINERS.build(settings, "miner")
 
     def __call__(self, example: Any) -> tuple[Any, bool]:
-        """The result, untouched, and the flag."""
+        """Run the model on one example. Returns its result after `postprocess`, and whether the example is hard."""
         result = example
         for step in self._steps:
             result = step(result)
@@ -46,11 +47,14 @@ class Inference:
             is_triple = (
                 isinstance(result, tuple | list) and len(result) == 3 and _numbers(result[2]).shape[-1:] in ((4,), (0,))
             )
-        values = _numbers(result[1] if is_triple else [] if result is None else result)
+        if result is None:
+            result = []  # nothing was detected
+        values = _numbers(result[1] if is_triple else result)
         if is_triple or _are_boxes(values):
             scores = values.ravel() if is_triple else values.reshape(-1, _BOX_FIELDS)[:, _SCORE]
             return bool(self._miner.of_boxes(scores, np.zeros(len(scores), np.intp), 1)[0])
-        if values.size == max(values.shape, default=0) > 1 and values.min() >= 0 and abs(values.sum() - 1) < 1e-3:
+        is_vector = values.size == max(values.shape, default=0) > 1
+        if is_vector and values.min() >= 0 and abs(values.sum() - 1) < 1e-3:
             return bool(self._miner.of_probabilities(values.reshape(1, -1))[0])
         raise ConfigError(
             f"A result of the shape {values.shape} is neither one example's class probabilities nor its boxes. "
@@ -59,15 +63,21 @@ class Inference:
 
 
 def _are_boxes(values: Any) -> bool:
-    """Probabilities or logits for six classes have a box's shape, but not its score, class and area."""
-    if values.shape == (0,) or values.ndim < 2 or values.shape[-1] != _BOX_FIELDS:
-        return bool(values.shape == (0,))
+    """Whether an array holds detected boxes.
+
+    Probabilities or logits for six classes have a box's shape, but not its score, class and area.
+    """
+    if values.shape == (0,):
+        return True  # nothing was detected
+    if values.ndim < 2 or values.shape[-1] != _BOX_FIELDS:
+        return False
     left, top, right, bottom, scores, classes = values.reshape(-1, _BOX_FIELDS).T
     could_be_probabilities = len(scores) == 1 and abs(values.sum() - 1) < 1e-3 and not (right > left and bottom > top)
     return not could_be_probabilities and bool(((scores >= 0) & (scores <= 1) & (classes % 1 == 0)).all())
 
 
 def _numbers(value: Any) -> Any:
+    """A list, array or tensor as a NumPy array of floats."""
     import numpy as np
 
     try:

@@ -15,10 +15,14 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Threshold(Miner):
-    """Hard when the top class's probability, or the mean score of the boxes, is below the threshold."""
+    """A miner that finds an example hard if the model's score is below a threshold.
+
+    The score is the top class's probability, or the mean score of the boxes.
+    """
 
     def __init__(self, threshold: Share = 0.5, empty_is_hard: bool = True) -> None:
-        self._threshold, self._empty_is_hard = threshold, empty_is_hard
+        self._threshold = threshold
+        self._empty_is_hard = empty_is_hard
 
     def of_probabilities(self, probabilities: NDArray[Any]) -> NDArray[Any]:
         import numpy as np
@@ -33,7 +37,10 @@ class Threshold(Miner):
 
 
 class CrossEntropy(Miner):
-    """Hard when the confidence, 1 minus the entropy as a share of its maximum, is below the threshold."""
+    """A miner that finds an example hard if the model's confidence is below a threshold.
+
+    The confidence is 1 minus the entropy of the class probabilities, as a share of its maximum.
+    """
 
     def __init__(self, threshold_cross_entropy: Share = 0.5) -> None:
         self._threshold = threshold_cross_entropy
@@ -47,10 +54,15 @@ class CrossEntropy(Miner):
 
 
 class IBT(Miner):
-    """Hard when at least a share of 1 - `threshold_img` of the boxes score `threshold_box` or less."""
+    """Sedna's image-box-threshold miner, for detectors.
+
+    An image is hard if at least a share of 1 - `threshold_img` of its boxes score `threshold_box` or less.
+    """
 
     def __init__(self, threshold_img: Share = 0.8, threshold_box: Share = 0.8, empty_is_hard: bool = False) -> None:
-        self._image, self._box, self._empty_is_hard = threshold_img, threshold_box, empty_is_hard
+        self._image = threshold_img
+        self._box = threshold_box
+        self._empty_is_hard = empty_is_hard
 
     def of_boxes(self, scores: NDArray[Any], images: NDArray[Any], count: int) -> NDArray[Any]:
         import numpy as np
@@ -60,6 +72,7 @@ class IBT(Miner):
 
 
 def _mean_by_image(values: NDArray[Any], images: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each of `count` images, the mean value of its boxes, and whether it has no box."""
     import numpy as np
 
     sizes = np.bincount(images, minlength=count)

@@ -1,4 +1,4 @@
-"""What SageMaker reads from a job: its log lines, its model and its outcome."""
+"""Writes what SageMaker reads from a job: its log lines, its model and its outcome."""
 
 import os
 from pathlib import Path
@@ -15,6 +15,7 @@ _SHOWN_CHARACTERS = 1024
 
 
 def write_outcome(base: Path, error: BaseException | None) -> None:
+    """Write `output/success`, or `output/failure` with the reason that SageMaker shows, and remove the other."""
     output = Storage().open(base / "output")
     reason = redact(str(error) or type(error).__name__)[:_SHOWN_CHARACTERS] if error else ""
     output.delete(["success" if error else "failure"])
@@ -22,10 +23,18 @@ def write_outcome(base: Path, error: BaseException | None) -> None:
 
 
 class SageMaker(Hook):
+    """A hook that logs metrics and delivers the model as SageMaker's built-in XGBoost algorithm does.
+
+    `folder` is the platform's base, usually `/opt/ml`. `first_round` counts the rounds in a checkpoint that the
+    built-in algorithm left. `keep_current` delivers the model at each checkpoint too, so that a stopped job has one.
+    """
+
     stage = Stage.SAVE
 
     def __init__(self, folder: OutputPath, first_round: int = 0, keep_current: bool = False) -> None:
-        self._base, self._first_round, self._keeps_current = folder, first_round, keep_current
+        self._base = folder
+        self._first_round = first_round
+        self._keeps_current = keep_current
         self._model = folder / "model/xgboost-model"
 
     def check(self, run: Run) -> None:
@@ -63,9 +72,12 @@ class SageMaker(Hook):
             write_outcome(self._base, error)
 
     def _tell_tuner(self, run: Run) -> None:
-        names = ((name.partition("/"), value) for name, value in run.metrics.items())
-        figures = "".join(f"\t{_SIDES[side]}-{metric}:{value:.5f}" for (side, _, metric), value in names)
-        print(f"[{self._first_round + run.step - 1}]{figures}", flush=True)
+        """Print the step's metrics in the form that SageMaker's hyperparameter tuner looks for in the log."""
+        fields = [f"[{self._first_round + run.step - 1}]"]
+        for name, value in run.metrics.items():
+            side, _, metric = name.partition("/")
+            fields.append(f"{_SIDES[side]}-{metric}:{value:.5f}")
+        print("\t".join(fields), flush=True)
 
     def _deliver(self, run: Run) -> None:
         from framework.trainers.xgboost.model import FILE, without_names
@@ -74,7 +86,10 @@ class SageMaker(Hook):
         run.in_background(lambda: self._replace(without_names(model)))
 
     def _replace(self, model: bytes) -> None:
-        """Nothing else may lie in the model's folder, so the new file is written outside it where that is possible."""
+        """Replace the delivered model in one step.
+
+        Nothing else may lie in the model's folder, so the new file is written outside it where that is possible.
+        """
         if self._base.stat().st_dev == self._model.parent.stat().st_dev and os.access(self._base, os.W_OK):
             Storage().open(self._base).put("next-model", model)
             (self._base / "next-model").replace(self._model)

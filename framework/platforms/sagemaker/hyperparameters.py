@@ -10,19 +10,24 @@ from framework.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-_RETIRED: tuple[str, ...] = (
+_RETIRED = (
     "deterministic_histogram",
     "dsplit",
+    "lambda_bias",
     "predictor",
     "prob_buffer_row",
     "silent",
+    "single_precision_histogram",
     "sketch_eps",
+    "use_dask_gpu_training",
 )
-_RETIRED += ("lambda_bias", "single_precision_histogram", "use_dask_gpu_training")
+"""The hyperparameters that SageMaker accepts, and that have no meaning here."""
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
+    """A job's hyperparameters, split into those that we act on and those for XGBoost."""
+
     rounds: int
     patience: int | None
     has_weights: bool
@@ -30,17 +35,20 @@ class Hyperparameters:
     s3_output: str | None
     monitored: str | None
     params: dict[str, Any]
-    """XGBoost's own."""
+    """The parameters to pass on to XGBoost."""
 
 
 def read(texts: Mapping[str, Any]) -> Hyperparameters:
+    """Parse and check the content of `hyperparameters.json`."""
     values = {name: _value(text) for name, text in texts.items()}
     if "num_round" not in values:
         raise ConfigError("The hyperparameter num_round is missing. Set it to the total number of rounds.")
     if values.get("_kfold"):
         raise ConfigError("The hyperparameter _kfold is not supported. Remove it, and give a validation channel.")
-    rounds, patience = (_count(values, name) for name in ("num_round", "early_stopping_rounds"))
-    has_weights, keeps_current = (_flag(values, name) for name in ("csv_weights", "save_model_on_termination"))
+    rounds = _count(values, "num_round")
+    patience = _count(values, "early_stopping_rounds")
+    has_weights = _flag(values, "csv_weights")
+    keeps_current = _flag(values, "save_model_on_termination")
     side, _, tuned = str(values.get("_tuning_objective_metric", "")).partition(":")
     for name in sorted(values.keys() & _RETIRED):
         log.warning("The hyperparameter %s is left out, since it has no meaning here.", name)
@@ -57,7 +65,7 @@ def read(texts: Mapping[str, Any]) -> Hyperparameters:
 
 
 def _value(text: Any) -> Any:
-    """The SDK's framework estimators wrap each value in JSON once more."""
+    """The value that a hyperparameter's text stands for. The SDK's framework estimators wrap each in JSON once more."""
     try:
         value = json.loads(text)
     except (ValueError, TypeError):
@@ -66,6 +74,7 @@ def _value(text: Any) -> Any:
 
 
 def _count(values: dict[str, Any], name: str) -> int | None:
+    """Remove a hyperparameter from `values`, and return it as a whole number above 0, or None if it is absent."""
     value = values.pop(name, None)
     if value is not None and not (isinstance(value, int | float) and value >= 1 and value % 1 == 0):
         raise ConfigError(f"The hyperparameter {name} is {value!r}. Set it to a whole number above 0.")
@@ -73,6 +82,7 @@ def _count(values: dict[str, Any], name: str) -> int | None:
 
 
 def _flag(values: dict[str, Any], name: str) -> bool:
+    """Remove a hyperparameter from `values`, and return it as a boolean, which is False if it is absent."""
     value = str(values.pop(name, "false")).lower()
     if value not in ("0", "1", "true", "false"):
         raise ConfigError(f"The hyperparameter {name} is {value!r}. Set it to true or false.")

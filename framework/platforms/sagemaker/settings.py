@@ -1,4 +1,4 @@
-"""The platform's files under `/opt/ml`, as settings."""
+"""Turns SageMaker's files under `/opt/ml` into settings."""
 
 import json
 import logging
@@ -17,6 +17,7 @@ _FORMATS = ("csv", "libsvm", "parquet")
 
 
 def settings() -> dict[str, Any]:
+    """The settings for `platform=sagemaker`. If they are faulty, the reason is also written where SageMaker looks."""
     base = Path(os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml")).absolute()
     if not (base / "input/config").is_dir():
         raise ConfigError(f"platform=sagemaker finds no {base}/input/config. Set SAGEMAKER_BASE_DIR.")
@@ -28,7 +29,8 @@ def settings() -> dict[str, Any]:
 
 
 def _settings(base: Path) -> dict[str, Any]:
-    if len(hosts := _read(base, "resourceconfig").get("hosts", ())) > 1:
+    hosts = _read(base, "resourceconfig").get("hosts", ())
+    if len(hosts) > 1:
         raise ConfigError(
             f"This job has {len(hosts)} hosts, and platform=sagemaker trains on one. "
             "Set the instance count to 1, or use trainer=xgboost_dask on a cluster."
@@ -55,6 +57,7 @@ def _settings(base: Path) -> dict[str, Any]:
 
 
 def _read(base: Path, name: str) -> dict[str, Any]:
+    """The content of `input/config/<name>.json`, which is empty if the file is absent."""
     path = base / f"input/config/{name}.json"
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
@@ -63,23 +66,30 @@ def _read(base: Path, name: str) -> dict[str, Any]:
 
 
 def _data(base: Path, has_weights: bool) -> dict[str, Any]:
+    """The `data` section, from the job's input channels."""
     channels = _read(base, "inputdataconfig")
     if "train" not in channels:
         raise ConfigError("The job has no channel named 'train'. Add one to its input data.")
     formats = {name: _format(name, channels[name]) for name in ("train", "validation") if name in channels}
     is_table = formats["train"] != "libsvm"
+    if not is_table:
+        weight = _libsvm_weight(base)
+    elif has_weights and formats["train"] == "csv":
+        weight = "1"  # the second column
+    else:
+        weight = None
     return {
         "train": f"{base}/input/data/train",
         "valid": f"{base}/input/data/validation" if "validation" in formats else None,
         "format": formats["train"] if len(set(formats.values())) == 1 else None,
         "header": False,
         "label": "0" if is_table else None,
-        "weight": ("1" if has_weights and formats["train"] == "csv" else None) if is_table else _libsvm_weight(base),
+        "weight": weight,
     }
 
 
 def _libsvm_weight(base: Path) -> str | None:
-    """There a weight follows the label, as in `1:0.5`."""
+    """The weight column of LIBSVM training files, or None. In those files a weight follows the label, as in `1:0.5`."""
     for path in filter(Path.is_file, (base / "input/data/train").rglob("*")):
         with path.open("rb") as file:
             if re.search(rb"(?m)^[-+.\d]+:", file.read(2**16)):
@@ -88,6 +98,7 @@ def _libsvm_weight(base: Path) -> str | None:
 
 
 def _format(name: str, channel: dict[str, Any]) -> str:
+    """The file format that a channel's content type stands for."""
     given = channel.get("ContentType") or "libsvm"
     kind = given.partition(";")[0].strip().lower().rpartition("/")[2].removeprefix("x-")
     if kind not in _FORMATS:
@@ -98,7 +109,7 @@ def _format(name: str, channel: dict[str, Any]) -> str:
 
 
 def _earlier_checkpoint(folder: Path) -> tuple[str | None, int]:
-    """The newest sound checkpoint that the built-in algorithm left, and its rounds."""
+    """The newest valid checkpoint that the built-in algorithm left, and its rounds."""
     matches = (re.fullmatch(r"xgboost-checkpoint\.(\d+)", path.name) for path in folder.glob("xgboost-checkpoint.*"))
     files = [folder / match[0] for match in sorted(filter(None, matches), key=lambda match: -int(match[1]))]
     for file in files:

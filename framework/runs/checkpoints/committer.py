@@ -1,4 +1,4 @@
-"""Writes one attempt's checkpoints. Calls must come one at a time, in the order of their steps."""
+"""Writes checkpoints: first their parts, and last the manifest that commits them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import file_digest, sha256
@@ -17,8 +17,14 @@ _LARGEST_INLINE_FILE = 256 * 1024
 
 
 class Committer:
+    """Writes one attempt's checkpoints. Calls must come one at a time, in the order of their steps.
+
+    `journal` is the path of the journal's local copy. `fence` raises if another attempt has taken the run over.
+    """
+
     def __init__(self, store: Store, journal: Path, fence: Callable[[], None]) -> None:
-        self._store, self._fence = store, fence
+        self._store = store
+        self._fence = fence
         self._journal = Journal(journal)
         self._staging = journal.with_name("staged")
         # Checkpoints alternate between two chains, so no one file is needed by two checkpoints in a row.
@@ -36,8 +42,10 @@ class Committer:
         self._journal.append(snapshot.appended)
         self._chains.reverse()
         chain = self._chains[0]
-        if (start := chain.advance(self._journal.size)) is not None:
-            chain.add(self._upload_compressed(stems, self._journal.read_from(start)), start, self._journal.size)
+        start = chain.advance(self._journal.size)
+        if start is not None:
+            part = self._upload_compressed(stems, self._journal.read_from(start))
+            chain.add(part, start, self._journal.size)
 
         small = {
             name: content
@@ -52,6 +60,7 @@ class Committer:
         return manifest
 
     def _upload(self, stems: Iterator[Name], content: Content) -> Part:
+        """Store one of a snapshot's files as a part, under the next of `stems`."""
         if isinstance(content, bytes):
             return self._upload_compressed(stems, [content])
         # What a trainer writes itself is large and mostly tensors, on which compression does not pay.
@@ -66,7 +75,8 @@ class Committer:
         return part
 
     def _upload_compressed(self, stems: Iterator[Name], chunks: Iterable[bytes]) -> Part:
-        name, compressor = f"{next(stems)}.zst", zstandard.ZstdCompressor(COMPRESSION_LEVEL).compressobj()
+        name = f"{next(stems)}.zst"
+        compressor = zstandard.ZstdCompressor(COMPRESSION_LEVEL).compressobj()
         packed = b"".join([*map(compressor.compress, chunks), compressor.flush()])
         self._store.put(name, packed)
         return Part(name, len(packed), sha256(packed).hexdigest())

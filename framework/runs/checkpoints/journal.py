@@ -1,4 +1,4 @@
-"""All of a run's append-only files as one growing stream of bytes, and the chains that store that stream."""
+"""The journal, which is all of a run's append-only files as one growing stream, and the chains that store it."""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ _MERGED_AT_ONCE = 8
 
 
 def entries(files: Mapping[str, bytes]) -> bytes:
-    """Entries that each say "add these bytes to the file of this name"."""
+    """Encode files as journal entries, each of which says "add these bytes to the file of this name"."""
     encoded = ((name.encode(), content) for name, content in files.items())
     return b"".join(_ENTRY.pack(len(name), len(content)) + name + content for name, content in encoded)
 
@@ -32,7 +32,10 @@ def replay(stream: IO[bytes], folder: Path) -> None:
 
 
 def inside(folder: Path, name: str) -> Path:
-    """Where a stored name goes on this machine, with its folder made. It cannot lead outside `folder`."""
+    """The local path for a stored name, with its folder made.
+
+    Raises DamageError for a name that would lead outside `folder`.
+    """
     relative = PurePosixPath(name)
     if relative.is_absolute() or ".." in relative.parts or not relative.parts:
         raise DamageError(f"the stored name {name!r} leads outside its folder")
@@ -41,7 +44,7 @@ def inside(folder: Path, name: str) -> Path:
 
 
 class Journal:
-    """The local copy, kept on disk so that merging old segments costs no memory and no download."""
+    """The journal's local copy. It is kept on disk, so that merging old segments costs no memory and no download."""
 
     def __init__(self, path: Path) -> None:
         path.touch()
@@ -49,10 +52,12 @@ class Journal:
         self.size = path.stat().st_size
 
     def append(self, files: Mapping[str, bytes]) -> None:
+        """Add these bytes to the files of these names."""
         with self._path.open("ab") as file:
             self.size += file.write(entries(files))
 
     def read_from(self, start: int) -> Iterator[bytes]:
+        """The journal from an offset to its end, in chunks."""
         with self._path.open("rb") as file:
             file.seek(start)
             while chunk := file.read(min(_CHUNK, self.size - start)):
@@ -61,6 +66,8 @@ class Journal:
 
 @dataclass(frozen=True)
 class _Segment:
+    """A stored part of the journal, with its offset and the number of merges that made it."""
+
     part: Part
     start: int
     level: int
@@ -84,7 +91,10 @@ class Chain:
         return [segment.part for segment in self._segments]
 
     def advance(self, size: int) -> int | None:
-        """The journal has grown to `size`. Returns where a new part must start, or None if a tail will do."""
+        """Note that the journal has grown to `size`.
+
+        Returns the offset at which a new part must start, or None if a tail in the manifest will do.
+        """
         self._tails += 1
         if size == self.end or (self._tails <= _MOST_TAILS and size - self.end <= _LONGEST_TAIL):
             return None
@@ -92,14 +102,18 @@ class Chain:
         return self._segments[kept].start if kept < len(self._segments) else self.end
 
     def add(self, part: Part, start: int, end: int) -> None:
-        """The part that `advance` asked for is stored."""
+        """Note that the part that `advance` asked for is stored. It replaces the segments that it covers."""
         kept, level = self._merge()
         self._segments[kept:] = [_Segment(part, start, level)]
-        self._tails, self.end = 0, end
+        self._tails = 0
+        self.end = end
 
     def _merge(self) -> tuple[int, int]:
-        """How many segments the next part leaves alone, and its level."""
-        kept, level, run = len(self._segments), 0, _MERGED_AT_ONCE - 1
-        while kept >= run and self._segments[kept - run].level == level:
-            kept, level = kept - run, level + 1
+        """The number of segments that the next part leaves alone, and the level of that part."""
+        kept = len(self._segments)
+        level = 0
+        absorbed = _MERGED_AT_ONCE - 1  # the new part itself completes the group
+        while kept >= absorbed and self._segments[kept - absorbed].level == level:
+            kept -= absorbed
+            level += 1
         return kept, level

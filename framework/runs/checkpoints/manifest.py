@@ -1,4 +1,4 @@
-"""The object whose presence commits a checkpoint. It names the checkpoint's parts and carries its small content."""
+"""The manifest: the file whose presence commits a checkpoint. It names the parts, and carries the small content."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _ENVELOPE = re.compile(rb"framework-checkpoint ([0-9a-f]{64}) (\d{1,9})\n")
 
 
 class Name(NamedTuple):
-    """What a file's name says. Names sort by attempt and step, as numbers."""
+    """The name of a manifest or part, such as `a001-s000300.ckpt`. Names sort by attempt and step, as numbers."""
 
     attempt: int
     step: int
@@ -28,7 +28,7 @@ class Name(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Name | None":
-        """None for a file that we did not write."""
+        """Parse a file's name, or return None for a file that we did not write."""
         found = _NAME.fullmatch(text)
         return cls(int(found[1]), int(found[2]), found[3]) if found else None
 
@@ -41,7 +41,10 @@ class Name(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A stored file. It is compressed if its name ends in `.zst`; size and hash are of the stored bytes."""
+    """A stored file that a manifest names.
+
+    It is compressed if its name ends in `.zst`. The size and hash are those of the stored bytes.
+    """
 
     name: str
     size: int
@@ -50,11 +53,14 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
+    """The description of one checkpoint: its step and metrics, the state saved with it, and its parts."""
+
     record: CheckpointRecord
     state: Mapping[str, Any]
     journal: Sequence[Part]
     """Consecutive stretches of the journal, from its start."""
     files: Mapping[str, Part]
+    """The snapshot's files that are stored as parts of their own, by name."""
 
     @property
     def name(self) -> Name:
@@ -73,6 +79,7 @@ class Inline(NamedTuple):
 
 
 def encode(manifest: Manifest, inline: Inline) -> bytes:
+    """The bytes to store: a line with the checksum and format, then the compressed header and inline content."""
     header = {
         **vars(manifest.record),
         "state": manifest.state,
@@ -86,7 +93,10 @@ def encode(manifest: Manifest, inline: Inline) -> bytes:
 
 
 def decode(name: Name, stored: bytes) -> tuple[Manifest, Inline]:
-    """Raises DamageError, or ConfigError for an intact manifest of a newer format."""
+    """The manifest and inline content that are stored under a name.
+
+    Raises DamageError, or ConfigError for an intact manifest of a newer format.
+    """
     envelope = _ENVELOPE.match(stored)
     if not envelope or sha256(stored[envelope.start(2) :]).hexdigest().encode() != envelope[1]:
         raise DamageError(f"{name} fails its checksum")

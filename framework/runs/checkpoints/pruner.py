@@ -1,4 +1,4 @@
-"""Deletes the checkpoints that retention does not name."""
+"""Decides when checkpoints are pruned, and deletes them. `retention.py` decides which ones stay."""
 
 import logging
 import time
@@ -16,10 +16,18 @@ log = logging.getLogger(__name__)
 # Rapid checkpoints share one round of deletions.
 _MOST_COMMITS = 16
 _MOST_SECONDS = 2.0
-_LONGEST_WAIT, _SECONDS_BETWEEN_TRIES = 10.0, 0.25
+
+# At the end of a run, deletions wait for a platform that is still uploading the files.
+_LONGEST_WAIT = 10.0
+_SECONDS_BETWEEN_TRIES = 0.25
 
 
 class Pruner:
+    """Deletes the checkpoints that the retention policy does not keep, and the parts that no checkpoint needs.
+
+    It leaves the files of later attempts alone. If the store refuses a delete, it warns and stops trying.
+    """
+
     def __init__(
         self,
         reader: CheckpointReader,
@@ -28,13 +36,23 @@ class Pruner:
         monitor: Monitor | None,
         fence: Callable[[], None],
     ) -> None:
-        self._reader, self._attempt, self._policy, self._monitor, self._fence = reader, attempt, policy, monitor, fence
+        self._reader = reader
+        self._attempt = attempt
+        self._policy = policy
+        self._monitor = monitor
+        self._fence = fence
         self._manifests: dict[Name, Manifest | None] = {}
         self._parts: set[str] = set()
-        self._commits, self._pruned_at = 0, -_MOST_SECONDS
-        self._has_listed = self._is_refused = False
+        self._commits = 0
+        self._pruned_at = -_MOST_SECONDS
+        self._has_listed = False
+        self._is_refused = False
 
     def after_commit(self, manifest: Manifest, in_use: Collection[str]) -> None:
+        """Note a new checkpoint, and prune if enough commits or seconds have passed since the last time.
+
+        `in_use` names the parts that later checkpoints will build on, and that must therefore stay.
+        """
         if self._is_refused:
             return
         self._manifests[manifest.name] = manifest
@@ -46,7 +64,7 @@ class Pruner:
             self._prune(in_use)
 
     def finish(self) -> None:
-        """Leave exactly what retention names, also of what an earlier, stalled attempt has added since."""
+        """Prune for the last time, including what an earlier, stalled attempt has added since the first listing."""
         if self._is_refused:
             return
         self._list()
@@ -58,6 +76,7 @@ class Pruner:
             time.sleep(_SECONDS_BETWEEN_TRIES)
 
     def _list(self) -> None:
+        """Learn from the store which manifests and parts exist."""
         names = [name for name in self._reader.names() if name.attempt <= self._attempt]
         self._parts = {str(name) for name in names if not name.is_manifest}
         known = {name: self._manifests[name] for name in names if name in self._manifests}
@@ -65,18 +84,19 @@ class Pruner:
         self._has_listed = True
 
     def _prune(self, in_use: Collection[str]) -> bool:
-        """Returns whether anything had to stay for now."""
-        self._commits, self._pruned_at = 0, time.monotonic()
+        """Delete what is no longer kept. Returns whether anything had to stay for now."""
+        self._commits = 0
+        self._pruned_at = time.monotonic()
         intact = [manifest for manifest in self._manifests.values() if manifest]
         if not intact:
             return False
         records = kept([manifest.record for manifest in intact], self._policy, self._monitor)
-        going = self._manifests.keys() - {manifest.name for manifest in intact if manifest.record in records}
-        if not going and not self._unneeded_parts(in_use):
+        expired = self._manifests.keys() - {manifest.name for manifest in intact if manifest.record in records}
+        if not expired and not self._unneeded_parts(in_use):
             return False
         self._fence()
         try:
-            return self._delete(going, in_use)
+            return self._delete(expired, in_use)
         except StorageError as error:
             if not is_refusal(error):
                 raise
@@ -84,11 +104,12 @@ class Pruner:
             log.warning("Old checkpoints stay, since the store refuses deletes. retention=all asks for none. %s", error)
             return False
 
-    def _delete(self, going: Collection[Name], in_use: Collection[str]) -> bool:
+    def _delete(self, expired: Collection[Name], in_use: Collection[str]) -> bool:
+        """Delete these manifests, and then the parts that nothing needs. Returns whether any had to stay for now."""
         # In this order, a crash leaves parts that nothing names, and never a manifest without its parts.
-        busy = self._reader.store.delete(map(str, sorted(going)))
+        busy = self._reader.store.delete(map(str, sorted(expired)))
         self._manifests = {
-            name: each for name, each in self._manifests.items() if name not in going or str(name) in busy
+            name: each for name, each in self._manifests.items() if name not in expired or str(name) in busy
         }
         parts = self._unneeded_parts(in_use)
         busy |= self._reader.store.delete(sorted(parts))

@@ -24,26 +24,30 @@ _READS_AT_ONCE = 8
 
 
 class CheckpointReader:
+    """Lists, restores and verifies the checkpoints of one run. It remembers the parts that it finds damaged."""
+
     def __init__(self, run: Store) -> None:
         self.store = run / layout.CHECKPOINTS
         self._damaged: set[str] = set()
 
     def names(self) -> list[Name]:
-        """Our own files, oldest first."""
+        """The names of all manifests and parts, oldest first. Files that we did not write are left out."""
         return sorted(filter(None, (Name.parse(entry.name) for entry in self.store.files())))
 
     def committed(self) -> list[Name]:
+        """The names of the manifests, one for each checkpoint, oldest first."""
         return [name for name in self.names() if name.is_manifest]
 
     def manifests(self, names: Iterable[Name]) -> dict[Name, Manifest | None]:
-        """None stands for a checkpoint that is known to be damaged."""
+        """Read these manifests. None stands for a checkpoint that is known to be damaged."""
 
         def read(name: Name) -> tuple[Name, Manifest | None]:
             try:
                 manifest = self._read(name)[0]
             except DamageError:
                 return name, None
-            return name, manifest if self._damaged.isdisjoint(part.name for part in manifest.parts) else None
+            is_intact = self._damaged.isdisjoint(part.name for part in manifest.parts)
+            return name, (manifest if is_intact else None)
 
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             return dict(pool.map(read, names))
@@ -84,8 +88,9 @@ class CheckpointReader:
         return manifest
 
     def verify(self) -> list[str]:
-        """What is wrong with the stored checkpoints, one line a file."""
-        faults, parts = [], set()
+        """Check every hash of every checkpoint, and return one line for each file that is damaged or missing."""
+        faults = []
+        parts: set[Part] = set()
         for name in self.committed():
             try:
                 parts.update(self._read(name)[0].parts)
@@ -105,7 +110,9 @@ class CheckpointReader:
         return decode(name, stored)
 
     def _fetch(self, part: Part, scratch: Path) -> Path:
-        copy, fault = scratch / part.name, "is missing"
+        """Download a part into `scratch`, and check its hash."""
+        copy = scratch / part.name
+        fault = "is missing"
         if self.store.download(part.name, copy):
             with copy.open("rb") as file:
                 if file_digest(file, "sha256").hexdigest() == part.sha256:
@@ -116,6 +123,7 @@ class CheckpointReader:
 
 
 def _unpack_part(copy: Path, target: Path) -> None:
+    """Put a downloaded part at its target, decompressed if it is compressed."""
     if copy.suffix == ".zst":
         with copy.open("rb") as source, target.open("wb") as file:
             zstandard.ZstdDecompressor().copy_stream(source, file)

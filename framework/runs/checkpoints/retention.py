@@ -1,4 +1,4 @@
-"""Which checkpoints stay, and why."""
+"""Decides which checkpoints stay, and why. `pruner.py` deletes the others."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,10 @@ _SPAN = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 def kept(
     checkpoints: Iterable[CheckpointRecord], policy: RetentionPolicy, monitor: Monitor | None
 ) -> dict[CheckpointRecord, list[str]]:
-    """Apply a policy, oldest first. Ages count from the newest checkpoint, so an idle run's answer never changes."""
+    """The checkpoints that a policy keeps, oldest first, each with its reasons. The newest always stays.
+
+    Ages count from the newest checkpoint, so the answer for an idle run never changes.
+    """
     # Where two attempts stored the same step, the later one stands for both.
     distinct = sorted({record.step: record for record in sorted(checkpoints)}.values())
     if not distinct:
@@ -25,7 +28,7 @@ def kept(
 
 
 class Rules(RetentionPolicy):
-    """A checkpoint stays if any rule keeps it."""
+    """The built-in retention policy: a checkpoint stays if any of the `keep_*` rules keeps it."""
 
     def __init__(
         self,
@@ -35,7 +38,10 @@ class Rules(RetentionPolicy):
         keep_within: NonNegativeFloat | str | None = None,
         keep_all: bool = False,
     ) -> None:
-        self._last, self._best, self._every, self._all = keep_last, keep_best, keep_every, keep_all
+        self._last = keep_last
+        self._best = keep_best
+        self._every = keep_every
+        self._all = keep_all
         self._within = _seconds(keep_within) if isinstance(keep_within, str) else keep_within
         self.needs_monitor = bool(keep_best)
 
@@ -54,6 +60,7 @@ class Rules(RetentionPolicy):
     def _apply(
         self, checkpoints: Sequence[CheckpointRecord], monitor: Monitor | None, now: float
     ) -> Iterator[tuple[str, Iterable[CheckpointRecord]]]:
+        """Each rule that is set, with the checkpoints that it keeps."""
         if self._last:
             yield "keep_last", checkpoints[-self._last :]
         if self._best and monitor:
@@ -69,6 +76,7 @@ class Rules(RetentionPolicy):
 
 
 def _seconds(text: str) -> float:
+    """The seconds in a span such as `1h30m`."""
     if not re.fullmatch(f"(?:{_SPAN.pattern} ?)+", text):
         raise ValueError(f"keep_within is '{text}'. Give seconds, or a span such as 90s, 30m, 1h30m or 7d.")
     return sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text))

@@ -1,4 +1,4 @@
-"""What one kind of store must provide."""
+"""`Backend`, the operations that each kind of store must provide, and `Entry`, which its listings return."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,16 +8,21 @@ from pathlib import Path
 
 @dataclass(frozen=True, order=True)
 class Entry:
-    """A stored file. `name` is relative to the folder that was listed."""
+    """A stored file, as `Store.files` lists it. Entries compare and sort by name and size."""
 
     name: str
+    """The path relative to the folder that was listed, with `/` between its parts."""
     size: int
+    """The size in bytes."""
     tag: str | None = field(default=None, compare=False)
-    """Changes whenever the content does. None where the store offers no such thing."""
+    """A value that changes whenever the content does, such as S3's ETag. None where the store offers no such thing."""
 
 
 class Backend(ABC):
-    """Names are literal, never patterns. None and False mean "absent", and every failure raises StorageError."""
+    """A connection to one kind of store. `Store` wraps it for the rest of the package.
+
+    Paths are literal, never patterns. None and False mean "absent", and every failure raises StorageError.
+    """
 
     @abstractmethod
     def put(self, path: str, content: bytes | Path) -> None:
@@ -28,14 +33,19 @@ class Backend(ABC):
         """Write the file unless it exists. Callers read it back to learn who won."""
 
     @abstractmethod
-    def get(self, path: str) -> bytes | None: ...
+    def get(self, path: str) -> bytes | None:
+        """A file's whole content, or None if it is absent."""
 
     @abstractmethod
     def download(self, path: str, target: Path) -> bool:
-        """Copy a file to this machine. A full disk here is no fault of the store, and stays an OSError."""
+        """Copy a file to this machine, and return whether it exists.
+
+        A full disk here is no fault of the store, and stays an OSError.
+        """
 
     @abstractmethod
-    def size(self, path: str) -> int | None: ...
+    def size(self, path: str) -> int | None:
+        """A file's size in bytes, or None if it is absent or a folder."""
 
     @abstractmethod
     def files(self, folder: str) -> list[Entry]:
@@ -50,7 +60,7 @@ class Backend(ABC):
         """Remove files. One that is already absent is no error. Returns those that must be tried again later."""
 
     def holds(self, path: str, entry: Entry, content: bytes | Path) -> bool:
-        """Whether a listed file of the same size has this content. In doubt, it has not."""
+        """Whether a listed file of the same size has this content. In doubt, the answer is False."""
         return isinstance(content, bytes) and self.get(path) == content
 
     def sweep(self, folder: str) -> None:  # noqa: B027
@@ -58,4 +68,5 @@ class Backend(ABC):
 
 
 def size_of(content: bytes | Path) -> int:
+    """The size in bytes of what `put` is given."""
     return content.stat().st_size if isinstance(content, Path) else len(content)

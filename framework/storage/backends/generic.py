@@ -1,4 +1,4 @@
-"""Any other fsspec file system: Google Cloud Storage, Azure, HTTP, SFTP and so on."""
+"""The backend for any other fsspec file system: Google Cloud Storage, Azure, HTTP, SFTP and so on."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -18,11 +18,14 @@ from framework.storage.retry import Retry, TransientError, within
 T = TypeVar("T")
 
 _LASTING = (PermissionError, NotImplementedError, TypeError, ValueError)
+"""The errors that no retry can cure."""
 
 
 class GenericBackend(Backend):
+    """Wraps an fsspec file system, and adds deadlines, retries and writes that never show a partial file."""
+
     def __init__(self, url: str, options: Mapping[str, Any], retry: Retry, package: str | None = None) -> None:
-        """`package` is the one to suggest if the protocol's file system is not installed."""
+        """Connect to the file system. `package` is the one to suggest if that is not installed."""
         protocol = urls.split(url)[0]
         self._protocol = protocol
         self._retry = retry
@@ -93,18 +96,24 @@ class GenericBackend(Backend):
         return ()
 
     def _beside(self, target: str) -> str:
+        """A temporary name in the same folder as the target. The folder is made as needed."""
         folder = self._fs._parent(target)
         self._fs.makedirs(folder, exist_ok=True)
         return f"{folder}/.{uuid4().hex}.framework-partial"
 
     def _children(self, folder: str) -> dict[str, Any]:
+        """The files and folders directly inside a folder, by name, with fsspec's details."""
+
         # `walk` and `find` would hide a failure as an empty folder.
         def below(path: str) -> list[Any]:
             return [item for item in self._fs.ls(path, detail=True) if item["name"].strip("/") != path.strip("/")]
 
-        return {item["name"].rstrip("/").rpartition("/")[2]: item for item in self._find("list", folder, below) or ()}
+        items = self._find("list", folder, below) or ()
+        return {item["name"].rstrip("/").rpartition("/")[2]: item for item in items}
 
     def _find(self, verb: str, path: str, operation: Callable[[str], T], size: int = 0) -> T | None:
+        """Like `_call`, but returns None if the path is absent."""
+
         def tolerant(target: str) -> T | None:
             try:
                 return operation(target)
@@ -118,6 +127,7 @@ class GenericBackend(Backend):
         return self._call(verb, path, tolerant, size)
 
     def _call(self, verb: str, path: str, operation: Callable[[str], T], size: int = 0) -> T:
+        """Run an operation on a path, with a deadline and retries. `verb` names it in messages."""
         url = f"{self._protocol}://{path}"
         what = f"{verb} {public_url(url)}"
 

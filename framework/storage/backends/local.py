@@ -1,4 +1,4 @@
-"""A folder on this machine. Writes are atomic and synced to disk, which fsspec's are not."""
+"""The backend for folders on this machine. Writes are atomic and synced to disk, which fsspec's are not."""
 
 import errno
 import filecmp
@@ -19,13 +19,18 @@ from framework.storage.backends.base import Backend, Entry
 log = logging.getLogger(__name__)
 
 _PARTIAL = ".framework-partial"
-MARKERS = _UPLOADING, _UPLOADED, _IGNORED = ".sagemaker-uploading", ".sagemaker-uploaded", ".sagemaker-ignore"
-"""The endings of the files that SageMaker's agent leaves or skips. No listing shows them."""
+_UPLOADING = ".sagemaker-uploading"
+_UPLOADED = ".sagemaker-uploaded"
+_IGNORED = ".sagemaker-ignore"
+MARKERS = (_UPLOADING, _UPLOADED, _IGNORED)
+"""The extensions of the files that SageMaker's agent leaves or skips. No listing shows them."""
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class LocalBackend(Backend):
+    """Writes each file under a temporary name, syncs it, and then moves it into place."""
+
     partial_suffix = _PARTIAL
 
     def put(self, path: str, content: bytes | Path) -> None:
@@ -57,7 +62,9 @@ class LocalBackend(Backend):
         try:
             shutil.copyfile(path, target)
         except OSError as error:
-            raise error if is_disk_full(error) else _failure("copy", path, error) from None
+            if is_disk_full(error):
+                raise error from None
+            raise _failure("copy", path, error) from None
         return True
 
     def size(self, path: str) -> int | None:
@@ -111,6 +118,7 @@ class MirroredBackend(LocalBackend):
 
 @contextmanager
 def _reported(verb: str, path: str) -> Iterator[None]:
+    """Turn an OSError into a StorageError that names the operation and the path."""
     try:
         yield
     except OSError as error:
@@ -144,6 +152,7 @@ def _staged(target: Path, content: bytes | Path, suffix: str) -> Iterator[Path]:
 
 
 def _make_folder(folder: Path) -> None:
+    """Make a folder and its parents, and sync each so that it survives a power cut."""
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -151,6 +160,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _sync(folder: Path) -> None:
+    """Flush a folder's list of names to disk."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -163,12 +173,14 @@ def _sync(folder: Path) -> None:
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:
+    """The entries directly inside a folder. An absent folder has none."""
     with suppress(*_ABSENT), os.scandir(folder) as entries:
         return list(entries)
     return []
 
 
 def _walk(folder: str, prefix: str = "") -> Iterator[Entry]:
+    """The files under a folder at any depth, with `prefix` before their names."""
     for entry in _scan(folder):
         if entry.is_dir(follow_symlinks=False):
             yield from _walk(entry.path, f"{prefix}{entry.name}/")
@@ -182,5 +194,8 @@ def _walk(folder: str, prefix: str = "") -> Iterator[Entry]:
 
 @cache
 def _warn_of_link(path: str) -> None:
-    """Once for each, since an inbox is listed again and again. A link to a folder could lead in a circle."""
+    """Warn that a link is skipped. A link to a folder could lead in a circle.
+
+    It warns once for each link, since an inbox is listed again and again.
+    """
     log.warning("%s is a link to a folder or to nothing, so it is skipped. Link its files instead.", path)

@@ -8,11 +8,12 @@ from framework.core.errors import ConfigError
 
 
 def default_url() -> str | None:
+    """The folder `runs` in the first of `OSS_BUCKETS`, or None if that variable is empty."""
     return next((f"oss://{bucket}/runs" for bucket in _listed("OSS_BUCKETS")), None)
 
 
 def options(bucket: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """For s3fs. What the user has set wins."""
+    """The options with which s3fs reaches an OSS bucket. Those that the user has given win."""
     chosen = {"key": os.environ.get("OSS_ACCESS_KEY_ID"), "secret": os.environ.get("OSS_ACCESS_KEY_SECRET"), **given}
     if not (chosen["key"] and chosen["secret"]):  # or the client would send the AWS keys of this machine
         raise ConfigError("OSS needs its keys. Set OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET.")
@@ -24,6 +25,7 @@ def options(bucket: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _endpoint(bucket: str) -> str:
+    """A bucket's endpoint: the only one in `OSS_ENDPOINTS`, or the one at the bucket's position."""
     buckets, endpoints = _listed("OSS_BUCKETS"), _listed("OSS_ENDPOINTS")
     if len(endpoints) == 1:
         return endpoints[0]
@@ -36,4 +38,5 @@ def _endpoint(bucket: str) -> str:
 
 
 def _listed(variable: str) -> list[str]:
+    """The comma-separated items of an environment variable."""
     return [item.strip() for item in os.environ.get(variable, "").split(",") if item.strip()]

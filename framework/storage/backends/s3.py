@@ -1,4 +1,4 @@
-"""S3 and stores that speak its protocol.
+"""The backend for S3, and for stores that speak its protocol.
 
 s3fs supplies the options, credentials and event loop. Requests go to its client directly, because its file methods
 retry on their own, expand patterns and report a dead server as an absent file.
@@ -37,6 +37,7 @@ _CLIENT = {
 }
 _ABSENT = ("NoSuchKey", "404", "NotFound")
 _PASSING = ("RequestTimeout", "IncompleteBody", "ConditionalRequestConflict", "OperationAborted", "SlowDown")
+"""The error codes that a retry may cure."""
 _NETWORK = (
     TimeoutError,
     ConnectionError,
@@ -48,7 +49,7 @@ _NETWORK = (
 
 
 class _RefusedError(StorageError):
-    """The server answered no."""
+    """The server refused a request. `code` is S3's name for the reason, such as `NoSuchKey`."""
 
     def __init__(self, message: str, code: str) -> None:
         super().__init__(message)
@@ -56,6 +57,8 @@ class _RefusedError(StorageError):
 
 
 class S3Backend(Backend):
+    """A connection to S3. A path is a bucket and a key, as in `bucket/runs/a`. Large files are sent in parts."""
+
     def __init__(self, options: Mapping[str, Any], retry: Retry) -> None:
         self._retry = retry
         config = {**_CLIENT, **options.get("config_kwargs", {})}
@@ -123,9 +126,13 @@ class S3Backend(Backend):
         return ()
 
     def holds(self, path: str, entry: Entry, content: bytes | Path) -> bool:
-        """An ETag is the MD5 of the content, or of its parts' MD5s. Under KMS encryption it is neither."""
-        starts = range(0, entry.size or 1, _part_size(entry.size))
-        sums = [md5(_part(content, start, starts.step), usedforsecurity=False) for start in starts]
+        """Compare content with the listed ETag, without a request.
+
+        An ETag is the MD5 of the content, or of its parts' MD5s. Under KMS encryption it is neither.
+        """
+        part_size = _part_size(entry.size)
+        starts = range(0, entry.size or 1, part_size)
+        sums = [md5(_part(content, start, part_size), usedforsecurity=False) for start in starts]
         whole = md5(b"".join(part.digest() for part in sums), usedforsecurity=False)
         expected = f"{whole.hexdigest()}-{len(sums)}" if len(sums) > 1 else sums[0].hexdigest()
         return (entry.tag or "").strip('"').lower() == expected
@@ -141,6 +148,7 @@ class S3Backend(Backend):
         return paths
 
     def _pages(self, folder: str, **arguments: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each page of a folder's listing, with the prefix that its keys share."""
         bucket, _, key = folder.partition("/")
         prefix = f"{key}/" if key else ""
         while True:
@@ -151,6 +159,11 @@ class S3Backend(Backend):
             arguments["ContinuationToken"] = page["NextContinuationToken"]
 
     def _read(self, path: str, restart: Callable[[], object], write: Callable[[bytes], object]) -> bool:
+        """Stream a file to `write`, and return whether it exists.
+
+        `restart` is called before each try, to discard what an earlier one has written.
+        """
+
         async def stream(timeout: float) -> None:
             restart()
             reply = await asyncio.wait_for(self._send("get_object", path), timeout)
@@ -169,11 +182,13 @@ class S3Backend(Backend):
         return True
 
     def _put_parts(self, path: str, content: bytes | Path, size: int) -> None:
+        """Write a large file as a multipart upload, which is aborted if it fails."""
         upload = self._request("write", "create_multipart_upload", path)["UploadId"]
         part_size = _part_size(size)
 
         def send(start: int) -> dict[str, Any]:
-            number, body = start // part_size + 1, _part(content, start, part_size)
+            number = start // part_size + 1
+            body = _part(content, start, part_size)
             reply = self._request("write", "upload_part", path, UploadId=upload, PartNumber=number, Body=body)
             return {"PartNumber": number, "ETag": reply["ETag"]}
 
@@ -194,11 +209,14 @@ class S3Backend(Backend):
             raise
 
     def _reads_as(self, path: str, content: bytes | Path, size: int) -> bool:
-        position, same = 0, True
+        """Whether the stored file has this content, found out by reading it back."""
+        position = 0
+        same = True
 
         def restart() -> None:
             nonlocal position, same
-            position, same = 0, True
+            position = 0
+            same = True
 
         def compare(chunk: bytes) -> None:
             nonlocal position, same
@@ -208,6 +226,7 @@ class S3Backend(Backend):
         return self._read(path, restart, compare) and same and position == size
 
     def _request(self, verb: str, operation: str, path: str, **arguments: Any) -> dict[str, Any]:
+        """Call one S3 operation, with a deadline and retries. `verb` names it in messages."""
         return self._run(
             f"{verb} s3://{path}",
             lambda timeout: asyncio.wait_for(self._send(operation, path, **arguments), timeout),
@@ -215,6 +234,7 @@ class S3Backend(Backend):
         )
 
     async def _send(self, operation: str, path: str, **arguments: Any) -> dict[str, Any]:
+        """Call one S3 operation once."""
         bucket, _, key = path.partition("/")
         model = self._client.meta.service_model.operation_model(self._client.meta.method_to_api_mapping[operation])
         shared = {**self._fs.req_kw, **self._fs.s3_additional_kwargs}  # encryption, requester pays and the like
@@ -225,6 +245,8 @@ class S3Backend(Backend):
         return reply
 
     def _run(self, what: str, request: Callable[[float], Awaitable[T]], size: int = 0) -> T:
+        """Run a request on s3fs's event loop, retry it, and turn the client's errors into ours."""
+
         async def translated(timeout: float) -> T:
             try:
                 return await request(timeout)
@@ -244,6 +266,7 @@ _CREDENTIALS_FIX = "Check the credentials (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCE
 
 
 def _from_reply(what: str, reply: dict[str, Any]) -> Exception:
+    """The exception for an error reply: a TransientError if a retry may help, and otherwise a refusal."""
     status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     code, message = (reply.get("Error", {}).get(field) or "" for field in ("Code", "Message"))
     reason = f"{message.rstrip('.')} ({code})"
@@ -257,10 +280,12 @@ def _from_reply(what: str, reply: dict[str, Any]) -> Exception:
 
 
 def _part_size(size: int) -> int:
+    """The size of a file's parts, which grows where S3's limit on their number demands it."""
     return max(_PART_SIZE, -(-size // _MOST_PARTS))
 
 
 def _part(content: bytes | Path, start: int, size: int) -> bytes:
+    """Up to `size` bytes of the content, from `start`."""
     if not isinstance(content, Path):
         return content[start : start + size]
     with content.open("rb") as file:

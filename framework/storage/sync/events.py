@@ -1,4 +1,4 @@
-"""File events, as hints at what to look at."""
+"""Watches a folder for file events, which only hint at the files to look at."""
 
 import logging
 import os
@@ -23,17 +23,18 @@ _WRITES: list[type[events.FileSystemEvent]] = [
 
 
 class Events(events.FileSystemEventHandler):
-    """Calls `hint` with a file's name, and whether its writer is done with it."""
+    """A watch on one folder. It calls `hint` with the name of a changed file, and whether its writer is done."""
 
     def __init__(self, folder: Path, hint: Callable[[str, bool], None]) -> None:
-        self._folder, self._hint = folder, hint
+        self._folder = folder
+        self._hint = hint
         self._observer: BaseObserver | None = None
         self._inode: int | None = None
         self.is_blind = False
         """Whether the system has refused to send events."""
 
     def keep_watching(self) -> bool:
-        """Start, or start again on a folder that was replaced. Returns whether events may have been missed."""
+        """Start watching, or start again if the folder was replaced. Returns whether events may have been missed."""
         try:
             inode = self._folder.stat().st_ino
         except OSError:
@@ -47,7 +48,8 @@ class Events(events.FileSystemEventHandler):
         try:
             observer.schedule(self, str(self._folder), recursive=True, event_filter=_WRITES)
             observer.start()
-            self._observer, self._inode = observer, inode
+            self._observer = observer
+            self._inode = inode
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -62,7 +64,8 @@ class Events(events.FileSystemEventHandler):
             self._observer = None
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
-        path, prefix = os.fsdecode(event.dest_path or event.src_path), f"{self._folder}{os.sep}"
+        path = os.fsdecode(event.dest_path or event.src_path)
+        prefix = f"{self._folder}{os.sep}"
         if not event.is_directory and path.startswith(prefix):
             self._hint(path.removeprefix(prefix).replace(os.sep, "/"), event.event_type != "modified")
         elif event.event_type == "deleted" and path == str(self._folder):

@@ -1,4 +1,4 @@
-"""The files of a folder that are to be synced."""
+"""Finds the files of a local folder that are to be synced."""
 
 import logging
 import os
@@ -16,10 +16,14 @@ from framework.storage.backends.local import MARKERS
 log = logging.getLogger(__name__)
 
 VANISHED = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+"""The errors that mean that a file was deleted or replaced while we looked at it."""
 
 
 class Stamp(NamedTuple):
-    """What `stat` says about a file. The time of its last change cannot be set back, as the other time can."""
+    """What `stat` says about a file, by which a scan notices changes.
+
+    A program can set `modified` back, but not `changed`.
+    """
 
     size: int
     modified: int
@@ -32,29 +36,38 @@ class Stamp(NamedTuple):
 
 
 class Patterns:
-    """Written as in `.gitignore`. Without `allow`, every file is allowed."""
+    """A filter on file names, written as in `.gitignore`. Without `allow`, every file is allowed."""
 
     def __init__(self, allow: Sequence[str] = (), ignore: Sequence[str] = ()) -> None:
         try:
-            self._allow, self._ignore = (GitIgnoreSpec.from_lines(each) if each else None for each in (allow, ignore))
+            self._allow = GitIgnoreSpec.from_lines(allow) if allow else None
+            self._ignore = GitIgnoreSpec.from_lines(ignore) if ignore else None
         except ValueError as error:
             raise ConfigError(f"{error}. Write allow_patterns and ignore_patterns as in .gitignore.") from error
 
     def ignore(self, name: str) -> bool:
+        """Whether an `ignore` pattern matches a file or folder."""
         return bool(self._ignore and self._ignore.match_file(name))
 
     def admit(self, name: str) -> bool:
+        """Whether a file is allowed and not ignored."""
         if name.endswith(MARKERS) or self.ignore(name):
             return False
         return not self._allow or self._allow.match_file(name)
 
 
 class Folder:
+    """A local folder to sync, with the rules for which of its files count.
+
+    `skipped` are our own folders within it, which would otherwise be copied into themselves. `extra` names files from
+    elsewhere to sync with it, and may grow while syncing goes on.
+    """
+
     def __init__(
         self, path: Path, patterns: Patterns, skipped: Iterable[Path] = (), extra: Mapping[str, Path] | None = None
     ) -> None:
-        """`skipped` are our own folders, which would feed on themselves. `extra` may grow while syncing goes on."""
-        self.path, self._patterns = path.expanduser().resolve(), patterns
+        self.path = path.expanduser().resolve()
+        self._patterns = patterns
         self._extra = {} if extra is None else extra
         inner = (folder.expanduser().resolve() for folder in skipped)
         self._skipped = tuple(f"{folder.relative_to(self.path)}/" for folder in inner if self.path in folder.parents)
@@ -63,11 +76,14 @@ class Folder:
         """The folders that the last scan could not enter, and why."""
 
     def scan(self) -> dict[str, Stamp]:
-        self.path, self.unreadable = self.path.resolve(), {}  # it may have appeared since, as a link
+        """The stamp of every file to sync, by its name relative to the folder."""
+        self.path = self.path.resolve()  # it may have appeared since, as a link
+        self.unreadable = {}
         found = dict(self._walk(str(self.path), "", (str(self.path),)))
         return found | self.scan_extra()
 
     def scan_extra(self) -> dict[str, Stamp]:
+        """The stamps of the extra files alone, for which no file events come."""
         found = {}
         for name, path in list(self._extra.items()):
             with suppress(*VANISHED):
@@ -88,6 +104,7 @@ class Folder:
         return folder not in self._skipped and not self._patterns.ignore(folder)
 
     def _walk(self, folder: str, prefix: str, parents: tuple[str, ...]) -> Iterator[tuple[str, Stamp]]:
+        """The files to sync under one folder. `parents` holds the real paths above it, so that links cannot loop."""
         try:
             with os.scandir(folder) as listing:
                 entries = list(listing)
@@ -97,7 +114,8 @@ class Folder:
             self.unreadable[prefix or "."] = str(error.strerror)
             return
         for entry in entries:
-            name, target = prefix + entry.name, os.path.realpath(entry) if entry.is_symlink() else entry.path
+            name = prefix + entry.name
+            target = os.path.realpath(entry) if entry.is_symlink() else entry.path
             if target != entry.path and not self._stays_inside(name, target):
                 continue
             try:
@@ -112,6 +130,7 @@ class Folder:
                 yield from self._walk(target, f"{name}/", (*parents, target))
 
     def _stays_inside(self, name: str, target: str) -> bool:
+        """Whether a link's target lies inside the folder. If not, it warns once."""
         if f"{target}/".startswith(f"{str(self.path).rstrip('/')}/"):
             return True
         if name not in self._warned:

@@ -15,35 +15,51 @@ from framework.storage.sync.uploader import LARGEST_IN_MEMORY, Capture, Uploader
 log = logging.getLogger(__name__)
 
 RESCAN_SECONDS = 5.0
-_SMALL_AT_ONCE, _LARGE_AT_ONCE, _MOST_OPEN = 60, 2, 200
-_MERGE_SECONDS, _IDLE_SECONDS = 0.2, 0.5
+_SMALL_AT_ONCE = 60
+_LARGE_AT_ONCE = 2
+_MOST_OPEN = 200
+_MERGE_SECONDS = 0.2
+_IDLE_SECONDS = 0.5
 _IDLE_PER_SCAN = 100  # a large folder is scanned less often, so that scans take at most 1% of a core
-_OPEN_FILE_BYTES_PER_SECOND, _LONGEST_DELAY = 20_000, 60.0
+_OPEN_FILE_BYTES_PER_SECOND = 20_000
+_LONGEST_DELAY = 60.0
 _FINAL_PASSES = 5
 
 
 class Mirror:
-    """Local files are only read. Deletions do not spread."""
+    """Keeps a store up to date with a local folder, on background threads.
+
+    Local files are only read, and deleting one does not delete its copy. `fence` is called before files are sent, and
+    raises if this process may no longer write to the destination.
+    """
 
     def __init__(self, folder: Folder, destination: Store, fence: Callable[[], None] = lambda: None) -> None:
-        self._folder, self._fence, self.uploader = folder, fence, Uploader(destination)
-        self._pools = ThreadPoolExecutor(_SMALL_AT_ONCE), ThreadPoolExecutor(_LARGE_AT_ONCE)
+        self._folder = folder
+        self._fence = fence
+        self.uploader = Uploader(destination)
+        self._small_pool = ThreadPoolExecutor(_SMALL_AT_ONCE)
+        self._large_pool = ThreadPoolExecutor(_LARGE_AT_ONCE)
         self._changed = threading.Condition()
-        self._due: dict[str, float] = {}
-        self._busy: set[str] = set()
-        self._unsettled: set[str] = set()
+        self._due: dict[str, float] = {}  # when each changed file is to be sent
+        self._busy: set[str] = set()  # the files that are being sent
+        self._unsettled: set[str] = set()  # the files that changed while they were sent
         self._failures: dict[str, str] = {}
         self._held: dict[str, Capture] = {}  # files that failed stay open, in case they are deleted meanwhile
-        self._scan_at, self._is_stopping = 0.0, False
+        self._scan_at = 0.0
+        self._is_stopping = False
         self._thread: threading.Thread | None = None
 
     def start(self, watch: bool, every_seconds: float | None) -> None:
-        """Without either, files are sent only after `request_scan`."""
+        """Begin to sync in the background: on file events if `watch` is set, and by a scan each `every_seconds`.
+
+        Without either, files are sent only after `request_scan`.
+        """
         self._scan_at = 0.0 if watch or every_seconds else float("inf")
         self._thread = threading.Thread(target=self._sync_until_stopped, args=(watch, every_seconds), daemon=True)
         self._thread.start()
 
     def request_scan(self) -> None:
+        """Have the folder scanned soon. It does not wait."""
         with self._changed:
             self._scan_at = 0.0
             self._changed.notify_all()
@@ -53,7 +69,8 @@ class Mirror:
         try:
             self._stop()
             self._fence()
-            names = set(found := self._folder.scan())
+            found = self._folder.scan()
+            names = set(found)
             self._failures = {name: reason for name, reason in self._failures.items() if name not in names}
             names |= self._held.keys()
             if not self._folder.path.is_dir() and not self.uploader.sent:
@@ -63,12 +80,14 @@ class Mirror:
                 for name in sorted(names):
                     self._dispatch(name)
                 self._wait_for(lambda: not self._busy)
-                stamps, found = found, self._folder.scan()
-                moving = {name for name, stamp in found.items() if stamps.get(name) != stamp}
-                if not (names := (moving | self._unsettled) - self._failures.keys()):
+                earlier = found
+                found = self._folder.scan()
+                changing = {name for name, stamp in found.items() if earlier.get(name) != stamp}
+                names = (changing | self._unsettled) - self._failures.keys()
+                if not names:
                     break
         finally:
-            for pool in self._pools:
+            for pool in (self._small_pool, self._large_pool):
                 pool.shutdown(wait=False, cancel_futures=True)
             while self._held:
                 self._held.popitem()[1].file.close()
@@ -100,7 +119,9 @@ class Mirror:
             events.stop()
 
     def _scan(self, interval: float | None, is_watching: bool) -> None:
-        self._scan_at, started = float("inf"), time.thread_time()
+        """Queue every changed file, and schedule the next scan."""
+        self._scan_at = float("inf")
+        started = time.thread_time()
         self._hint_changed(self._folder.scan(), is_done=not is_watching)
         if interval:
             cost = (time.thread_time() - started) * _IDLE_PER_SCAN if is_watching else 0
@@ -109,24 +130,31 @@ class Mirror:
 
     def _hint_changed(self, stamps: Mapping[str, Stamp], is_done: bool = False) -> None:
         for name, stamp in stamps.items():
-            if not (sent := self.uploader.sent.get(name)) or sent.stamp != stamp:
+            sent = self.uploader.sent.get(name)
+            if not sent or sent.stamp != stamp:
                 self._hint(name, is_done)
 
     def _hint(self, name: str, is_done: bool) -> None:
-        """Hints that come in quick succession make one upload. An open log is sent less often as it grows."""
+        """Queue a file that may have changed. `is_done` says that its writer has finished.
+
+        Hints that come in quick succession make one upload. An open log is sent less often as it grows.
+        """
         sent = None if is_done else self.uploader.sent.get(name)
-        rested = sent.time + min(sent.stamp.size / _OPEN_FILE_BYTES_PER_SECOND, _LONGEST_DELAY) if sent else 0
+        not_before = sent.time + min(sent.stamp.size / _OPEN_FILE_BYTES_PER_SECOND, _LONGEST_DELAY) if sent else 0
         with self._changed:
-            if (due := max(time.monotonic() + _MERGE_SECONDS, rested)) < self._due.get(name, float("inf")):
+            due = max(time.monotonic() + _MERGE_SECONDS, not_before)
+            if due < self._due.get(name, float("inf")):
                 self._due[name] = due
                 if len(self._due) == 1 or is_done:
                     self._changed.notify_all()
 
     def _send_due(self) -> None:
+        """Dispatch the queued files whose time has come. If there are none, wait a little."""
         with self._changed:
             now = time.monotonic()
             waiting = {name: due for name, due in self._due.items() if name not in self._busy}
-            if not (names := [name for name, due in waiting.items() if due <= now]):
+            names = [name for name, due in waiting.items() if due <= now]
+            if not names:
                 if not self._is_stopping:
                     self._changed.wait(min(now + _IDLE_SECONDS, self._scan_at, *waiting.values()) - now)
                 return
@@ -137,21 +165,25 @@ class Mirror:
             self._dispatch(name, fence)
 
     def _dispatch(self, name: str, fence: Callable[[], None] | None = None) -> None:
+        """Open a file and hand it to an upload thread."""
         self._wait_for(lambda: len(self._busy) < _MOST_OPEN)
         try:
             capture = Capture.of(self._folder.locate(name))
         except OSError as error:
-            return self._note(name, error)
-        if (held := self._held.pop(name, None)) and capture:
+            self._note(name, error)
+            return
+        held = self._held.pop(name, None)
+        if held and capture:
             held.file.close()
-        if capture := capture or held:
+        capture = capture or held
+        if capture:
             with self._changed:
-                pool = self._pools[capture.stamp().size > LARGEST_IN_MEMORY]
+                pool = self._large_pool if capture.stamp().size > LARGEST_IN_MEMORY else self._small_pool
                 self._busy.add(name)
                 pool.submit(self._send, name, capture, fence)
-        return None
 
     def _send(self, name: str, capture: Capture, fence: Callable[[], None] | None) -> None:
+        """Send one file, on an upload thread. A failure is recorded, not raised."""
         try:
             if fence:
                 fence()
@@ -171,6 +203,7 @@ class Mirror:
                 self._changed.notify_all()
 
     def _note(self, name: str, error: Exception) -> None:
+        """Record why a file could not be sent. Only the first of several failures is logged."""
         reason = "its name is not valid text" if isinstance(error, UnicodeError) else str(error)
         if not self._is_stopping and not self._failures and not isinstance(error, TakenOverError):
             log.warning("%s is not synced yet, and is tried again later: %s", name, reason)
@@ -182,7 +215,7 @@ class Mirror:
 
 
 class _Once:
-    """One fence serves a whole batch of uploads."""
+    """Checks a fence once for a whole batch of uploads, and gives each of them the same outcome."""
 
     def __init__(self, fence: Callable[[], None]) -> None:
         self._fence: Callable[[], None] | None = fence
@@ -203,5 +236,7 @@ class _Once:
 
 def _failure_message(failures: Mapping[str, str], destination: Store) -> str:
     names = sorted(failures)
-    listed = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+    listed = ", ".join(map(repr, names[:10]))
+    if len(names) > 10:
+        listed += f" and {len(names) - 10} more"
     return f"Could not sync {listed} to {destination.url}. The local files remain. The first: {failures[names[0]]}"

@@ -3,6 +3,7 @@
 import os
 import stat
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
@@ -19,11 +20,11 @@ LARGEST_IN_MEMORY = 2**20
 
 @dataclass(frozen=True)
 class Sent:
-    """What the destination holds of a file."""
+    """The version of a file that was last sent to the destination."""
 
     stamp: Stamp
     digest: int | None
-    """None if the file changed while it was sent, so that the copy may be torn."""
+    """The hash of the content. None if the file changed while it was sent, so that the copy may be torn."""
     time: float = field(default_factory=monotonic)
 
 
@@ -37,17 +38,17 @@ class Capture:
 
     @classmethod
     def of(cls, path: Path | None) -> "Capture | None":
-        """None if there is no ordinary file."""
-        try:
-            return cls(path, path.open("rb", buffering=0)) if path and stat.S_ISREG(path.stat().st_mode) else None
-        except VANISHED:
-            return None
+        """Open a file, or return None if there is no regular file at the path."""
+        with suppress(*VANISHED):
+            if path and stat.S_ISREG(path.stat().st_mode):
+                return cls(path, path.open("rb", buffering=0))
+        return None
 
     def stamp(self) -> Stamp:
         return Stamp.of(os.fstat(self.file.fileno()))
 
     def digest(self, size: int) -> int:
-        """Of the first `size` bytes."""
+        """The hash of the first `size` bytes."""
         hasher = xxhash.xxh3_128()
         self.file.seek(0)
         while size and (chunk := self.file.read(min(size, 2**20))):
@@ -57,6 +58,8 @@ class Capture:
 
 
 class Uploader:
+    """Sends files to one store, and remembers what it has sent. Several threads may use it, for different files."""
+
     def __init__(self, destination: Store) -> None:
         self.destination = destination
         self.sent: dict[str, Sent] = {}
@@ -65,15 +68,19 @@ class Uploader:
         self._lock = threading.Lock()
 
     def listing(self) -> dict[str, Entry]:
-        """What was there before the first upload."""
+        """The files that the destination had before the first upload, by name."""
         with self._lock:
             if self._listing is None:
                 self._listing = {entry.name: entry for entry in self.destination.files()}
             return self._listing
 
     def send(self, name: str, capture: Capture) -> bool:
-        """Returns whether the destination now holds a whole copy of what the file held at one moment."""
-        stamp, earlier = capture.stamp(), self.sent.get(name)
+        """Send a file, unless the destination has its content already.
+
+        Returns whether the destination now holds a whole copy of what the file held at one moment.
+        """
+        stamp = capture.stamp()
+        earlier = self.sent.get(name)
         content: bytes | Path = capture.path
         if stamp.size <= LARGEST_IN_MEMORY:
             capture.file.seek(0)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from framework.contracts import Hook
+from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError, StorageError
 from framework.core.records import without_nan
 from framework.core.secrets import redact, remember
@@ -20,7 +21,7 @@ class Webhook(Hook):
 
     def __init__(
         self,
-        url: Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")],
+        url: Annotated[OutputUrl, Field(pattern=r"^https?://[^\s/]+\S*$")],
         headers: dict[str, str] | None = None,
         timeout_seconds: PositiveFloat = 10,
         tries: PositiveInt = 5,

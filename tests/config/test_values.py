@@ -81,6 +81,7 @@ def test_one_value(composer, command, expected):
         ("data.split=choice(hash,last)", ["hash", "last"]),
         ("data.decimal=,", [","]),
         ("storage.url=a,b/runs", ["a,b/runs"]),
+        ("hooks.w.type=webhook | hooks.w.url=http://127.0.0.1/a,b", ["http://127.0.0.1/a,b"]),
         ("storage.options.secret=a,b", ["a,b"]),
     ],
 )

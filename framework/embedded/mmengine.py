@@ -50,7 +50,7 @@ class DurableHook(Hook):  # type: ignore[misc]
                 settings[_IGNORE] = [*([patterns] if isinstance(patterns, str) else patterns), *withheld]
             with random_state_kept():  # training seeds each batch, which must not fix the program's later draws
                 run_embedded(trainer, *self._place, settings, {"type": "mmcv"})
-                trainer.take_up_restored()
+                trainer.restore_finished_run()
             return runner.model
 
         loop.run = run
@@ -61,8 +61,8 @@ class _OwnRunner(RunnerTrainer):
         self._runner, self._export_pth, self._run_loop = runner, export_pth, runner.train_loop.run
         self.leads = runner.rank == 0
 
-    def take_up_restored(self) -> None:
-        self._session.take_up_restored()
+    def restore_finished_run(self) -> None:
+        self._session.restore_finished_run()
 
     def prepare(self, setup: Setup) -> Plan:
         self.session = Session(self._runner, self._export_pth)

@@ -49,14 +49,14 @@ def train(
     trainer = ScriptTrainer(params, dtrain, num_boost_round, list(evals or ()), obj, custom_metric, xgb_model, every)
     if any(key.startswith("retention") for key in settings) and known_mode(metric := trainer.last_metric() or ""):
         settings.setdefault("monitor.metric", metric)
-    run_embedded(trainer, storage_url, run_name, settings, trainer.describe(), {"script.stop": _TellsOfStop(trainer)})
+    run_embedded(trainer, storage_url, run_name, settings, trainer.describe(), {"script.stop": _RestoreStop(trainer)})
     booster = trainer.finished()
     if evals_result is not None:
         evals_result.update(trainer.history)
     return booster
 
 
-class _TellsOfStop(Hook):
+class _RestoreStop(Hook):
     """A run that is reopened after it stopped must export the same finished model."""
 
     def __init__(self, trainer: ScriptTrainer) -> None:

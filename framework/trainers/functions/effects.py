@@ -20,10 +20,10 @@ class Changes:
         # By id, since one object may have several names. Each is held, so that no other gets its id.
         self._objects: dict[int, object] = {}
         self._holders: dict[int, object] = {}
-        self._places: set[tuple[int, object]] = set()
+        self._slots: set[tuple[int, object]] = set()
 
     def __len__(self) -> int:
-        return len(self._objects) + len(self._places)
+        return len(self._objects) + len(self._slots)
 
     def note(self, definition: Definition, scope: Scope) -> None:
         nodes = list(ast.walk(definition))
@@ -41,7 +41,7 @@ class Changes:
 
     def replace(self, found: Found) -> bool:
         """Whether the path may lead to another value next time."""
-        return any(id(holder) in self._objects or (id(holder), key) in self._places for holder, key in found.trail)
+        return any(id(holder) in self._objects or (id(holder), key) in self._slots for holder, key in found.trail)
 
     def reach_into(self, value: object) -> bool:
         return id(value) in self._objects or id(value) in self._holders
@@ -52,7 +52,7 @@ class Changes:
             self._objects[id(holder)] = holder
         elif not isinstance(holder, _UNCHANGEABLE):
             self._holders[id(holder)] = holder
-            self._places.add((id(holder), key))
+            self._slots.add((id(holder), key))
 
     def _note_object(self, path: paths.Path, scope: Scope) -> None:
         if path and path[0] in scope and not isinstance(value := scope.follow(path).value, _UNCHANGEABLE):

@@ -24,9 +24,9 @@ import numpy as np
 from framework.trainers.functions import calls, effects, libraries, paths
 from framework.trainers.functions.scope import ABSENT, FREE, Arguments, Computed, Scope, member
 from framework.trainers.functions.slicing import result_slice
-from framework.trainers.functions.source import definition_of, spelled
+from framework.trainers.functions.source import definition_of, tree_as_json
 
-_DEEPEST = 30
+_MAX_DEPTH = 30
 # A subclass, or any other class, may hold more than its content and behave in its own way.
 _PLAIN = (type(None), bool, int, float, str, bytes, range, slice, list, tuple, set, frozenset, dict, np.ndarray)
 _CACHES_AND_COMPILERS = ("functools", "numba")
@@ -79,7 +79,7 @@ class _Reader:
         """Describe something, unless it is being described already."""
         if key in self._open:
             return self._open.index(key)
-        if len(self._open) > _DEEPEST:
+        if len(self._open) > _MAX_DEPTH:
             return self._blind(name)
         self._open.append(key)
         try:
@@ -185,4 +185,4 @@ class _Reader:
                 values[repr(path)] = self._value(found.value, found.label, is_looked_up)
         parameters = [argument.arg for argument in (*definition.args.posonlyargs, *definition.args.args)]
         free = [each for each in parameters if each not in scope]
-        return {"parameters": free, "code": spelled(cut.kept), "values": values, "helpers": helpers}
+        return {"parameters": free, "code": tree_as_json(cut.kept), "values": values, "helpers": helpers}

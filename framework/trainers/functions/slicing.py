@@ -45,7 +45,7 @@ class _Cutter:
     def kept(self, statements: list[ast.AST]) -> list[ast.AST]:
         kept: list[ast.AST] = []
         for number, statement in enumerate(statements, 1):
-            if isinstance(statement, ast.If) and (ways := self._only_way_on(statement, statements[number:])):
+            if isinstance(statement, ast.If) and (ways := self._guard_branches(statement, statements[number:])):
                 self.left_out += [statement.test, *self.kept(ways[1])]
                 return kept + self.kept(ways[0])
             blocks = [] if isinstance(statement, _DEFINITIONS) else [b for b in _BLOCKS if hasattr(statement, b)]
@@ -74,7 +74,7 @@ class _Cutter:
         length = len(changed) - (changed[-1] is paths.ANY) if changed[0] in self._scope else 1
         return paths.overlaps(changed, (path for path in self._needed if len(path) >= length))
 
-    def _only_way_on(self, choice: ast.If, after: list[ast.AST]) -> tuple[list[ast.AST], list[ast.AST]] | None:
+    def _guard_branches(self, choice: ast.If, after: list[ast.AST]) -> tuple[list[ast.AST], list[ast.AST]] | None:
         """The branch that gives a result and the one that fails, if the condition decides only between those."""
         body: list[ast.AST] = list(choice.body)
         other: list[ast.AST] = list(choice.orelse)

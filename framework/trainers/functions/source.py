@@ -19,16 +19,16 @@ def definition_of(function: FunctionType) -> Definition | None:
     return found[-1] if found else None  # of nested lambdas, the innermost
 
 
-def spelled(node: object) -> object:
+def tree_as_json(node: object) -> object:
     """A tree as JSON values, without positions, annotations or whatever only some versions of Python add."""
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):
-        return [spelled(part) for part in node.values if not (isinstance(part, ast.Constant) and part.value == "")]
+        return [tree_as_json(part) for part in node.values if not (isinstance(part, ast.Constant) and part.value == "")]
     if isinstance(node, ast.AST):
         fields = {name: value for name, value in ast.iter_fields(node) if name not in ("annotation", "returns", "ctx")}
-        return [type(node).__name__, {name: spelled(value) for name, value in fields.items() if value}]
-    return [spelled(item) for item in node] if isinstance(node, list) else node
+        return [type(node).__name__, {name: tree_as_json(value) for name, value in fields.items() if value}]
+    return [tree_as_json(item) for item in node] if isinstance(node, list) else node
 
 
 def _source(function: FunctionType) -> str:

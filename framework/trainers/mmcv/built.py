@@ -114,17 +114,17 @@ def _layers(model: torch.nn.Module, fields: Fields) -> dict[str, Any]:
     found: dict[str, Any] = {}
     usage = Usage()  # it grows from layer to layer, since one may read its parts' fields
     for name, layer in model.named_modules():
-        place = name or "itself"
+        layer_name = name or "itself"
         if type(layer).__module__.startswith("torch."):
-            found[place] = _torch_layer(layer)
+            found[layer_name] = _torch_layer(layer)
         else:
             usage = usage.with_code_of(type(layer))
-            found[place] = fields.of_layer(layer, f"model.{place}", usage)
+            found[layer_name] = fields.of_layer(layer, f"model.{layer_name}", usage)
         for buffer, tensor in layer.named_buffers(recurse=False):
             if isinstance(layer, _Loss):  # its class weights
-                found[f"{place}.{buffer}"] = tensor
-            elif isinstance(found[place], dict):
-                fields.doubt(tensor, f"model.{place}.{buffer}")
+                found[f"{layer_name}.{buffer}"] = tensor
+            elif isinstance(found[layer_name], dict):
+                fields.doubt(tensor, f"model.{layer_name}.{buffer}")
     return found
 
 

@@ -1,6 +1,6 @@
 """Recognises the files that a data set writes itself, which fill up during training and so are no inputs.
 
-Only the first attempt sees them appear. It notes their ending in an extended attribute of their folder, which lasts
+Only the first attempt sees them appear. It notes their extension in an extended attribute of their folder, which lasts
 as long as the cache does and adds no file that a data set could stumble over.
 """
 
@@ -14,7 +14,7 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 
 _ATTRIBUTE = "user.framework.cache"
-_DEEPEST = 3
+_MAX_DEPTH = 3
 """How far below a named folder to look, since that may be the root of far more than this data set."""
 
 
@@ -22,18 +22,20 @@ class Caches:
     def __init__(self, since: float, own: Collection[Path]) -> None:
         """`since` is a time before the data sets gave their first samples. We write to the `own` paths."""
         self._since, self._until, self._own = since, time.time(), own
-        self._endings: dict[Path, set[str]] = {}
+        self._extensions: dict[Path, set[str]] = {}
         self._announced: set[tuple[Path, str]] = set()
 
     def look_in(self, folder: Path) -> None:
         """Note what has just been written below the folder."""
-        changed = [place for place, _ in self._walk(folder, _DEEPEST) if self._is_new(place)]
-        new = [file for place in changed for file in place.iterdir() if self._is_visible(file) and self._is_new(file)]
-        for parent, ending in {(file.parent, file.suffix) for file in new if file.is_file()}:
+        changed = [current for current, _ in self._walk(folder, _MAX_DEPTH) if self._is_new(current)]
+        new = [
+            file for current in changed for file in current.iterdir() if self._is_visible(file) and self._is_new(file)
+        ]
+        for parent, extension in {(file.parent, file.suffix) for file in new if file.is_file()}:
             # The widest folder without older files of the kind, since a cache may be spread over subfolders.
-            while parent != folder and not self._has_old(parent.parent, ending):
+            while parent != folder and not self._has_old(parent.parent, extension):
                 parent = parent.parent
-            self._note(parent, ending)
+            self._note(parent, extension)
 
     def holds(self, file: Path) -> bool:
         folder = next((folder for folder in file.parents if file.suffix in self._noted(folder)), None)
@@ -47,14 +49,14 @@ class Caches:
         return folder is not None
 
     def _noted(self, folder: Path) -> set[str]:
-        if folder not in self._endings:
-            self._endings[folder] = set()
+        if folder not in self._extensions:
+            self._extensions[folder] = set()
             with suppress(OSError, AttributeError):
-                self._endings[folder] = set(os.fsdecode(os.getxattr(folder, _ATTRIBUTE)).split("/"))
-        return self._endings[folder]
+                self._extensions[folder] = set(os.fsdecode(os.getxattr(folder, _ATTRIBUTE)).split("/"))
+        return self._extensions[folder]
 
-    def _note(self, folder: Path, ending: str) -> None:
-        self._noted(folder).add(ending)
+    def _note(self, folder: Path, extension: str) -> None:
+        self._noted(folder).add(extension)
         try:
             os.setxattr(folder, _ATTRIBUTE, os.fsencode("/".join(sorted(self._noted(folder)))))
         except (OSError, AttributeError):  # the file system or the platform has no extended attributes
@@ -64,15 +66,15 @@ class Caches:
                 folder,
             )
 
-    def _has_old(self, folder: Path, ending: str) -> bool:
-        files = (place / name for place, names in self._walk(folder) for name in names if name.endswith(ending))
-        return any(file.suffix == ending and self._is_visible(file) and not self._is_new(file) for file in files)
+    def _has_old(self, folder: Path, extension: str) -> bool:
+        files = (current / name for current, names in self._walk(folder) for name in names if name.endswith(extension))
+        return any(file.suffix == extension and self._is_visible(file) and not self._is_new(file) for file in files)
 
-    def _walk(self, folder: Path, deepest: float = float("inf")) -> Iterator[tuple[Path, list[str]]]:
+    def _walk(self, folder: Path, max_depth: float = float("inf")) -> Iterator[tuple[Path, list[str]]]:
         for top, folders, names in os.walk(folder):
-            is_last = len((place := Path(top)).parts) - len(folder.parts) >= deepest
-            folders[:] = [] if is_last else [name for name in folders if self._is_visible(place / name)]
-            yield place, names
+            is_last = len((current := Path(top)).parts) - len(folder.parts) >= max_depth
+            folders[:] = [] if is_last else [name for name in folders if self._is_visible(current / name)]
+            yield current, names
 
     def _is_visible(self, path: Path) -> bool:
         return not (path.name.startswith(".") or path.name == "__pycache__" or path in self._own)

@@ -17,7 +17,7 @@ from mmengine.model import BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS, Registry
 from torch import nn
 
-from framework.trainers.mmcv import pipelines, seals
+from framework.trainers.mmcv import checksums, pipelines
 
 _lock = threading.Lock()
 
@@ -53,7 +53,7 @@ class ListedImages(torch.utils.data.Dataset[Any]):
     def __init__(self, list_file: str, classes: Sequence[str], pipeline: Sequence[Any]) -> None:
         self.metainfo = {"classes": classes}
         self._lines = Path(list_file).read_text(encoding="utf-8").split("\n")
-        self._seals = seals.read(Path(list_file))
+        self._checksums = checksums.read(Path(list_file))
         self._pipeline = pipelines.build(pipeline)
 
     def __len__(self) -> int:
@@ -67,8 +67,8 @@ class ListedImages(torch.utils.data.Dataset[Any]):
         try:
             sample = pipelines.transformed(self._pipeline, {"img_path": path, "gt_label": int(number)}, path)
         finally:  # after the reading, so that no change can slip in between
-            if self._seals is not None:
-                seals.check(Path(path), seals.Seal(*self._seals[index].tolist()))
+            if self._checksums is not None:
+                checksums.check(Path(path), checksums.Checksum(*self._checksums[index].tolist()))
         # Random transforms leave notes whose types differ from image to image, and so cannot be collated.
         return {key: sample[key] for key in ("img", "gt_label")} if "img" in sample else sample
 

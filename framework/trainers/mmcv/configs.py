@@ -44,7 +44,7 @@ def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed:
     with _explained("trainer.cfg_options"):
         config.merge_from_dict(dict(options))
     with _explained("trainer.config"):
-        credentials.make_discreet(config)
+        credentials.mask_secrets(config)
     before = dict(config.items())
     if missing := [key for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper") if not config.get(key)]:
         raise ConfigError(f"trainer.config has no {missing[0]}, which MMEngine needs for training. Add it.")

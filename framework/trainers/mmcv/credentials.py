@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _SHORTEST_UNQUOTED = 6
 
 
-class DiscreetConfig(Config):  # type: ignore[misc]
+class MaskedConfig(Config):  # type: ignore[misc]
     """A config that prints without its secrets. Every dump, log line and tracker of MMEngine's uses `to_dict`."""
 
     def to_dict(self, keep_imported: bool = False) -> Any:
@@ -24,16 +24,16 @@ class DiscreetConfig(Config):  # type: ignore[misc]
         return _shown(settings, mask(settings))
 
 
-def make_discreet(config: Config) -> None:
+def mask_secrets(config: Config) -> None:
     """Our own log learns the secrets too, since MMEngine's errors may quote them."""
-    object.__setattr__(config, "__class__", DiscreetConfig)
+    object.__setattr__(config, "__class__", MaskedConfig)
     config.to_dict()
 
 
 def scrub_work_dir(runner: Runner) -> list[str]:
     """For a Runner that has already written its config. Returns the names that must not be synced."""
     settings = Config.to_dict(runner.cfg)
-    make_discreet(runner.cfg)
+    mask_secrets(runner.cfg)
     secrets = sorted(set(_differences(settings, runner.cfg.to_dict())), key=lambda pair: -len(pair[0]))
     if not secrets or runner.rank:
         return []

@@ -19,7 +19,7 @@ from torch.utils.data import Dataset, Sampler
 from framework.trainers.mmcv.usage import Usage
 from framework.trainers.mmcv.values import detailed, dotted_name, is_scalar
 
-_DEEPEST, _MOST_ITEMS = 8, 32
+_MAX_DEPTH, _MAX_ITEMS = 8, 32
 _INCIDENTAL_TEXT = re.compile(r"/|\.[A-Za-z]\w*$|\d{5}|\d:\d\d|\d{4}-\d\d-\d\d|[0-9a-f]{8}|^(cpu|cuda|mps)\b")
 """A path, a time, a generated id or a device."""
 _CLOCK_UNITS = (1, 1e3, 1e6, 1e9)
@@ -80,17 +80,17 @@ class Fields:
         return {**found, "type": dotted_name(value)}
 
     def _of_value(self, value: Any, key: str, usage: Usage, parents: tuple[int, ...]) -> Any:
-        if id(value) in parents or len(parents) > _DEEPEST or isinstance(value, logging.Logger):
+        if id(value) in parents or len(parents) > _MAX_DEPTH or isinstance(value, logging.Logger):
             return None
         if _has_fields(value):
             return self._of_object(value, key, usage, parents)
         inside = (*parents, id(value))
-        if isinstance(value, Mapping) and len(value) <= _MOST_ITEMS:
+        if isinstance(value, Mapping) and len(value) <= _MAX_ITEMS:
             return {str(name): self._of_value(item, f"{key}.{name}", usage, inside) for name, item in value.items()}
-        if isinstance(value, list | tuple) and len(value) <= _MOST_ITEMS and any(map(_has_fields, value)):
+        if isinstance(value, list | tuple) and len(value) <= _MAX_ITEMS and any(map(_has_fields, value)):
             return [self._of_value(item, f"{key}.{number}", usage, inside) for number, item in enumerate(value)]
         details = self._detailed(value, key)
-        if _is_incidental(value) or any(map(_is_other_place, _texts(details))):
+        if _is_incidental(value) or any(map(_is_location, _texts(details))):
             self.doubtful[key] = details
             return None
         if _is_opaque(value, details):
@@ -130,7 +130,7 @@ def _is_incidental(value: Any) -> bool:
     return isinstance(value, os.PathLike | date | torch.device | torch.Generator)
 
 
-def _is_other_place(text: str) -> bool:
+def _is_location(text: str) -> bool:
     """The files in a list count by their content, but a path to no file says only where things lie."""
     return os.path.isabs(text) and not os.path.isfile(text)  # noqa: PTH113, PTH117
 

@@ -25,7 +25,7 @@ _RUNNERS_OWN_INFO = (
     *("cfg", "dataset_meta", "epoch", "eta", "experiment_name", "iter", "loop_stage", "max_epochs", "max_iters"),
     *("mmengine_version", "seed"),
 )
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 class HookStates:
@@ -130,7 +130,7 @@ def _load(hook: Hook, saved: Any) -> None:
 def _mark(value: Any, skipped: set[int], depth: int = 0) -> Any:
     if is_scalar(value) or isinstance(value, Number):
         return repr(value)  # NaN must equal itself
-    if id(value) in skipped or depth > _DEEPEST or isinstance(value, logging.Logger):
+    if id(value) in skipped or depth > _MAX_DEPTH or isinstance(value, logging.Logger):
         return None
     if isinstance(value, torch.Tensor | np.ndarray):
         return repr(detailed(value))

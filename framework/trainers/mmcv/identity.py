@@ -17,7 +17,7 @@ from framework.core.errors import ConfigError
 from framework.core.secrets import for_export, without_credentials
 from framework.trainers.mmcv import parts
 from framework.trainers.mmcv.classifier import ListedImages
-from framework.trainers.mmcv.inputs import Inputs, Seen
+from framework.trainers.mmcv.inputs import FileAccess, Inputs
 from framework.trainers.mmcv.outputs import SETTING
 from framework.trainers.mmcv.values import detailed, digest, dotted_name, is_scalar
 
@@ -35,10 +35,10 @@ _NOT_SHAPING = {
     *(f"{side}_dataloader.{name}" for side in ("train", "val") for name in _SPEED),
 }
 _REPORTING_HOOKS = ("checkpoint", "logger", "runtime_info", "timer", "visualization")
-_MOST_ITEMS, _LONGEST_VALUE = 32, 400
+_MAX_ITEMS, _LONGEST_VALUE = 32, 400
 
 
-def identity(runner: Runner, extra: Mapping[str, Any], seen: Seen) -> dict[str, Any]:
+def identity(runner: Runner, extra: Mapping[str, Any], access: FileAccess) -> dict[str, Any]:
     """`extra` are further nested JSON settings, for `runner.`."""
     config = runner.cfg
     datasets = {"train_dataloader": runner.train_dataloader.dataset}
@@ -51,9 +51,9 @@ def identity(runner: Runner, extra: Mapping[str, Any], seen: Seen) -> dict[str, 
     for key, dataset in datasets.items():
         if isinstance(dataset, ListedImages):  # a scratch file, whose images count as `data.train` and `data.valid`
             settings.pop(f"{key}.dataset.list_file", None)
-            seen = replace(seen, reads=seen.reads and seen.reads - dataset.files())
+            access = replace(access, reads=access.reads and access.reads - dataset.files())
 
-    contents = Inputs(settings, datasets, seen).by_content()
+    contents = Inputs(settings, datasets, access).by_content()
     contents = {key.removeprefix("runner."): value for key, value in contents.items()}
     settings = {key: value for key, value in settings.items() if key.removeprefix("runner.") not in contents}
     settings |= {f"files.{key}": value for key, value in contents.items()}
@@ -64,11 +64,11 @@ def identity(runner: Runner, extra: Mapping[str, Any], seen: Seen) -> dict[str, 
     }
 
 
-def marks(doubtful: Mapping[str, Any], seen: Seen) -> dict[str, str]:
+def marks(doubtful: Mapping[str, Any], access: FileAccess) -> dict[str, str]:
     """A digest for each field that is no part of the identity, by which a checkpoint can tell that it has changed."""
     values = dict(doubtful)
     with suppress(ConfigError):  # a file is gone or unreadable, as may happen in a folder that holds no input
-        values |= Inputs(doubtful, {}, replace(seen, reads=None)).by_content()
+        values |= Inputs(doubtful, {}, replace(access, reads=None)).by_content()
     # No credential leaves even a hash.
     return {key: digest(value) for key, value in values.items() if not _is_credential(key, value)}
 
@@ -106,7 +106,7 @@ def _outlined(value: Any) -> Any:
 
 
 def _flat(value: Any, key: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list) and len(value) <= _MOST_ITEMS and any(isinstance(item, dict) for item in value):
+    if isinstance(value, list) and len(value) <= _MAX_ITEMS and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if isinstance(value, dict):
         for name, item in value.items():

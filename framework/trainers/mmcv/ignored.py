@@ -79,7 +79,7 @@ def overridden_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> None
         if before.get(key) not in (None, False, "none", after.get(key)):
             log.warning("The config's %s is ignored. %s.", key, advice)
     checkpoint = (before.get("default_hooks") or {}).get("checkpoint") or {}
-    for key in _telling(checkpoint):
+    for key in _meaningful_keys(checkpoint):
         advice = _CHECKPOINT_ADVICE.get(key, "See hooks.checkpoint and retention")
         log.warning("The config's default_hooks.checkpoint.%s is ignored, since checkpoints are ours. %s.", key, advice)
 
@@ -90,7 +90,7 @@ def best_checkpoints(runner: Runner) -> None:
         log.warning("save_best only writes MMEngine's own file, and does not choose the stored model. %s.", _KEEP_BEST)
 
 
-def _telling(checkpoint: Mapping[str, Any]) -> list[str]:
+def _meaningful_keys(checkpoint: Mapping[str, Any]) -> list[str]:
     """Its keys, apart from those that only say that there is such a hook."""
     silent = ["by_epoch", *(["type"] if checkpoint.get("type") in ("CheckpointHook", CheckpointHook) else [])]
     return [key for key, value in checkpoint.items() if value is not None and key not in silent]

@@ -23,11 +23,11 @@ _DATA = ("train_dataloader", "val_dataloader")
 _WRITERS = ("custom_hooks", "default_hooks", "val_evaluator")
 _FILES_AT_ONCE = 8
 _MANY_FILES = 10_000
-_MOST_PATTERNS, _MOST_SHOWN = 32, 5
+_MAX_PATTERNS, _MAX_SHOWN = 32, 5
 
 
 @dataclass(frozen=True)
-class Seen:
+class FileAccess:
     """What is known of a Runner's dealings with files."""
 
     reads: set[Path] | None
@@ -45,9 +45,9 @@ class Inputs:
     path counts if it was read, or if it is written as a path where only inputs belong: in a data set or a model.
     """
 
-    def __init__(self, settings: Mapping[str, Any], datasets: Mapping[str, Any], seen: Seen) -> None:
+    def __init__(self, settings: Mapping[str, Any], datasets: Mapping[str, Any], access: FileAccess) -> None:
         """`settings` are flat."""
-        self._own, reads = [_absolute(path) for path in seen.own], seen.reads
+        self._own, reads = [_absolute(path) for path in access.own], access.reads
         self._samples = {key: list(_sample_files(dataset)) for key, dataset in datasets.items()}
         self._listed = {file for files in self._samples.values() for file in files}
         self._digests: dict[Path, str] = {}
@@ -58,16 +58,20 @@ class Inputs:
 
         self._settings = settings
         texts = [(key, text, item is not text) for key, item in settings.items() for text in _texts(key, item)]
-        places = {(key, text): self._places(key, text) for key, text, in_list in texts if _is_path(text) or not in_list}
-        self._caches = Caches(seen.since, self._own)
-        for folder in {path for (key, _), paths in places.items() for path in paths if _is_data(key)}:
+        candidates = {
+            (key, text): self._existing_paths(key, text)
+            for key, text, in_list in texts
+            if _is_path(text) or not in_list
+        }
+        self._caches = Caches(access.since, self._own)
+        for folder in {path for (key, _), paths in candidates.items() for path in paths if _is_data(key)}:
             if folder.is_dir() and folder not in self._own and not _holds_current_folder(folder):
                 self._caches.look_in(folder)
         self._reads = None if reads is None else {path for path in reads if not self._caches.holds(path)}
-        self._used = {place for path in self._listed | (self._reads or set()) for place in (path, *path.parents)}
+        self._used = {each for path in self._listed | (self._reads or set()) for each in (path, *path.parents)}
         self._existing = {
             setting: next((path for path in paths if path in self._used), paths[0])
-            for setting, paths in places.items()
+            for setting, paths in candidates.items()
             if paths
         }
         for (key, _), path in self._existing.items():
@@ -104,7 +108,7 @@ class Inputs:
         found = {}
         for key, item in self._settings.items():
             texts = list(_texts(key, item))
-            for text in texts if len(texts) <= _MOST_PATTERNS else ():
+            for text in texts if len(texts) <= _MAX_PATTERNS else ():
                 if (key, text) in self._existing or not _is_path(text):
                     continue
                 files = [file for file in mentions.matching(text, self._roots_of(key)) if file not in self._own]
@@ -144,14 +148,14 @@ class Inputs:
             log.warning(
                 "Building the Runner reads %s, which no setting names, so it is not compared between runs. "
                 "Name it or its folder in the config, or choose another run.name when it changes.",
-                ", ".join(names[:_MOST_SHOWN]) + (", ..." if len(names) > _MOST_SHOWN else ""),
+                ", ".join(names[:_MAX_SHOWN]) + (", ..." if len(names) > _MAX_SHOWN else ""),
             )
 
     def _roots_of(self, key: str) -> list[Path]:
         """A relative path may start at a folder that a neighbouring setting names, or at the current one."""
         return [*(root for scope, source, root in self._roots if source != key and key.startswith(f"{scope}.")), Path()]
 
-    def _places(self, key: str, text: str) -> list[Path]:
+    def _existing_paths(self, key: str, text: str) -> list[Path]:
         """The existing files and folders that a text may mean."""
         candidates = [_absolute(root / Path(os.path.expanduser(text))) for root in self._roots_of(key)]  # noqa: PTH111
         existing = [path for path in candidates if _is_folder(str(path)) or _is_file(path)]
@@ -292,8 +296,8 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def _inside(path: Path, places: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(place) for place in places)
+def _inside(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
 
 
 # Unlike pathlib's, these take any text, however long.

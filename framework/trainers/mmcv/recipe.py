@@ -18,7 +18,7 @@ from framework.core.errors import ConfigError
 from framework.data import images, split
 from framework.data.files import name_of
 from framework.data.images import Image
-from framework.trainers.mmcv import seals
+from framework.trainers.mmcv import checksums
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Images:
         source = setup.source(data.train or str(images.SAMPLE), "data.train")
         self.name, self.train = name_of(source), _labelled(images.find_images(source, setup.scratch / "train"))
         self.classes = list(classes or sorted({str(image.label) for image in self.train}))
-        self._seals: dict[Path, seals.Seal] = {}
+        self._checksums: dict[Path, checksums.Checksum] = {}
         hashes = self._hashes(self.train)
         self.identity: dict[str, Any] = {"data.train": _digest(self.train, hashes)}
         if data.valid:
@@ -49,7 +49,7 @@ class Images:
             raise ConfigError(f"data.train has only the class '{self.classes[0]}'. Give each class its own subfolder.")
         if unknown := sorted({str(image.label) for image in self.train + self.valid} - set(self.classes)):
             raise ConfigError(f"The model does not know the class '{unknown[0]}'. Remove it, or train anew with it.")
-        self.held_out = HeldOut(self.valid, self._seals, setup.scratch / "held-out")
+        self.held_out = HeldOut(self.valid, self._checksums, setup.scratch / "held-out")
         self.valid = self.held_out.copies
         self._hashes(self.valid)
         log.info("Read %d training and %d validation images.", len(self.train), len(self.valid))
@@ -63,31 +63,33 @@ class Images:
         listing, numbers = self._scratch / f"{side}.txt", {name: number for number, name in enumerate(self.classes)}
         lines = (f"{numbers[image.label]} {image.file}" for image in getattr(self, side))
         listing.write_text("\n".join(lines), encoding="utf-8")
-        seals.write(listing, [self._seals[image.file] for image in getattr(self, side)])
+        checksums.write(listing, [self._checksums[image.file] for image in getattr(self, side)])
         return {"type": "ListedImages", "list_file": str(listing), "classes": self.classes, "pipeline": pipeline}
 
     def _hashes(self, found: Sequence[Image]) -> split.Hashes:
-        self._seals |= {image.file: seals.of(image.file) for image in found if image.file not in self._seals}
-        return np.array([self._seals[image.file].content for image in found], np.uint64)
+        self._checksums |= {
+            image.file: checksums.of(image.file) for image in found if image.file not in self._checksums
+        }
+        return np.array([self._checksums[image.file].content for image in found], np.uint64)
 
 
 class HeldOut:
     """Private copies of the validation images. Whatever happens to the input later, these are the ones scored."""
 
-    def __init__(self, found: Sequence[Image], sealed: Mapping[Path, seals.Seal], folder: Path) -> None:
-        self._originals, self._seals, self._folder = found, sealed, folder
+    def __init__(self, found: Sequence[Image], known: Mapping[Path, checksums.Checksum], folder: Path) -> None:
+        self._originals, self._checksums, self._folder = found, known, folder
         self.copies = [image._replace(file=folder / f"{n}-{image.file.name[-50:]}") for n, image in enumerate(found)]
         folder.mkdir(parents=True)
         for original, copy in zip(found, self.copies, strict=True):
             with suppress(FileNotFoundError):  # the check names it
                 shutil.copyfile(original.file, copy.file)
-            seals.check(original.file, sealed[original.file])
+            checksums.check(original.file, known[original.file])
 
     def __call__(self) -> Iterator[pa.Table]:
         if self._folder.is_dir():
             return images.as_tables(self.copies)
         for image in self._originals:  # the run has ended, and its scratch folder is gone
-            seals.check(image.file, self._seals[image.file])
+            checksums.check(image.file, self._checksums[image.file])
         return images.as_tables(self._originals)
 
 
@@ -99,7 +101,9 @@ class GateImages:
         self.facts: dict[str, Any] = {}
         try:
             found = images.find_images(source, scratch / "found")
-            self._held_out = HeldOut(found, {image.file: seals.of(image.file) for image in found}, scratch / "held-out")
+            self._held_out = HeldOut(
+                found, {image.file: checksums.of(image.file) for image in found}, scratch / "held-out"
+            )
             self.facts["validation_rows"] = len(found)
         except ConfigError as error:  # it matters only if there is a gate
             log.warning("With trainer.config, data.valid only gives images to the gate and the report. %s", error)

@@ -21,7 +21,7 @@ from framework.runs.checkpoints import contents
 from framework.trainers.mmcv import built, exports, facts, identity, ignored, inference, parts, ranks, reads, state
 from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
-from framework.trainers.mmcv.inputs import Seen
+from framework.trainers.mmcv.inputs import FileAccess
 from framework.trainers.mmcv.stepping import Stepping, named
 from framework.trainers.mmcv.values import detailed, plain
 
@@ -75,12 +75,12 @@ class Session:
         with reads.observed(read):
             self._try_first_samples()
             metrics, validated = self._try_validation()
-        seen = Seen(self._read, _own_paths(runner, setup), self._began)
-        self._marks = identity.marks(doubtful, seen)
+        access = FileAccess(self._read, _own_paths(runner, setup), self._began)
+        self._marks = identity.marks(doubtful, access)
         plan = Plan(
             name=name,
             total_steps=self._loop.max_iters,
-            identity=identity.identity(runner, extra, seen) | sizes,
+            identity=identity.identity(runner, extra, access) | sizes,
             metrics=metrics,
             length_key="trainer.epochs",
             environment={
@@ -110,10 +110,10 @@ class Session:
             if (start := ranks.from_leader(None)) is not None:
                 self._run(start, lambda metrics, ends_epoch=False: True)
 
-    def take_up_restored(self) -> None:
+    def restore_finished_run(self) -> None:
         """Put a finished run's state, which no training has taken up, into the Runner."""
         if start := ranks.from_leader(self._start):
-            self._take_up(start)
+            self._restore_runner(start)
 
     def release_followers(self) -> None:
         if self._followers_wait:
@@ -204,7 +204,7 @@ class Session:
         run_loop, self._start = self.run_loop or self._loop.run, {}
 
         def run() -> None:
-            self._take_up(start)
+            self._restore_runner(start)
             stepping.batch = start.get("meta", {}).get("batch", 0)
             start.clear()
             stepping.run(run_loop)
@@ -215,7 +215,7 @@ class Session:
             self._loop.run = run
             runner.train()
 
-    def _take_up(self, start: dict[str, Any]) -> None:
+    def _restore_runner(self, start: dict[str, Any]) -> None:
         runner, loop = self._runner, self._loop
         for wrapper in parts.optimisers(runner):
             wrapper.should_sync = lambda: True  # so that the leader holds every rank's accumulated gradients

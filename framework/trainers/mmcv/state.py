@@ -42,7 +42,7 @@ def copied(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def _pack(value: Any, place: str, tensors: dict[str, torch.Tensor]) -> Any:
+def _pack(value: Any, key_path: str, tensors: dict[str, torch.Tensor]) -> Any:
     if isinstance(value, torch.Tensor | np.ndarray):
         name = str(len(tensors))
         tensors[name] = copied(torch.as_tensor(value))
@@ -50,17 +50,17 @@ def _pack(value: Any, place: str, tensors: dict[str, torch.Tensor]) -> Any:
     if isinstance(value, dict):
         # Schedulers list their own methods among their state, and already have them when that is loaded.
         items = [(key, item) for key, item in value.items() if not callable(item)]
-        pairs = [[_pack(key, place, tensors), _pack(item, f"{place}[{key!r}]", tensors)] for key, item in items]
+        pairs = [[_pack(key, key_path, tensors), _pack(item, f"{key_path}[{key!r}]", tensors)] for key, item in items]
         return {"counter" if isinstance(value, Counter) else "dict": pairs}
     for kind, container in _SEQUENCES.items():
         if isinstance(value, container):
-            return {kind: [_pack(item, place, tensors) for item in value]}
+            return {kind: [_pack(item, key_path, tensors) for item in value]}
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     raise FrameworkError(
-        f"checkpoint{place} is a {type(value).__name__}, which cannot be stored without pickle. "
+        f"checkpoint{key_path} is a {type(value).__name__}, which cannot be stored without pickle. "
         "Keep tensors, numbers, text, lists and dicts there."
     )
 

@@ -60,7 +60,7 @@ class Stepping(Hook):  # type: ignore[misc]
         else:
             loop.dataloader_iterator = self._batches.endless(loop.iter)
         self._runner.register_hook(self, "VERY_LOW")
-        self._runner.register_hook(_Beginning(self._take_up_stop), "LOWEST")
+        self._runner.register_hook(_Beginning(self._restore_stop), "LOWEST")
         try:
             run_loop()
         except _Stop:
@@ -81,7 +81,7 @@ class Stepping(Hook):  # type: ignore[misc]
         if self._unreported is not None:
             self._unreported |= named("valid", metrics)
 
-    def _take_up_stop(self) -> None:
+    def _restore_stop(self) -> None:
         if not self._begin():
             return
         if self._counts_epochs and self.batch:  # MMEngine finishes the epoch in which a hook asks for the end

@@ -14,7 +14,7 @@ import xxhash
 
 from framework.trainers.functions.fingerprint import fingerprint
 
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
 def plain(value: Any) -> Any:
@@ -34,7 +34,7 @@ def detailed(value: Any, parents: tuple[int, ...] = ()) -> Any:
     """What tells two values apart in every process: an object's public fields, an array's content, a lambda's code."""
     if is_scalar(value):
         return value
-    if id(value) in parents or len(parents) > _DEEPEST:
+    if id(value) in parents or len(parents) > _MAX_DEPTH:
         return dotted_name(value)
     inner = partial(detailed, parents=(*parents, id(value)))
     if isinstance(value, Mapping):

@@ -71,7 +71,7 @@ def start(
     return Boosting(params, model, training, evaluated)
 
 
-def try_out(
+def dry_run(
     params: Mapping[str, Any], model: bytes | None, schema: Schema, train: Part, valid: Part | None, on_train: bool
 ) -> list[str]:
     """Run one round on a few rows, so that XGBoost refuses bad settings before anything is stored.

@@ -53,7 +53,7 @@ class XGBoostTrainer(Trainer):
         self._saved_rounds: int | None = None
 
     def prepare(self, setup: Setup) -> Plan:
-        base = self._adopt(setup.base_model) if setup.base_model else None
+        base = self._load_base(setup.base_model) if setup.base_model else None
         objective, classes = self._params.get("objective"), self._params.get("num_class")
         problem = parameters.problem_of(objective) if objective else None
         if base and objective:
@@ -67,11 +67,11 @@ class XGBoostTrainer(Trainer):
             self._params["num_class"] = len(self._schema.classes)
         log.info("Objective: %s.", self._params["objective"])
 
-        from framework.trainers.xgboost.boosting import try_out
+        from framework.trainers.xgboost.boosting import dry_run
         from framework.trainers.xgboost.evaluator import metric_params
         from framework.trainers.xgboost.library import xgboost
 
-        metrics = try_out(self._params, self._start, self._schema, dataset.train, dataset.valid, self._training_metrics)
+        metrics = dry_run(self._params, self._start, self._schema, dataset.train, dataset.valid, self._training_metrics)
         self._grows = parameters.only_adds_trees(self._params) and ubj.key("weight_drop") not in (self._start or b"")
         if self._params.get("booster") == "gblinear" and self._params.get("updater", "shotgun") == "shotgun":
             log.warning(
@@ -167,7 +167,7 @@ class XGBoostTrainer(Trainer):
         self._model = partial(saved, boosting.booster)
         return boosting.run_round
 
-    def _adopt(self, folder: Path) -> XGBoostModel:
+    def _load_base(self, folder: Path) -> XGBoostModel:
         from framework.trainers.xgboost.model import XGBoostModel, without_categories
 
         base = XGBoostModel(folder)

@@ -56,7 +56,7 @@ class Cluster:
         """Raises what a worker raised. The others may be left waiting for it, so they are not awaited."""
         return self._results(list(zip(self._actors, arguments, strict=False)), method)
 
-    def open_ring(self) -> dict[str, Any]:
+    def start_tracker(self) -> dict[str, Any]:
         """Start the tracker through which XGBoost's workers find each other."""
         host = self._client.scheduler_comm.comm.local_address.rpartition("/")[2].rpartition(":")[0]
         self._tracker = xgboost.RabitTracker(len(self), host, sortby="task")

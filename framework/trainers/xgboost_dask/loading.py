@@ -39,8 +39,10 @@ class Loading:
         """The data set, with samples for rows, and a description of how the rows fell to the workers."""
         data = reading_for(self._setup.data, base)
         setup = replace(self._setup, data=data)
-        dealt = {key: _deal(whole, len(cluster), bool(data.group)) for key, whole in self._inputs.items()}
-        found = cluster.on_each("read", [(setup, part, base, rank) for rank, part in enumerate(dealt["data.train"])])
+        partitions = {key: _partitions(whole, len(cluster), bool(data.group)) for key, whole in self._inputs.items()}
+        found = cluster.on_each(
+            "read", [(setup, part, base, rank) for rank, part in enumerate(partitions["data.train"])]
+        )
         schema = outline(_agreed([roles for roles, _ in found]), data, problem, base, class_count)
         if not base:
             schema = _with_kinds(schema, [kinds for _, kinds in found])
@@ -53,7 +55,7 @@ class Loading:
         styles = {name: _agreed_style(name, [each.dates[name] for each in seen]) for name in schema.dates}
         empty = set(seen[0].empty).intersection(*(each.empty for each in seen))
         schema = completed(schema, styles, list(empty), base, is_sparse=False)
-        held_in = dealt.get("data.valid", dealt["data.train"])
+        held_in = partitions.get("data.valid", partitions["data.train"])
         encoded = cluster.on_each("encode", [(schema, part if data.valid else None) for part in held_in])
         train, valid, unseen, notes = zip(*encoded, strict=True)
         sizes = sum(side.rows for side in train), sum(side.rows for side in valid)
@@ -78,14 +80,14 @@ class Loading:
         )
         counts = [np.sum([side.class_counts for side in sides], axis=0) for sides in (train, valid)]
         describe(dataset, sum(unseen, Counter()), set().union(*notes), counts)
-        dealing = {
+        partitioning = {
             "partitions": ", ".join(f"{side.rows} rows {side.hash_sum:x}"[:-10] for side in train),
             "the row order": ", ".join(f"{side.order:x}" for side in train),
         }
-        return dataset, dealing
+        return dataset, partitioning
 
 
-def _deal(whole: Partition, workers: int, has_groups: bool) -> list[Partition]:
+def _partitions(whole: Partition, workers: int, has_groups: bool) -> list[Partition]:
     """Whole files where there are enough. A ranking group may span files, so then each worker looks at them all."""
     if len(whole.paths) >= workers and not has_groups:
         return [replace(whole, paths=whole.paths[rank::workers]) for rank in range(workers)]

@@ -71,7 +71,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Seen:
+class ColumnSummary:
     """What a share's training rows show about the columns."""
 
     categories: dict[str, list[str]]
@@ -93,12 +93,12 @@ class Share:
             kinds = {name: kind_of(self._main.table, name) for name in ([] if base else roles.features)}
         return replace(roles, label_values=roles.label_values[: MOST_CLASSES + 1]), kinds
 
-    def convert(self, schema: Schema) -> Seen:
+    def convert(self, schema: Schema) -> ColumnSummary:
         main = self._main
         with naming(main.source):
             main.convert(schema, infer_types=False)
         self._held = split.validation_rows(self._setup.data, main.hashes, main.group_hashes)
-        return Seen(main.categories(~self._held), main.dates, main.empty_columns(~self._held))
+        return ColumnSummary(main.categories(~self._held), main.dates, main.empty_columns(~self._held))
 
     def encode(self, schema: Schema, valid: Partition | None) -> tuple[Summary, Summary, Counter[str], set[str]]:
         main, held, unseen = self._main, self._held, Counter[str]()

@@ -43,7 +43,7 @@ class DaskTrainer(XGBoostTrainer):
     def prepare(self, setup: Setup) -> Plan:
         plan = super().prepare(setup)
         assert self._cluster
-        return replace(plan, environment={**plan.environment, **self._dealing})
+        return replace(plan, environment={**plan.environment, **self._partitioning})
 
     def close(self) -> None:
         if self._cluster:
@@ -56,12 +56,12 @@ class DaskTrainer(XGBoostTrainer):
         loading = Loading(setup)  # finds the files before any process is started
         workers = self._workers or (None if self._address else min(2, os.cpu_count() or 1))
         self._cluster = Cluster(self._address, workers, self._wait, setup.scratch)
-        dataset, self._dealing = loading.load(self._cluster, problem, base, classes)
+        dataset, self._partitioning = loading.load(self._cluster, problem, base, classes)
         return dataset
 
     def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
         cluster = self._cluster
         assert cluster
-        cluster.on_all("start", cluster.open_ring(), self._params, self._start, self._training_metrics)
+        cluster.on_all("start", cluster.start_tracker(), self._params, self._start, self._training_metrics)
         self._model = partial(cluster.on_first, "saved")
         return lambda number: cluster.on_all("run_round", number)[0]

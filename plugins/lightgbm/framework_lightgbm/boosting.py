@@ -34,8 +34,8 @@ class Boosting:
         if params.get("force_col_wise"):
             del self._params["force_row_wise"]
         self.metrics: list[str] = []
-        heard = _Heard()
-        lightgbm.register_logger(heard)
+        captured = _CapturedLog()
+        lightgbm.register_logger(captured)
         try:
             trial = lightgbm.train(
                 {**self._params, "verbosity": 0},
@@ -47,7 +47,7 @@ class Boosting:
             raise ConfigError(f"LightGBM refuses trainer.params: {str(error).strip()}. Correct that.") from error
         finally:
             lightgbm.register_logger(log, info_method_name="debug")
-        if unknown := re.search(r"Unknown parameter: (\S+)", heard.text):
+        if unknown := re.search(r"Unknown parameter: (\S+)", captured.text):
             raise ConfigError(f"trainer.params.{unknown[1]}: LightGBM has no such parameter. Correct or remove it.")
         self.settled = trial.params | lightgbm.Booster(model_str=trial.model_to_string()).params
         """Every parameter under its main name, with its default filled in."""
@@ -104,7 +104,7 @@ class Boosting:
         return {"train_set": training, "valid_sets": [dataset(valid, training)] if valid else None}
 
 
-class _Heard:
+class _CapturedLog:
     text = ""
 
     def warning(self, message: str) -> None:

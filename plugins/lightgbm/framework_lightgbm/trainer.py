@@ -40,7 +40,7 @@ class LightGBMTrainer(Trainer):
         from framework_lightgbm import evaluator, parameters
         from framework_lightgbm.boosting import Boosting
 
-        base = self._take_up(setup.base_model) if setup.base_model else None
+        base = self._restore_booster(setup.base_model) if setup.base_model else None
         self._base_rounds = self._booster.current_iteration() if base else 0
         if base:
             parameters.follow_base_objective(self._params, self._booster.dump_model(num_iteration=1)["objective"])
@@ -89,7 +89,7 @@ class LightGBMTrainer(Trainer):
         return Snapshot(self.export(step))
 
     def restore(self, folder: Path) -> None:
-        self._take_up(folder)
+        self._restore_booster(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Model:
@@ -97,7 +97,7 @@ class LightGBMTrainer(Trainer):
 
         return LightGBMModel(folder)
 
-    def _take_up(self, folder: Path) -> Any:
+    def _restore_booster(self, folder: Path) -> Any:
         from framework_lightgbm.model import FILE, LightGBMModel
 
         model = LightGBMModel(folder)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from framework.core.errors import ConfigError
 
 
-class Seal(NamedTuple):
+class Checksum(NamedTuple):
     content: int
     """The first 64 bits of its SHA-256."""
     size: int
@@ -20,16 +20,18 @@ class Seal(NamedTuple):
     """The time of its last change, which unlike the time of modification cannot be set back."""
 
 
-def of(path: Path) -> Seal:
+def of(path: Path) -> Checksum:
     found = path.stat()
     with path.open("rb") as file:
-        return Seal(int.from_bytes(file_digest(file, "sha256").digest()[:8]), found.st_size, found.st_ctime_ns)
+        return Checksum(int.from_bytes(file_digest(file, "sha256").digest()[:8]), found.st_size, found.st_ctime_ns)
 
 
-def check(path: Path, seal: Seal) -> None:
+def check(path: Path, checksum: Checksum) -> None:
     with suppress(OSError):
         found = path.stat()
-        if (found.st_size, found.st_ctime_ns) == (seal.size, seal.changed) or of(path).content == seal.content:
+        if (found.st_size, found.st_ctime_ns) == (checksum.size, checksum.changed) or of(
+            path
+        ).content == checksum.content:
             return
     raise ConfigError(
         f"The image {path} was changed or removed after the run had read it. "
@@ -37,9 +39,9 @@ def check(path: Path, seal: Seal) -> None:
     )
 
 
-def write(listing: Path, seals: Sequence[Seal]) -> None:
-    """Keep the seals of a list of images beside it."""
-    np.save(_beside(listing), np.array(seals, np.uint64))
+def write(listing: Path, checksums: Sequence[Checksum]) -> None:
+    """Keep the checksums of a list of images beside it."""
+    np.save(_beside(listing), np.array(checksums, np.uint64))
 
 
 def read(listing: Path) -> NDArray[np.uint64] | None:
@@ -47,4 +49,4 @@ def read(listing: Path) -> NDArray[np.uint64] | None:
 
 
 def _beside(listing: Path) -> Path:
-    return listing.with_name(f"{listing.name}.seals.npy")
+    return listing.with_name(f"{listing.name}.checksums.npy")

@@ -14,8 +14,11 @@ from framework.config.primary import PrimarySource
 @contextmanager
 def globals_restored() -> Iterator[None]:
     """Afterwards the version base, the resolvers and the config sources are the program's own again."""
-    version, sources = VersionBase.instance(), SourcesRegistry.instance().types
-    base, resolvers, theirs = version.version_base, dict(BaseContainer._resolvers), dict(sources)
+    version = VersionBase.instance()
+    sources = SourcesRegistry.instance().types
+    base = version.version_base
+    resolvers = dict(BaseContainer._resolvers)
+    theirs = dict(sources)
     schemes = [AnyEncodingSource.scheme(), PrimarySource.scheme()]
     for scheme in schemes:
         sources.pop(scheme, None)

@@ -25,15 +25,21 @@ _IGNORE = "hooks.sync.ignore_patterns"
 class DurableHook(Hook):  # type: ignore[misc]
     """Checkpoints, resumes and exports the Runner's training, and syncs its work folder.
 
+    The run is stored under `<storage_url>/<run_name>`, and the same program, run again, resumes it.
+    `export_pth` adds a `model.pth` in MMEngine's own format to the export.
     `settings` takes the command line's keys, such as `{"retention": "best", "hooks.checkpoint.every_n_epochs": 1}`.
     """
 
     def __init__(
         self, storage_url: str, run_name: str, settings: Mapping[str, Any] | None = None, export_pth: bool = False
     ) -> None:
-        self._place, self._settings, self._export_pth = (storage_url, run_name), settings or {}, export_pth
+        self._storage_url = storage_url
+        self._run_name = run_name
+        self._settings = settings or {}
+        self._export_pth = export_pth
 
     def before_run(self, runner: Runner) -> None:
+        """Wrap the training loop in a durable run. MMEngine calls this before it trains, validates or tests."""
         loop = runner._train_loop
         if not hasattr(loop, "run") or "run" in vars(loop):
             return  # the Runner validates or tests
@@ -49,7 +55,7 @@ class DurableHook(Hook):  # type: ignore[misc]
                 patterns = settings[_IGNORE] or []
                 settings[_IGNORE] = [*([patterns] if isinstance(patterns, str) else patterns), *withheld]
             with random_state_kept():  # training seeds each batch, which must not fix the program's later draws
-                run_embedded(trainer, *self._place, settings, {"type": "mmcv"})
+                run_embedded(trainer, self._storage_url, self._run_name, settings, {"type": "mmcv"})
                 trainer.restore_finished_run()
             return runner.model
 
@@ -57,8 +63,12 @@ class DurableHook(Hook):  # type: ignore[misc]
 
 
 class _OwnRunner(RunnerTrainer):
+    """The trainer for a Runner that the user's program has built."""
+
     def __init__(self, runner: Runner, export_pth: bool) -> None:
-        self._runner, self._export_pth, self._run_loop = runner, export_pth, runner.train_loop.run
+        self._runner = runner
+        self._export_pth = export_pth
+        self._run_loop = runner.train_loop.run
         self.leads = runner.rank == 0
 
     def restore_finished_run(self) -> None:

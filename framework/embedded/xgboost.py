@@ -41,14 +41,17 @@ def train(
     settings = {"hooks.progress": None, **(settings or {})}
     if settings.get("hooks.early_stopping.patience"):
         raise ConfigError("In script mode, stop early with early_stopping_rounds or a callback.")
-    every = [deepcopy(each) if type(each) is EarlyStopping else each for each in callbacks or ()]  # it keeps state
+    # EarlyStopping keeps state, and the caller's object must stay as it is.
+    every = [deepcopy(each) if type(each) is EarlyStopping else each for each in callbacks or ()]
     if verbose_eval:
         every.append(EvaluationMonitor(period=int(verbose_eval)))
     if early_stopping_rounds:
         every.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     trainer = ScriptTrainer(params, dtrain, num_boost_round, list(evals or ()), obj, custom_metric, xgb_model, every)
-    if any(key.startswith("retention") for key in settings) and known_mode(metric := trainer.last_metric() or ""):
-        settings.setdefault("monitor.metric", metric)
+    if any(key.startswith("retention") for key in settings):  # keeping the best checkpoints needs a metric
+        metric = trainer.last_metric() or ""
+        if known_mode(metric):
+            settings.setdefault("monitor.metric", metric)
     run_embedded(trainer, storage_url, run_name, settings, trainer.describe(), {"script.stop": _RestoreStop(trainer)})
     booster = trainer.finished()
     if evals_result is not None:
@@ -57,7 +60,10 @@ def train(
 
 
 class _RestoreStop(Hook):
-    """A run that is reopened after it stopped must export the same finished model."""
+    """A hook that tells the trainer if its run has stopped early.
+
+    A run that is reopened after it stopped must export the same finished model.
+    """
 
     def __init__(self, trainer: ScriptTrainer) -> None:
         self._trainer = trainer

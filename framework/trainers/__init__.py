@@ -1,1 +1,1 @@
-"""Each trainer imports its engine only when it is used."""
+"""The built-in trainers, one package an engine. Each imports its engine only when it is used."""

@@ -12,15 +12,20 @@ from framework.trainers.functions.source import Definition
 
 
 def take_out(statements: list[ast.AST], scope: Scope, changes: Changes) -> Iterator[tuple[object, str, Arguments]]:
-    """Each function that is called, its name and its known arguments. Blanks take their places in the statements."""
+    """Remove the known calls from the statements, and yield each one's function, name and known arguments.
+
+    Placeholders are left in the statements, which are changed in place.
+    """
 
     def known(node: ast.AST) -> Found | None:
+        """What an expression stands for, if it is the same at every call."""
         found = scope.find(node)
         if not found or found.rest or found.value is ABSENT or isinstance(found.value, Computed):
             return None
         return None if changes.replace(found) else found
 
     def unpacked(node: ast.AST, kind: type) -> Found | None:
+        """The known tuple or dict behind a `*` or `**` argument."""
         found = known(node)
         return found if found and type(found.value) is kind and not changes.reach_into(found.value) else None
 
@@ -28,7 +33,8 @@ def take_out(statements: list[ast.AST], scope: Scope, changes: Changes) -> Itera
         function = known(call.func)
         if not function or not callable(function.value) or scope.library_name(call.func):
             continue
-        positional, named = list[object](), dict[str, object]()
+        positional = list[object]()
+        named = dict[str, object]()
         for number, argument in enumerate(call.args):
             if isinstance(argument, ast.Starred):
                 if found := unpacked(argument.value, tuple):

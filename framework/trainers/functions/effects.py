@@ -1,4 +1,4 @@
-"""What a function does beside computing its result, and whether that may reach the result after all."""
+"""A function's side effects, and whether they may reach its result after all."""
 
 import ast
 from collections import deque
@@ -26,6 +26,7 @@ class Changes:
         return len(self._objects) + len(self._slots)
 
     def note(self, definition: Definition, scope: Scope) -> None:
+        """Record what a function assigns to, or changes in place, outside its own locals."""
         nodes = list(ast.walk(definition))
         shared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
         for node in nodes:
@@ -40,10 +41,11 @@ class Changes:
                 self._note_object(paths.called_for_effect(node), scope)
 
     def replace(self, found: Found) -> bool:
-        """Whether the path may lead to another value next time."""
+        """Whether the path may lead to another value at the next call."""
         return any(id(holder) in self._objects or (id(holder), key) in self._slots for holder, key in found.trail)
 
     def reach_into(self, value: object) -> bool:
+        """Whether the value, or one of its fields or items, is changed."""
         return id(value) in self._objects or id(value) in self._holders
 
     def _note_assignment(self, found: Found) -> None:
@@ -55,12 +57,15 @@ class Changes:
             self._slots.add((id(holder), key))
 
     def _note_object(self, path: paths.Path, scope: Scope) -> None:
-        if path and path[0] in scope and not isinstance(value := scope.follow(path).value, _UNCHANGEABLE):
+        if not path or path[0] not in scope:
+            return
+        value = scope.follow(path).value
+        if not isinstance(value, _UNCHANGEABLE):
             self._objects[id(value)] = value
 
 
 def doubts(cut: Slice, scope: Scope) -> Iterator[str]:
-    """Names the code that was left out of a slice and is not known to be harmless.
+    """Names for the code that was left out of a slice and is not known to be harmless.
 
     Any call may change its arguments, and any array may share its memory with another.
     """
@@ -79,6 +84,7 @@ def doubts(cut: Slice, scope: Scope) -> Iterator[str]:
 
 
 def _run_by(statement: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a statement that run on the way to a result: none of a `raise` or of a plain definition."""
     is_only_defined = isinstance(statement, ast.FunctionDef) and not statement.decorator_list
     return iter(()) if is_only_defined or isinstance(statement, ast.Raise) else ast.walk(statement)
 
@@ -96,13 +102,15 @@ def _is_harmless_call(call: ast.Call, scope: Scope) -> bool:
 
 
 def _is_counter(target: ast.AST, scope: Scope) -> bool:
+    """Whether the target is a number or string from outside the call, which `+=` can only replace."""
     found = scope.find(target)
     return found is not None and not found.rest and isinstance(found.value, int | float | str)
 
 
 def _is_field(target: ast.Attribute | ast.Subscript, scope: Scope) -> bool:
     """Whether assigning to it only replaces one value outside the call, which `Changes` knows of."""
-    owner, found = scope.find(target.value), scope.find(target)
+    owner = scope.find(target.value)
+    found = scope.find(target)
     if not owner or not found or owner.rest or owner.value is ABSENT:
         return False
     return type(owner.value) in _COLLECTIONS or (not found.rest and isinstance(found.value, _UNCHANGEABLE))

@@ -34,19 +34,27 @@ _CACHES_AND_COMPILERS = ("functools", "numba")
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """A function's digest, together with what that digest fails to cover."""
+
     digest: str
     blind_spots: list[str]
     """The names of what the result may depend on, and the digest does not cover."""
 
 
 def fingerprint(function: object, inputs: Mapping[str, object] | None = None) -> Fingerprint:
-    """`inputs` are objects that the function will be called with. What the user has attached to them counts too."""
+    """The fingerprint of a function, which is read and never called.
+
+    `inputs` are objects that the function will be called with. What the user has attached to them counts too.
+    """
     own = libraries.OwnCode(libraries.package_of(function.func if isinstance(function, partial) else function))
-    name, changes = getattr(function, "__name__", type(function).__name__), effects.Changes()
+    name = getattr(function, "__name__", type(function).__name__)
+    changes = effects.Changes()
     try:
-        described = (reader := _Reader(own, changes)).whole(function, name, inputs or {})
+        reader = _Reader(own, changes)
+        described = reader.whole(function, name, inputs or {})
         if changes:  # one helper may change what another, which was read before it, depends on
-            described = (reader := _Reader(own, changes)).whole(function, name, inputs or {})
+            reader = _Reader(own, changes)
+            described = reader.whole(function, name, inputs or {})
     except Exception:  # looking into a user's objects can fail in any way, and must not cost the training
         return Fingerprint("unknown", [f"the code of {name}"])
     digest = sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
@@ -57,13 +65,17 @@ class _Reader:
     """Describes values as JSON. It follows calls into the user's own code, and only names those into libraries."""
 
     def __init__(self, own: libraries.OwnCode, changes: effects.Changes) -> None:
-        self._own, self._changes = own, changes
+        self._own = own
+        self._changes = changes
         self._open: list[object] = []
         self._attributes: set[str] = set()
         self.blind_spots: set[str] = set()
 
     def whole(self, function: object, name: str, inputs: Mapping[str, object]) -> object:
-        described, attached, seen = self._call(function, name, Arguments()), {}, set[str]()
+        """Describe a function, and the attributes that it reads from its inputs."""
+        described = self._call(function, name, Arguments())
+        attached = {}
+        seen = set[str]()
         while unseen := sorted(self._attributes - seen):  # a method of an input reads further attributes
             seen.update(unseen)
             for label, holder in inputs.items():
@@ -72,11 +84,12 @@ class _Reader:
         return [described, attached]
 
     def _is_attached(self, holder: object, key: str) -> bool:
+        """Whether the user, and not a library, gave the object this attribute."""
         own_classes = [kind for kind in type(holder).__mro__ if kind in self._own]
         return any(key in getattr(each, "__dict__", ()) for each in (holder, *own_classes))
 
     def _inside(self, key: object, name: str, describe: Callable[[], object]) -> object:
-        """Describe something, unless it is being described already."""
+        """Describe something, unless it is being described already. That ends cycles."""
         if key in self._open:
             return self._open.index(key)
         if len(self._open) > _MAX_DEPTH:
@@ -88,11 +101,12 @@ class _Reader:
             self._open.pop()
 
     def _blind(self, name: str) -> object:
+        """Record a blind spot. Returns the None that stands for it in the description."""
         self.blind_spots.add(name)
         return None
 
     def _value(self, value: Any, name: str, is_looked_up: bool = False) -> object:
-        """`is_looked_up` says that the code only takes items from it by their keys."""
+        """Describe any value. `is_looked_up` says that the code only takes items from it by their keys."""
         if value is FREE:
             return None
         if value is os.environ or value is sys.argv or self._changes.reach_into(value):
@@ -116,6 +130,7 @@ class _Reader:
         return type(function) in self._own
 
     def _content(self, value: Any, name: str, is_looked_up: bool) -> object:
+        """Describe a value that is data and not code."""
         if isinstance(value, Enum):
             return [value.name, self._value(value.value, name)]
         if isinstance(value, float):
@@ -141,7 +156,7 @@ class _Reader:
         return self._blind(name)
 
     def _call(self, value: Any, name: str, arguments: Arguments) -> object:
-        """Known arguments count only as far as the result depends on them."""
+        """Describe a callable. Known arguments count only as far as the result depends on them."""
         if type(value) is partial:
             return self._call(value.func, name, arguments.after(value.args, value.keywords))
         if isinstance(value, MethodType):
@@ -149,20 +164,23 @@ class _Reader:
         if isinstance(value, FunctionType) and value in self._own:
             key = (id(value), *map(id, arguments.positional), *((k, id(v)) for k, v in arguments.named.items()))
             return self._inside(key, name, lambda: self._function(value, name, arguments))
-        if isinstance(call := type(value).__call__, FunctionType) and call in self._own:
+        call = type(value).__call__
+        if isinstance(call, FunctionType) and call in self._own:
             return self._call(call, name, arguments.after((value,), {}))
         if (wrapped := inspect.getattr_static(value, "__wrapped__", None)) and inspect.unwrap(wrapped) in self._own:
             if libraries.package_of(type(value)) not in _CACHES_AND_COMPILERS:
                 self._blind(f"the decorator of {name}")
             return self._call(wrapped, name, arguments)
         given = [*arguments.positional, *sorted(arguments.named.items())]
-        if not isinstance(owner := getattr(value, "__self__", None), ModuleType | None):  # a method written in C
+        owner = getattr(value, "__self__", None)
+        if not isinstance(owner, ModuleType | None):  # a method written in C
             given.append(owner)
         elif not libraries.only_computes(libraries.dotted_name(value)):
             self._blind(name)
         return [getattr(value, "__name__", None), *(self._value(each, name) for each in given)]
 
     def _function(self, function: FunctionType, name: str, arguments: Arguments) -> object:
+        """Describe one of the user's functions by the code, values and helpers that lead to its result."""
         if not (definition := definition_of(function)):
             return self._blind(f"the code of {name}")
         scope = Scope(function, definition, arguments, self._own)

@@ -1,6 +1,6 @@
 """Tells the user's code from that of libraries, and lists the library functions that are known to be harmless.
 
-Whatever these lists lack is named in a warning. So a gap in them costs a warning too many, and no wrong result.
+Whatever these lists lack is named in a warning. So an omission costs a warning too many, and no wrong result.
 """
 
 import inspect
@@ -14,8 +14,18 @@ import numpy as np
 _FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 
 _COMPUTING = (
-    *("builtins.", "math.", "cmath.", "operator.", "functools.", "itertools.", "collections.", "copy."),
-    *("numpy.", "scipy.special.", "scipy.linalg.", "sklearn.metrics."),
+    "builtins.",
+    "math.",
+    "cmath.",
+    "operator.",
+    "functools.",
+    "itertools.",
+    "collections.",
+    "copy.",
+    "numpy.",
+    "scipy.special.",
+    "scipy.linalg.",
+    "sklearn.metrics.",
 )
 # The parts of those libraries that read files, chance, the clock, or values that the code does not name.
 _LOOKING_ELSEWHERE = frozenset(
@@ -43,7 +53,7 @@ MEASURES = frozenset(
 
 @dataclass(frozen=True)
 class Imported:
-    """Something in a module that is not looked into."""
+    """A library's module, or something in it, known by its dotted name alone and not looked into."""
 
     name: str
 
@@ -56,9 +66,11 @@ class OwnCode:
 
     def __contains__(self, thing: object) -> bool:
         if isinstance(thing, FunctionType):  # its `__module__` may be copied from a function that it wraps
-            package, file = str(thing.__globals__.get("__name__")).partition(".")[0], thing.__code__.co_filename
+            package = str(thing.__globals__.get("__name__")).partition(".")[0]
+            file = thing.__code__.co_filename
         else:
-            package, file = package_of(thing), getattr(inspect.getmodule(thing), "__file__", "")
+            package = package_of(thing)
+            file = getattr(inspect.getmodule(thing), "__file__", "")
         if package == self.package and package != "builtins":
             return True
         is_installed = not file or file.startswith("<frozen") or any(map(Path(file).is_relative_to, _FOLDERS))
@@ -66,12 +78,16 @@ class OwnCode:
 
 
 def package_of(thing: object) -> str:
+    """The name of the top-level package that a module, function or class belongs to."""
     name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
     return str(name or "builtins").partition(".")[0]
 
 
 def dotted_name(thing: object) -> str:
-    """That of a library's function or class. Empty for anything else, such as a method that is bound to an object."""
+    """The dotted name of a library's function or class.
+
+    It is empty for anything else, such as a method that is bound to an object.
+    """
     if isinstance(thing, Imported):
         return thing.name
     if isinstance(thing, np.ufunc):
@@ -95,4 +111,5 @@ def changes_nothing(name: str) -> bool:
 
 
 def exits(name: str) -> bool:
+    """Whether a function ends the process."""
     return name in _EXITS

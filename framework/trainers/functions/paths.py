@@ -13,7 +13,7 @@ _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 def path_of(node: ast.AST) -> Path:
-    """Empty unless the expression begins with a name."""
+    """The path that an expression spells. It is empty unless the expression begins with a name."""
     keys: list[object] = []
     while isinstance(node, ast.Attribute | ast.Subscript):
         if isinstance(node, ast.Attribute):
@@ -25,6 +25,7 @@ def path_of(node: ast.AST) -> Path:
 
 
 def label_of(path: Path) -> str:
+    """A path as dotted text, for messages."""
     return ".".join(str(key) for key in path if key is not ANY)
 
 
@@ -34,7 +35,7 @@ def overlaps(path: Path, others: Iterable[Path]) -> bool:
 
 
 def read_by(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[Path]:
-    """`bound` are the names that an inner scope has made its own."""
+    """The paths that a piece of code reads. `bound` are the names that an inner scope has made its own."""
     outside: list[ast.AST] = []
     inside: list[ast.AST]
     match node:
@@ -68,7 +69,7 @@ def changed_by(statement: ast.AST) -> set[Path]:
 
 
 def called_for_effect(statement: ast.AST) -> Path:
-    """The owner of the method, if all that the statement does is to call one."""
+    """The path of the object whose method a statement calls, if that call is all the statement does."""
     match statement:
         case ast.Expr(ast.Call(ast.Attribute(owner))):
             return path_of(owner)
@@ -76,6 +77,7 @@ def called_for_effect(statement: ast.AST) -> Path:
 
 
 def is_target(node: ast.AST) -> bool:
+    """Whether the node is assigned to or deleted."""
     return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
 
 
@@ -113,6 +115,7 @@ def _in_same_scope(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _keys_in(node: ast.AST) -> Iterator[ast.AST]:
+    """The expressions in square brackets along a path."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         if isinstance(node, ast.Subscript):
             yield node.slice

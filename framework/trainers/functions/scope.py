@@ -19,6 +19,7 @@ FREE = object()
 """Stands for an argument that only the call will tell."""
 
 ABSENT = object()
+"""Stands for a value that does not exist, or cannot be had without running the user's code."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Arguments:
     named: Mapping[str, object] = field(default_factory=dict)
 
     def after(self, positional: tuple[object, ...], named: Mapping[str, object]) -> "Arguments":
+        """These arguments behind others that are bound already, as by `partial` or a method's `self`."""
         return Arguments((*positional, *self.positional), {**named, **self.named})
 
 
@@ -55,7 +57,8 @@ class Scope:
     """A function's builtins, globals, closure cells, imports, defaults and known arguments."""
 
     def __init__(self, function: FunctionType, definition: Definition, arguments: Arguments, own: OwnCode) -> None:
-        self._globals, self._own = function.__globals__, own
+        self._globals = function.__globals__
+        self._own = own
         self.locals = paths.locals_of(definition)
         outer = {**vars(builtins), **function.__globals__, **_cells(function)}
         known = {name: value for name, value in _parameters(function, arguments).items() if value is not FREE}
@@ -70,6 +73,7 @@ class Scope:
         return name in self._values or name not in self.locals
 
     def follow(self, path: paths.Path) -> Found:
+        """Follow a path from its name, as far as that runs none of the user's code."""
         value = self._values.get(str(path[0]), ABSENT)
         steps: list[tuple[object, object]] = [(self._globals, path[0])]
         for key in path[1:]:
@@ -95,7 +99,7 @@ class Scope:
 
 
 def member(value: Any, key: object, own: OwnCode) -> object:
-    """An item or attribute, or ABSENT."""
+    """An item or attribute of a value, or ABSENT if there is none or fetching it would run the user's code."""
     if isinstance(value, ModuleType) and value not in own:
         value = Imported(value.__name__)
     if isinstance(value, Imported):
@@ -125,6 +129,7 @@ def _attribute(value: object, name: str, own: OwnCode) -> object:
 
 
 def _cells(function: FunctionType) -> dict[str, object]:
+    """The variables of a closure, by name."""
     cells = dict.fromkeys(function.__code__.co_freevars, ABSENT)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the cell is still empty
@@ -133,6 +138,7 @@ def _cells(function: FunctionType) -> dict[str, object]:
 
 
 def _parameters(function: FunctionType, arguments: Arguments) -> dict[str, object]:
+    """The values of a function's parameters: its defaults, overridden by the known arguments."""
     code = function.__code__
     # A bare copy, since a decorator gives its wrapper the signature of another function.
     signature = inspect.signature(FunctionType(code, {}, closure=function.__closure__))

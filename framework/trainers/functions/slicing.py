@@ -18,13 +18,18 @@ _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 @dataclass
 class Slice:
+    """A function's statements, divided into those that lead to its result and the rest."""
+
     kept: list[ast.AST] = field(default_factory=list)
     left_out: list[ast.AST] = field(default_factory=list)
     """All other code: simple statements, and compound ones without their blocks."""
 
 
 def result_slice(definition: Definition, scope: Scope) -> Slice:
-    """Of a value from outside the call, only the parts that are read count."""
+    """Slice a function, repeating until the kept statements need nothing more.
+
+    Of a value from outside the call, only the parts that are read count.
+    """
     if isinstance(definition, ast.Lambda):
         return Slice([ast.Return(definition.body)])
     needed: set[paths.Path] = set()
@@ -38,8 +43,11 @@ def result_slice(definition: Definition, scope: Scope) -> Slice:
 
 
 class _Cutter:
+    """One pass over a function, which keeps the statements that jump or that change a needed value."""
+
     def __init__(self, scope: Scope, needed: set[paths.Path]) -> None:
-        self._scope, self._needed = scope, needed
+        self._scope = scope
+        self._needed = needed
         self.left_out: list[ast.AST] = []
 
     def kept(self, statements: list[ast.AST]) -> list[ast.AST]:
@@ -49,7 +57,8 @@ class _Cutter:
                 self.left_out += [statement.test, *self.kept(ways[1])]
                 return kept + self.kept(ways[0])
             blocks = [] if isinstance(statement, _DEFINITIONS) else [b for b in _BLOCKS if hasattr(statement, b)]
-            head, statement = copy(statement), copy(statement)
+            head = copy(statement)
+            statement = copy(statement)
             for name in blocks:
                 setattr(head, name, [])
                 setattr(statement, name, self.kept(getattr(statement, name)))
@@ -70,8 +79,16 @@ class _Cutter:
         return any(isinstance(node, _JUMPS) for node in ast.walk(statement)) or any(map(self._is_needed, changed))
 
     def _is_needed(self, changed: paths.Path) -> bool:
-        """Handing on an object from outside the call does not show a need for each of its fields, such as a timer."""
-        length = len(changed) - (changed[-1] is paths.ANY) if changed[0] in self._scope else 1
+        """Whether the result needs a value that a statement changes.
+
+        Handing on an object from outside the call does not show a need for each of its fields, such as a timer.
+        """
+        if changed[0] not in self._scope:  # a local counts as a whole
+            length = 1
+        elif changed[-1] is paths.ANY:
+            length = len(changed) - 1
+        else:
+            length = len(changed)
         return paths.overlaps(changed, (path for path in self._needed if len(path) >= length))
 
     def _guard_branches(self, choice: ast.If, after: list[ast.AST]) -> tuple[list[ast.AST], list[ast.AST]] | None:
@@ -87,6 +104,7 @@ class _Cutter:
         return None
 
     def _fails(self, block: list[ast.AST]) -> bool:
+        """Whether a block can only end by raising or exiting."""
         if any(isinstance(node, _JUMPS) for statement in block for node in ast.walk(statement)):
             return False
         match block:

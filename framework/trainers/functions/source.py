@@ -9,7 +9,10 @@ Definition = ast.FunctionDef | ast.Lambda
 
 
 def definition_of(function: FunctionType) -> Definition | None:
-    """A tree of the caller's own. None if the source is gone, as for a function typed at a prompt."""
+    """A function's syntax tree, newly parsed, so that the caller may change it.
+
+    None if the source is gone, as for a function typed at a prompt.
+    """
     code = function.__code__
     try:
         module = ast.parse(_source(function))
@@ -40,13 +43,15 @@ def _source(function: FunctionType) -> str:
 
 
 def _defines(node: Definition, code: CodeType) -> bool:
+    """Whether the code object was compiled from this node."""
     if isinstance(node, ast.FunctionDef):
         first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
         return (node.name, first_line) == (code.co_name, code.co_firstlineno)
     if (code.co_name, code.co_firstlineno) != ("<lambda>", node.lineno):
         return False
     # One line may hold several lambdas. The right one's body spans the code's instructions.
-    start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno or 0, node.body.end_col_offset or 0)
+    start = (node.body.lineno, node.body.col_offset)
+    end = (node.body.end_lineno or 0, node.body.end_col_offset or 0)
     return all(
         start <= (line, column or 0) and (end_line or 0, end_column) <= end
         for line, end_line, column, end_column in code.co_positions()

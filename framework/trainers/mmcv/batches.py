@@ -18,6 +18,7 @@ DONE = object()
 
 
 def reseed(*position: int) -> None:
+    """Seed Python, NumPy and PyTorch from a position in training, such as a seed, a rank and an iteration."""
     seed = int(np.random.SeedSequence(position).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)
@@ -47,10 +48,12 @@ def try_first_sample(dataset: Any) -> None:
 
 
 class Batches:
-    """Takes the place of a Runner's DataLoader, and passes for it with the Runner's hooks."""
+    """A resumable stand-in for a Runner's DataLoader, which passes for it with the Runner's hooks."""
 
     def __init__(self, loader: DataLoader[Any], seed: int, rank: int) -> None:
-        self._loader, self._seed, self._rank = loader, seed, rank
+        self._loader = loader
+        self._seed = seed
+        self._rank = rank
         self._sampler: Any = getattr(loader.batch_sampler, "sampler", loader.sampler)
         self.epoch = self.skipped = 0
 
@@ -61,7 +64,9 @@ class Batches:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        skipped, self.skipped, loader = self.skipped, 0, self._loader
+        skipped = self.skipped
+        self.skipped = 0
+        loader = self._loader
         order = self._order()
         yield from repeat(DONE, skipped)
         yield from DataLoader(
@@ -78,13 +83,14 @@ class Batches:
         )
 
     def endless(self, done: int) -> Iterator[Any]:
-        """Epoch after epoch, for a loop that counts iterations."""
+        """Batches for a loop that counts iterations, epoch after epoch. The first `done` of them are `DONE`."""
         first, self.skipped = divmod(done, len(self))
         yield from repeat(DONE, done - self.skipped)
         for self.epoch in count(first):
             yield from self
 
     def _order(self) -> Sequence[Sequence[int]]:
+        """The sample indices of each batch in the current epoch."""
         sampler = self._sampler
         reseed(self._seed, self.epoch)
         if hasattr(sampler, "set_epoch"):
@@ -96,8 +102,13 @@ class Batches:
 
 
 class _Fetcher(Dataset[Any]):
+    """A data set whose items are whole batches, each loaded under a seed of its own."""
+
     def __init__(self, loader: DataLoader[Any], order: Sequence[Sequence[int]], position: Sequence[int]) -> None:
-        self._dataset, self._collate, self._order, self._position = loader.dataset, loader.collate_fn, order, position
+        self._dataset = loader.dataset
+        self._collate = loader.collate_fn
+        self._order = order
+        self._position = position
 
     def __getitem__(self, number: int) -> Any:
         reseed(*self._position, number, 1)

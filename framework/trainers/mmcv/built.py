@@ -24,12 +24,14 @@ _DESCRIBED_APART = ("dataset", "data_source", "sampler")
 
 
 def settings(runner: Runner) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that shape the model, nested, and the doubtful ones by dotted key.
+    """Two mappings of settings: those that shape the model, nested, and the doubtful ones by dotted key.
 
     The optimiser and the batches are always described, since a program may change them after a config.
     """
     fields = Fields()
-    config, loop, model = runner.cfg, runner.train_loop, parts.model(runner)
+    config = runner.cfg
+    loop = runner.train_loop
+    model = parts.model(runner)
     found: dict[str, Any] = {
         "optimizer": _one_or_all([_optimiser(wrapper, model) for wrapper in parts.optimisers(runner)]),
         "train_dataloader": _loader(loop.dataloader, "train_dataloader", runner, fields),
@@ -111,6 +113,7 @@ def _sampler(sampler: Any, key: str, runner: Runner, fields: Fields) -> Any:
 
 
 def _layers(model: torch.nn.Module, fields: Fields) -> dict[str, Any]:
+    """Each layer's settings, by its name in the model."""
     found: dict[str, Any] = {}
     usage = Usage()  # it grows from layer to layer, since one may read its parts' fields
     for name, layer in model.named_modules():
@@ -129,7 +132,10 @@ def _layers(model: torch.nn.Module, fields: Fields) -> dict[str, Any]:
 
 
 def _torch_layer(layer: torch.nn.Module) -> str:
-    """Arguments at their default are left out, so that a release of PyTorch that adds one changes nothing."""
+    """One of PyTorch's own layers as text, such as `Dropout(p=0.1, inplace=False)`.
+
+    Arguments at their default are left out, so that a release of PyTorch that adds one changes nothing.
+    """
     shown = layer.extra_repr()
     arguments = [shown] if shown else []
     for name, parameter in inspect.signature(type(layer).__init__).parameters.items():

@@ -1,7 +1,7 @@
 """Recognises the files that a data set writes itself, which fill up during training and so are no inputs.
 
-Only the first attempt sees them appear. It notes their extension in an extended attribute of their folder, which lasts
-as long as the cache does and adds no file that a data set could stumble over.
+Only the first attempt sees them appear. It notes their file extension in an extended attribute of their folder, which
+lasts as long as the cache does and adds no file that a data set could stumble over.
 """
 
 import logging
@@ -19,9 +19,15 @@ _MAX_DEPTH = 3
 
 
 class Caches:
+    """The known caches, each a folder and a file extension.
+
+    `since` is a time before the data sets gave their first samples. We write to the `own` paths.
+    """
+
     def __init__(self, since: float, own: Collection[Path]) -> None:
-        """`since` is a time before the data sets gave their first samples. We write to the `own` paths."""
-        self._since, self._until, self._own = since, time.time(), own
+        self._since = since
+        self._until = time.time()
+        self._own = own
         self._extensions: dict[Path, set[str]] = {}
         self._announced: set[tuple[Path, str]] = set()
 
@@ -38,17 +44,20 @@ class Caches:
             self._note(parent, extension)
 
     def holds(self, file: Path) -> bool:
+        """Whether a file belongs to a cache. The first file of each cache causes a warning."""
         folder = next((folder for folder in file.parents if file.suffix in self._noted(folder)), None)
         if folder and (folder, file.suffix) not in self._announced:
             self._announced.add((folder, file.suffix))
             log.warning(
                 "A data set writes *%s files below %s, so they are taken for a cache and not compared between runs. "
                 "If inputs are among them, give the cache a folder of its own.",
-                *(file.suffix, folder),
+                file.suffix,
+                folder,
             )
         return folder is not None
 
     def _noted(self, folder: Path) -> set[str]:
+        """The extensions of the cache files below a folder, as this or an earlier attempt noted them."""
         if folder not in self._extensions:
             self._extensions[folder] = set()
             with suppress(OSError, AttributeError):
@@ -67,12 +76,14 @@ class Caches:
             )
 
     def _has_old(self, folder: Path, extension: str) -> bool:
+        """Whether files with this extension were below the folder before the data sets ran."""
         files = (current / name for current, names in self._walk(folder) for name in names if name.endswith(extension))
         return any(file.suffix == extension and self._is_visible(file) and not self._is_new(file) for file in files)
 
     def _walk(self, folder: Path, max_depth: float = float("inf")) -> Iterator[tuple[Path, list[str]]]:
         for top, folders, names in os.walk(folder):
-            is_last = len((current := Path(top)).parts) - len(folder.parts) >= max_depth
+            current = Path(top)
+            is_last = len(current.parts) - len(folder.parts) >= max_depth
             folders[:] = [] if is_last else [name for name in folders if self._is_visible(current / name)]
             yield current, names
 

@@ -13,20 +13,24 @@ from framework.core.errors import ConfigError
 
 
 class Checksum(NamedTuple):
+    """A file's hash, with the size and time that usually spare hashing it again."""
+
     content: int
-    """The first 64 bits of its SHA-256."""
+    """The first 64 bits of the file's SHA-256."""
     size: int
     changed: int
     """The time of its last change, which unlike the time of modification cannot be set back."""
 
 
 def of(path: Path) -> Checksum:
+    """Read a file and return its checksum."""
     found = path.stat()
     with path.open("rb") as file:
         return Checksum(int.from_bytes(file_digest(file, "sha256").digest()[:8]), found.st_size, found.st_ctime_ns)
 
 
 def check(path: Path, checksum: Checksum) -> None:
+    """Raise ConfigError unless the file still has the content that the checksum stands for."""
     with suppress(OSError):
         found = path.stat()
         if (found.st_size, found.st_ctime_ns) == (checksum.size, checksum.changed) or of(
@@ -45,6 +49,7 @@ def write(listing: Path, checksums: Sequence[Checksum]) -> None:
 
 
 def read(listing: Path) -> NDArray[np.uint64] | None:
+    """The checksums that were kept beside a list of images, one row an image, or None if there are none."""
     return np.load(_beside(listing)) if _beside(listing).is_file() else None
 
 

@@ -23,7 +23,10 @@ _lock = threading.Lock()
 
 
 class ConvClassifier(BaseModel):  # type: ignore[misc]
-    """One convolution and pooling stage for each entry of `channels`. It takes images from mmcv's transforms."""
+    """A small convolutional network, with one convolution and pooling stage for each entry of `channels`.
+
+    It takes images from mmcv's transforms.
+    """
 
     def __init__(self, num_classes: int, channels: Sequence[int] = (32, 64, 128), dropout: float = 0.2) -> None:
         super().__init__()
@@ -48,7 +51,7 @@ class ConvClassifier(BaseModel):  # type: ignore[misc]
 
 
 class ListedImages(torch.utils.data.Dataset[Any]):
-    """`list_file` holds a class number and a path on each line."""
+    """A data set of the images that `list_file` names, with a class number and a path on each line."""
 
     def __init__(self, list_file: str, classes: Sequence[str], pipeline: Sequence[Any]) -> None:
         self.metainfo = {"classes": classes}
@@ -74,11 +77,14 @@ class ListedImages(torch.utils.data.Dataset[Any]):
 
 
 class ClassAccuracy(BaseMetric):  # type: ignore[misc]
+    """A metric that reports accuracy and cross-entropy loss."""
+
     default_prefix = ""
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
         for sample in data_samples:
-            scores, label = sample["pred_score"], int(sample["gt_label"])
+            scores = sample["pred_score"]
+            label = int(sample["gt_label"])
             self.results.append((int(scores.argmax()) == label, -float(scores[label].clamp(min=1e-16).log())))
 
     def compute_metrics(self, results: list[tuple[bool, float]]) -> dict[str, float]:

@@ -24,6 +24,7 @@ _OTHER_KEYS = "default_hooks env_cfg log_level log_processor model_wrapper_cfg c
 
 
 def read(path: Path) -> Config:
+    """Read a user's config file. One for mmcv 1.x is refused."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # for its custom_imports
     with _explained(f"trainer.config: cannot read {path}"):
@@ -37,6 +38,7 @@ def read(path: Path) -> Config:
 
 
 def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed: int | None, work_dir: Path) -> None:
+    """Apply the trainer's settings to a config in place, and turn off MMEngine's own checkpoints and resuming."""
     known = [*config, *identity.KEYS, *_OTHER_KEYS.split()]
     for key in options:
         if key.partition(".")[0] not in known:
@@ -55,7 +57,8 @@ def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed:
     randomness = config.get("randomness") or {}
     config.randomness = {**randomness, "seed": (randomness.get("seed") or 0) if seed is None else seed}
     config.default_hooks = {**(config.get("default_hooks") or {}), "checkpoint": None}
-    config.work_dir, config.resume = str(work_dir), False
+    config.work_dir = str(work_dir)
+    config.resume = False
     config.launcher = "pytorch" if ranks.count() > 1 else "none"
     if ranks.count() > 1 and not torch.cuda.is_available():  # MMEngine would name a GPU
         wrapper = {"broadcast_buffers": False, "find_unused_parameters": config.get("find_unused_parameters", False)}
@@ -68,7 +71,10 @@ def adjust(config: Config, options: Mapping[str, Any], epochs: int | None, seed:
 
 
 def build_runner(config: Config) -> Runner:
-    """Also builds the parts that MMEngine would leave until training, so that their faults come first."""
+    """Build a config's Runner.
+
+    It also builds the parts that MMEngine would leave until training, so that their faults come first.
+    """
     with _explained("MMEngine cannot build this configuration"):
         runner = Runner.from_cfg(config)
         _ = next(iter(runner.train_loop.dataloader.dataset)), runner.val_loop
@@ -77,7 +83,7 @@ def build_runner(config: Config) -> Runner:
 
 
 def _warn_of_python_values(value: Any, key: str) -> None:
-    """MMEngine's own --cfg-options takes these spellings, and here they are text."""
+    """Warn of text such as `None` or `(1,2)`, which MMEngine's own --cfg-options would take for a Python value."""
     if isinstance(value, Mapping | list):
         for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             _warn_of_python_values(item, f"{key}.{name}")
@@ -87,6 +93,7 @@ def _warn_of_python_values(value: Any, key: str) -> None:
 
 @contextmanager
 def _explained(what: str) -> Iterator[None]:
+    """Turn any error into a ConfigError that begins with `what`."""
     try:
         yield
     except ConfigError:

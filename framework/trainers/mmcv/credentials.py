@@ -25,19 +25,26 @@ class MaskedConfig(Config):  # type: ignore[misc]
 
 
 def mask_secrets(config: Config) -> None:
-    """Our own log learns the secrets too, since MMEngine's errors may quote them."""
+    """Make a config print without its secrets from now on.
+
+    Our own log learns the secrets too, since MMEngine's errors may quote them.
+    """
     object.__setattr__(config, "__class__", MaskedConfig)
     config.to_dict()
 
 
 def scrub_work_dir(runner: Runner) -> list[str]:
-    """For a Runner that has already written its config. Returns the names that must not be synced."""
+    """Remove the secrets from the config and log that a Runner has already written.
+
+    Returns the names of the files that must not be synced.
+    """
     settings = Config.to_dict(runner.cfg)
     mask_secrets(runner.cfg)
     secrets = sorted(set(_differences(settings, runner.cfg.to_dict())), key=lambda pair: -len(pair[0]))
     if not secrets or runner.rank:
         return []
-    folder, source = Path(runner.work_dir), runner.cfg.filename
+    folder = Path(runner.work_dir)
+    source = runner.cfg.filename
     dumps = [folder / Path(source).name] if source else []
     stamp = "[0-9]" * 8 + "_" + "[0-9]" * 6
     for pattern in (f"{stamp}.py", f"{stamp}/*.log", f"{stamp}/vis_data/config.py"):
@@ -63,7 +70,10 @@ def _scrub(path: Path, secrets: list[tuple[str, str]]) -> None:
 
 
 def _shown(value: Any, masked: Any) -> Any:
-    """Only text is hidden, and no class name, so that the dump of a config without secrets can be run again."""
+    """A setting as it may be printed, given its masked form.
+
+    Only text is hidden, and no class name, so that the dump of a config without secrets can be run again.
+    """
     if isinstance(value, Mapping):
         hidden = masked if isinstance(masked, Mapping) else dict.fromkeys(value, MASK)
         return {key: item if key == "type" else _shown(item, hidden[key]) for key, item in value.items()}
@@ -74,6 +84,7 @@ def _shown(value: Any, masked: Any) -> Any:
 
 
 def _differences(value: Any, shown: Any) -> Iterator[tuple[str, str]]:
+    """Each secret in the settings, paired with the text that is shown for it."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _differences(item, shown[key])

@@ -27,6 +27,8 @@ _SINCE_FORMAT_2 = ("outputs", "binary_loss", "withheld")
 
 @dataclass(frozen=True)
 class Description:
+    """The content of an export's `schema.json`: all that prediction needs beside the weights."""
+
     classes: Sequence[str]
     model: Mapping[str, Any] | None
     """None for a model that its Runner was given as an object."""
@@ -43,7 +45,7 @@ class Description:
     """The keys that were left out as credentials, and might be settings that prediction needs."""
 
     def to_json(self) -> bytes:
-        """In the oldest format that can hold it, which more releases can read."""
+        """The description as JSON, in the oldest format that can hold it, which more releases can read."""
         fields = {name: value for name, value in asdict(self).items() if value or name not in _SINCE_FORMAT_2}
         version = FORMAT if fields.keys() & _SINCE_FORMAT_2 else 1
         return (json.dumps({"format": version, "trainer": "mmcv", **fields}, indent=2) + "\n").encode()
@@ -64,9 +66,10 @@ class Description:
 
 
 def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
-    """The config's own test or validation pipeline wins over `pipeline`."""
+    """Describe a Runner's network for export. The config's own test or validation pipeline wins over `pipeline`."""
     config = plain(runner.cfg._cfg_dict)
-    loader = next((found for key in ("test", "val") if isinstance(found := config.get(f"{key}_dataloader"), dict)), {})
+    loaders = [config.get("test_dataloader"), config.get("val_dataloader")]
+    loader = next((each for each in loaders if isinstance(each, dict)), {})
     dataset = loader["dataset"] if isinstance(loader.get("dataset"), dict) else {}
     model = config.get("model") if isinstance(config.get("model"), dict) else None
     if model and config.get("data_preprocessor"):
@@ -93,11 +96,13 @@ def describe(runner: Runner, pipeline: Sequence[Any], pth: bool) -> Description:
 
 
 def files(weights: Mapping[str, torch.Tensor], description: Description) -> dict[str, bytes]:
+    """An export's files by name."""
     tensors = {name: copied(tensor) for name, tensor in weights.items()}
     exported = {WEIGHTS: save(tensors), SCHEMA_FILE: description.to_json()}
     if description.pth:
         meta = {"dataset_meta": {"classes": list(description.classes)}}
-        torch.save({"state_dict": tensors, "meta": meta}, pth := io.BytesIO())
+        pth = io.BytesIO()
+        torch.save({"state_dict": tensors, "meta": meta}, pth)
         exported["model.pth"] = pth.getvalue()
     return exported
 
@@ -127,7 +132,10 @@ def weights_for(model: torch.nn.Module, folder: Path) -> dict[str, torch.Tensor]
 
 
 def _without_initial_weights(settings: Any) -> Any:
-    """They are paths on the training machine, and the export replaces them."""
+    """A model's settings without its pretrained weights, which are paths on the training machine.
+
+    The export replaces them.
+    """
     if isinstance(settings, dict):
         return {k: _without_initial_weights(v) for k, v in settings.items() if k not in ("init_cfg", "pretrained")}
     return [_without_initial_weights(item) for item in settings] if isinstance(settings, list) else settings

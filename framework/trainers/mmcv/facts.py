@@ -1,4 +1,4 @@
-"""What a card may say about a user's own Runner. Whatever is not known is left out."""
+"""The facts that a model card may state about a user's own Runner. Whatever is not known is left out."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +14,8 @@ from framework.trainers.mmcv import outputs, parts
 
 def settings(runner: Runner) -> dict[str, Any]:
     """The few settings that people look for, as they apply."""
-    loop, optimisers = runner.train_loop, [wrapper.optimizer for wrapper in parts.optimisers(runner)]
+    loop = runner.train_loop
+    optimisers = [wrapper.optimizer for wrapper in parts.optimisers(runner)]
     rate = optimisers[0].defaults.get("lr") if len(optimisers) == 1 else None
     model = runner.cfg.get("model")
     backbone = model.get("backbone") if isinstance(model, Mapping) else None
@@ -31,7 +32,10 @@ def settings(runner: Runner) -> dict[str, Any]:
 
 
 def task(runner: Runner, reads: Iterable[Path], validated: Any, kind: str | None) -> dict[str, str]:
-    """`input` and `problem`. `validated` is the model's output for one batch, and `kind` its declared meaning."""
+    """The facts `input` and `problem`, as far as they are known.
+
+    `validated` is the model's output for one batch, and `kind` its declared meaning.
+    """
     loads_images = any(isinstance(step, LoadImageFromFile) for step in _transforms(runner.train_dataloader.dataset))
     if not (loads_images or any(path.name.lower().endswith(EXTENSIONS) for path in reads)):
         return {}
@@ -48,6 +52,7 @@ def _class_outputs(validated: Any) -> torch.Tensor | None:
 
 
 def _transforms(dataset: Any) -> Iterator[Any]:
+    """The steps in the pipeline of a data set, and of those that it wraps."""
     yield from getattr(getattr(dataset, "pipeline", None), "transforms", ())
     fields = getattr(dataset, "__dict__", {})
     for inner in (fields.get("dataset"), *fields.get("datasets", ())):

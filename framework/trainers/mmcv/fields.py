@@ -1,6 +1,6 @@
 """Sorts the fields of a program's own objects into those that shape the model and those that only may.
 
-A field shapes the model if the object's code reads it during training, and it is no place, time or generated name.
+A field shapes the model if the object's code reads it during training, and it is no path, time or generated name.
 Another value there is refused. Any other field is doubtful, and another value there gets a warning.
 """
 
@@ -19,7 +19,8 @@ from torch.utils.data import Dataset, Sampler
 from framework.trainers.mmcv.usage import Usage
 from framework.trainers.mmcv.values import detailed, dotted_name, is_scalar
 
-_MAX_DEPTH, _MAX_ITEMS = 8, 32
+_MAX_DEPTH = 8
+_MAX_ITEMS = 32
 _INCIDENTAL_TEXT = re.compile(r"/|\.[A-Za-z]\w*$|\d{5}|\d:\d\d|\d{4}-\d\d-\d\d|[0-9a-f]{8}|^(cpu|cuda|mps)\b")
 """A path, a time, a generated id or a device."""
 _CLOCK_UNITS = (1, 1e3, 1e6, 1e9)
@@ -30,6 +31,8 @@ _MODULE_FIELDS = (*vars(torch.nn.Module()), "_is_init")
 
 
 class Fields:
+    """Describes objects as JSON, and collects on the side the fields that are doubtful or cannot be compared."""
+
     def __init__(self) -> None:
         self.doubtful: dict[str, Any] = {}
         """JSON values by dotted key."""
@@ -43,7 +46,10 @@ class Fields:
         return self._of_value(value, key, Usage(), ())
 
     def of_layer(self, layer: torch.nn.Module, key: str, usage: Usage) -> dict[str, Any]:
-        """Tensors and other objects in a layer are doubtful: they may be drawn before the Runner sets the seed."""
+        """The fields of a user's layer that shape the model.
+
+        Tensors and other objects in a layer are doubtful: they may be drawn before the Runner sets the seed.
+        """
         found = {}
         for name, value in vars(layer).items():
             if name in _MODULE_FIELDS:
@@ -57,12 +63,14 @@ class Fields:
         return {**found, "type": type(layer).__name__}
 
     def doubt(self, value: Any, key: str) -> None:
+        """Record a value as doubtful."""
         self.doubtful[key] = self._detailed(value, key)
 
     def _of_object(
         self, value: Any, key: str, usage: Usage, parents: tuple[int, ...], skipped: Collection[str] = ()
     ) -> dict[str, Any]:
-        usage, found = usage.with_code_of(type(value)), {}
+        usage = usage.with_code_of(type(value))
+        found = {}
         is_mmengines = isinstance(value, BaseDataset)
         for name, item in vars(value).items():
             # The private fields of other objects are often a library's, and differ from process to process.
@@ -123,6 +131,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _is_incidental(value: Any) -> bool:
+    """Whether a value looks like a path, a time, a generated id or a device, which differ between attempts."""
     if isinstance(value, str):
         return bool(_INCIDENTAL_TEXT.search(value))
     if isinstance(value, Real):  # a clock's reading between 2017 and 2065
@@ -131,7 +140,10 @@ def _is_incidental(value: Any) -> bool:
 
 
 def _is_location(text: str) -> bool:
-    """The files in a list count by their content, but a path to no file says only where things lie."""
+    """Whether a text is an absolute path that names no file.
+
+    The files in a list count by their content, but such a path says only where things lie.
+    """
     return os.path.isabs(text) and not os.path.isfile(text)  # noqa: PTH113, PTH117
 
 

@@ -34,7 +34,7 @@ def check(described: Description) -> None:
 
 
 def collate_function(settings: Mapping[str, Any] | str | None) -> Callable[[Any], Any]:
-    """A registered function or PyTorch's own, by its registered or its dotted name."""
+    """The collate function that a description names: a registered one or PyTorch's own, by short or dotted name."""
     options = {"type": settings} if isinstance(settings, str) else dict(settings or {})
     name = options.pop("type", "pseudo_collate")
     known = dict(FUNCTIONS.module_dict)
@@ -50,6 +50,7 @@ def collate_function(settings: Mapping[str, Any] | str | None) -> Callable[[Any]
 
 
 def _require(modules: list[str]) -> None:
+    """Raise ConfigError if there are modules that the user must import first."""
     if names := ",".join(dict.fromkeys(modules)):
         raise ConfigError(
             f"This model needs your own modules, or a library's. Add custom_imports=[{names}], "
@@ -58,6 +59,7 @@ def _require(modules: list[str]) -> None:
 
 
 def _values_of(key: str, settings: Any) -> Iterator[str]:
+    """Every text under this key, at any depth."""
     if isinstance(settings, Mapping):
         if isinstance(settings.get(key), str):
             yield settings[key]
@@ -68,17 +70,21 @@ def _values_of(key: str, settings: Any) -> Iterator[str]:
 
 
 def _is_installed(name: str) -> bool:
-    """Whether its top package is. Looking for that one runs no code."""
+    """Whether a dotted name's top package is installed. Looking for that one runs no code."""
     package = name.partition(".")[0]
     return package in sys.modules or (bool(package) and find_spec(package) is not None)
 
 
 def _would_import(name: str) -> bool:
-    """A word that is no module, such as `type="cosine"`, is a layer's own setting."""
+    """Whether MMEngine would import a module to resolve this name.
+
+    A word that is no module, such as `type="cosine"`, is a layer's own setting.
+    """
     return _is_installed(name) or ("." in name and name.replace(".", "").isidentifier())
 
 
 def _would_call(name: str) -> bool:
+    """Whether MMEngine would call something other than a layer or a transform for this name."""
     found = _imported(name)
     return found is not None and not (isinstance(found, type) and issubclass(found, torch.nn.Module | BaseTransform))
 
@@ -105,7 +111,10 @@ def _is_registered(name: str, default_scopes: list[str]) -> bool:
 
 
 def _registries(scope: str) -> Iterator[Registry]:
-    """A library's. Once the user has imported it, its `registry` module may be imported too, as MMEngine does."""
+    """A library's MMEngine registries.
+
+    Once the user has imported the library, its `registry` module may be imported too, as MMEngine does.
+    """
     if scope in sys.modules and "." not in scope:
         with suppress(ImportError):
             import_module(f"{scope}.registry")

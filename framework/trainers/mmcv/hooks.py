@@ -22,25 +22,40 @@ log = logging.getLogger(__name__)
 
 _EARLY_STOPPING = ("wait_count", "best_score")
 _RUNNERS_OWN_INFO = (
-    *("cfg", "dataset_meta", "epoch", "eta", "experiment_name", "iter", "loop_stage", "max_epochs", "max_iters"),
-    *("mmengine_version", "seed"),
+    "cfg",
+    "dataset_meta",
+    "epoch",
+    "eta",
+    "experiment_name",
+    "iter",
+    "loop_stage",
+    "max_epochs",
+    "max_iters",
+    "mmengine_version",
+    "seed",
 )
 _MAX_DEPTH = 4
 
 
 class HookStates:
+    """Saves and restores the state of a Runner's hooks, and of its message hub."""
+
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         # Hooks are told apart by class and number, so that a program may add another kind between attempts.
         self._hooks: dict[str, Any] = {}
         for hook in runner.hooks:
             name = type(hook).__name__
-            self._hooks[f"{name}#{sum(key.startswith(f'{name}#') for key in self._hooks)}"] = hook
+            number = sum(key.startswith(f"{name}#") for key in self._hooks)
+            self._hooks[f"{name}#{number}"] = hook
         self._at_start: dict[str, dict[str, Any]] = {}
         self._lost: dict[str, list[str]] = {}
 
     def begin(self, saved: Mapping[str, Any] | None) -> None:
-        """Call it after the hooks' `before_train`, in which many of them reset their state."""
+        """Restore the saved state, if any, and start watching the hooks that save none.
+
+        Call it after the hooks' `before_train`, in which many of them reset their state.
+        """
         if saved:
             for key, hook in self._hooks.items():
                 if key in saved["carried"]:
@@ -52,6 +67,7 @@ class HookStates:
         self._at_start = {key: self._fields(hook) for key, hook in self._hooks.items() if not _is_carried(hook)}
 
     def state(self) -> dict[str, Any]:
+        """The hooks' state for a checkpoint. It warns once of each hook whose changes it cannot hold."""
         for key, before in self._at_start.items():
             if key not in self._lost:
                 now = self._fields(self._hooks[key])
@@ -91,12 +107,14 @@ class HookStates:
                 "The hook %s changes %s during training, and checkpoints do not hold that. If it affects the model, a "
                 "resumed run differs from an unbroken one. Give the hook state_dict and load_state_dict methods "
                 "that use tensors and plain values.",
-                *(key.partition("#")[0], ", ".join(fields)),
+                key.partition("#")[0],
+                ", ".join(fields),
             )
 
     def _fields(self, hook: Hook) -> dict[str, Any]:
-        """Marks that differ once a field has changed."""
-        runner, model = self._runner, parts.model(self._runner)
+        """A comparable value for each of a hook's fields, which differs once the field has changed."""
+        runner = self._runner
+        model = parts.model(self._runner)
         shared = [runner, *vars(runner).values(), *model.modules(), *model.parameters(), *model.buffers()]
         carried = _EARLY_STOPPING if isinstance(hook, EarlyStoppingHook) else ()
         skipped = {id(part) for part in shared if not is_scalar(part)}
@@ -108,7 +126,10 @@ def _has_state_dict(hook: Hook) -> bool:
 
 
 def _is_carried(hook: Hook) -> bool:
-    """MMEngine's own hooks save themselves, or keep nothing that shapes the model."""
+    """Whether a resume loses nothing of this hook.
+
+    MMEngine's own hooks save themselves, or keep nothing that shapes the model.
+    """
     events = ("before_save_checkpoint", "after_load_checkpoint")
     saves_itself = all(getattr(type(hook), event) is not getattr(Hook, event) for event in events)
     return saves_itself or _has_state_dict(hook) or type(hook).__module__.startswith(("mmengine.", "framework."))
@@ -128,6 +149,7 @@ def _load(hook: Hook, saved: Any) -> None:
 
 
 def _mark(value: Any, skipped: set[int], depth: int = 0) -> Any:
+    """A copy of a value that can be compared later. Objects whose id is in `skipped` are left out."""
     if is_scalar(value) or isinstance(value, Number):
         return repr(value)  # NaN must equal itself
     if id(value) in skipped or depth > _MAX_DEPTH or isinstance(value, logging.Logger):

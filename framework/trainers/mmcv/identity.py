@@ -22,8 +22,17 @@ from framework.trainers.mmcv.outputs import SETTING
 from framework.trainers.mmcv.values import detailed, digest, dotted_name, is_scalar
 
 _SHAPING = (
-    *("auto_scale_lr", "custom_hooks", "load_from", "model", "optim_wrapper", "param_scheduler", "randomness"),
-    *("train_cfg", "train_dataloader", "val_dataloader", "val_evaluator"),
+    "auto_scale_lr",
+    "custom_hooks",
+    "load_from",
+    "model",
+    "optim_wrapper",
+    "param_scheduler",
+    "randomness",
+    "train_cfg",
+    "train_dataloader",
+    "val_dataloader",
+    "val_evaluator",
 )
 _ALSO_SHAPING = ("data_preprocessor", "default_scope", "efficient_conv_bn_eval", "sync_bn", "val_cfg", SETTING)
 KEYS = (*_SHAPING, *_ALSO_SHAPING)
@@ -35,11 +44,12 @@ _NOT_SHAPING = {
     *(f"{side}_dataloader.{name}" for side in ("train", "val") for name in _SPEED),
 }
 _REPORTING_HOOKS = ("checkpoint", "logger", "runtime_info", "timer", "visualization")
-_MAX_ITEMS, _LONGEST_VALUE = 32, 400
+_MAX_ITEMS = 32
+_LONGEST_VALUE = 400
 
 
 def identity(runner: Runner, extra: Mapping[str, Any], access: FileAccess) -> dict[str, Any]:
-    """`extra` are further nested JSON settings, for `runner.`."""
+    """A Runner's identity, by dotted key. `extra` are further nested JSON settings, which go under `runner.`."""
     config = runner.cfg
     datasets = {"train_dataloader": runner.train_dataloader.dataset}
     if runner.val_loop:
@@ -78,6 +88,7 @@ def _is_credential(key: str, value: Any) -> bool:
 
 
 def _configured(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A config's settings that shape the model, as pairs of a dotted key and a JSON value."""
     for name, value in settings.items():
         key = f"{prefix}{name}"
         if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
@@ -91,13 +102,15 @@ def _configured(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple
         elif name in (*_LENGTH, *_SPEED):  # here it belongs to a part, such as a hook that anneals a weight
             yield f"runner.{key}", detailed(value)
         else:
-            yield key, (outline := _outlined(value))
-            if (details := detailed(value)) != outline and not isinstance(value, float):
+            outline = _outlined(value)
+            yield key, outline
+            details = detailed(value)
+            if details != outline and not isinstance(value, float):
                 yield from _flat(without_credentials(details, f"{key}."), f"runner.{key}")
 
 
 def _outlined(value: Any) -> Any:
-    """Objects by their class alone."""
+    """A value as JSON, with objects named by their class alone."""
     if isinstance(value, Mapping):
         return {str(key): _outlined(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -121,6 +134,6 @@ def _shaping_hooks(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _shortened(key: str, value: Any) -> Any:
-    """A built object may hold a whole data set."""
+    """A value, or its digest if it is long. A built object may hold a whole data set."""
     is_long = key.startswith(("runner.", "files.")) and len(json.dumps(value)) > _LONGEST_VALUE
     return digest(value) if is_long else value

@@ -56,17 +56,21 @@ _OVERRIDDEN = {
 
 
 def recipe_keys(given: Mapping[str, Any]) -> None:
+    """Warn of the built-in classifier's settings, which do nothing beside `trainer.config`."""
     for name, value in given.items():
         if value and value != RECIPE_DEFAULTS.get(name):
             log.warning(
                 "trainer.%s describes the built-in classifier, so trainer.config ignores it. "
                 "Set trainer.cfg_options.%s.",
-                *(name, _IN_A_CONFIG[name]),
+                name,
+                _IN_A_CONFIG[name],
             )
 
 
 def data_keys(data: DataSettings, used: Collection[str], reason: str) -> None:
-    defaults, true_anyway = DataSettings(), {"label": LABEL, "problem": "classification"}
+    """Warn of each `data` setting that is set and is not among the `used` ones."""
+    defaults = DataSettings()
+    true_anyway = {"label": LABEL, "problem": "classification"}
     for name in (field.name for field in fields(DataSettings) if field.name not in (*used, "options")):
         value = getattr(data, name)
         if value not in (getattr(defaults, name), true_anyway.get(name), [], ()):
@@ -74,7 +78,10 @@ def data_keys(data: DataSettings, used: Collection[str], reason: str) -> None:
 
 
 def overridden_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-    """`before` holds the config's own values, and `after` those that a durable run needs."""
+    """Warn of a config's settings that were replaced.
+
+    `before` holds the config's own values, and `after` those that a durable run needs.
+    """
     for key, advice in _OVERRIDDEN.items():
         if before.get(key) not in (None, False, "none", after.get(key)):
             log.warning("The config's %s is ignored. %s.", key, advice)
@@ -85,12 +92,12 @@ def overridden_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> None
 
 
 def best_checkpoints(runner: Runner) -> None:
-    """For a CheckpointHook that stays on: one among the custom hooks, or in a program's own Runner."""
+    """Warn of `save_best` in a CheckpointHook that stays on: a custom hook, or one in a program's own Runner."""
     if any(isinstance(hook, CheckpointHook) and hook.save_best for hook in runner.hooks):
         log.warning("save_best only writes MMEngine's own file, and does not choose the stored model. %s.", _KEEP_BEST)
 
 
 def _meaningful_keys(checkpoint: Mapping[str, Any]) -> list[str]:
-    """Its keys, apart from those that only say that there is such a hook."""
+    """The keys of a checkpoint hook's settings, apart from those that only say that there is such a hook."""
     silent = ["by_epoch", *(["type"] if checkpoint.get("type") in ("CheckpointHook", CheckpointHook) else [])]
     return [key for key, value in checkpoint.items() if value is not None and key not in silent]

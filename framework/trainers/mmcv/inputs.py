@@ -23,12 +23,13 @@ _DATA = ("train_dataloader", "val_dataloader")
 _WRITERS = ("custom_hooks", "default_hooks", "val_evaluator")
 _FILES_AT_ONCE = 8
 _MANY_FILES = 10_000
-_MAX_PATTERNS, _MAX_SHOWN = 32, 5
+_MAX_PATTERNS = 32
+_MAX_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class FileAccess:
-    """What is known of a Runner's dealings with files."""
+    """What is known of the files that a Runner reads and writes."""
 
     reads: set[Path] | None
     """None if the Runner was built unobserved."""
@@ -46,16 +47,20 @@ class Inputs:
     """
 
     def __init__(self, settings: Mapping[str, Any], datasets: Mapping[str, Any], access: FileAccess) -> None:
-        """`settings` are flat."""
-        self._own, reads = [_absolute(path) for path in access.own], access.reads
+        """`settings` maps dotted keys to values, and `datasets` maps each loader's key to its data set."""
+        self._own = [_absolute(path) for path in access.own]
+        reads = access.reads
         self._samples = {key: list(_sample_files(dataset)) for key, dataset in datasets.items()}
         self._listed = {file for files in self._samples.values() for file in files}
         self._digests: dict[Path, str] = {}
+        # The folders at which relative paths may start: the section that each serves, its own key, and its path.
         self._roots = [(key.rpartition(".")[0], key, Path(text)) for key, text in settings.items() if _is_folder(text)]
         for key, dataset in datasets.items():
-            if _is_folder(root := getattr(dataset, "data_root", None)):
+            root = getattr(dataset, "data_root", None)
+            if _is_folder(root):
                 self._roots.append((key, "", Path(str(root))))
 
+        # Every existing path that a setting could mean.
         self._settings = settings
         texts = [(key, text, item is not text) for key, item in settings.items() for text in _texts(key, item)]
         candidates = {
@@ -63,12 +68,16 @@ class Inputs:
             for key, text, in_list in texts
             if _is_path(text) or not in_list
         }
+
+        # What training has read or listed, apart from the caches that data sets fill.
         self._caches = Caches(access.since, self._own)
         for folder in {path for (key, _), paths in candidates.items() for path in paths if _is_data(key)}:
             if folder.is_dir() and folder not in self._own and not _holds_current_folder(folder):
                 self._caches.look_in(folder)
         self._reads = None if reads is None else {path for path in reads if not self._caches.holds(path)}
         self._used = {each for path in self._listed | (self._reads or set()) for each in (path, *path.parents)}
+
+        # One path for each setting, preferring one that was used. Then those among them that are inputs.
         self._existing = {
             setting: next((path for path in paths if path in self._used), paths[0])
             for setting, paths in candidates.items()
@@ -95,7 +104,8 @@ class Inputs:
                 log.warning(
                     "%s is '%s', which exists but was not seen to be read, so the run's identity covers its name and "
                     "not its content. If training reads it, choose another run.name when it changes.",
-                    *(key, text),
+                    key,
+                    text,
                 )
         self._warn_of_unnamed_reads()
         return dict(sorted(found.items()))
@@ -104,7 +114,7 @@ class Inputs:
         return f"{len(files)} files, {digest(self._hashed(files))}"
 
     def _of_patterns(self) -> dict[tuple[str, str], str]:
-        """The contents for texts that are no file's name, but a pattern or a name without its ending."""
+        """Digests for the texts that are no file's name, but a pattern or a name without its extension."""
         found = {}
         for key, item in self._settings.items():
             texts = list(_texts(key, item))
@@ -126,7 +136,8 @@ class Inputs:
                     log.warning(
                         "%s is '%s', which was not seen to be read, so it is taken for an output and not compared "
                         "between runs. If training reads it, choose another run.name when it changes.",
-                        *(key, text),
+                        key,
+                        text,
                     )
                 yield key, text
 
@@ -140,7 +151,10 @@ class Inputs:
         return found
 
     def _warn_of_unnamed_reads(self) -> None:
-        """They cannot count, since an attempt that finds a cache reads other files than one that fills it."""
+        """Warn of files that were read though no setting leads to them.
+
+        They cannot count, since an attempt that finds a cache reads other files than one that fills it.
+        """
         unnamed = [path for path in self._reads or () if path not in self._digests and _is_file(path)]
         names = sorted(os.path.relpath(path) for path in unnamed if not _inside(path, self._own))
         # Libraries keep their settings and downloads in hidden folders.
@@ -152,7 +166,7 @@ class Inputs:
             )
 
     def _roots_of(self, key: str) -> list[Path]:
-        """A relative path may start at a folder that a neighbouring setting names, or at the current one."""
+        """The folders at which a relative path may start: those that nearby settings name, then the current one."""
         return [*(root for scope, source, root in self._roots if source != key and key.startswith(f"{scope}.")), Path()]
 
     def _existing_paths(self, key: str, text: str) -> list[Path]:
@@ -174,6 +188,7 @@ class Inputs:
         return _is_path(text) and (section in _DATA or (section in ("model", "data_preprocessor") and path.is_file()))
 
     def _content(self, key: str, path: Path) -> str:
+        """The digest of a file, or of the files in a folder."""
         if path.is_file():
             return self._digests[path]
         files = sorted(self._files_in(key, path))
@@ -184,7 +199,7 @@ class Inputs:
         return f"{len(entries)} files, {digest(entries)}"
 
     def _files_in(self, key: str, folder: Path) -> Collection[Path]:
-        """All of them, unless the data set lists its own or the folder is the project's."""
+        """The files of a folder that count: all, unless the data set lists its own or the folder is the project's."""
         listed = {file for file in self._listed if file.is_relative_to(folder)}
         own = [path for path in self._own if path.is_relative_to(folder)]
         read = {path for path in self._reads or () if path.is_relative_to(folder) and _is_file(path)}
@@ -203,7 +218,7 @@ class Inputs:
         return listed | read
 
     def _hashed(self, files: Sequence[Path]) -> list[str]:
-        """Each file is read once, however many settings lead to it."""
+        """The digests of some files. Each file is read once, however many settings lead to it."""
         new = [file for file in dict.fromkeys(files) if file not in self._digests]
         if len(new) >= _MANY_FILES:
             log.info("Hashing %d input files.", len(new))
@@ -225,6 +240,7 @@ def _texts(key: str, value: Any) -> Iterator[str]:
 
 
 def _replaced(key: str, value: Any, contents: Mapping[tuple[str, str], str]) -> Any:
+    """A setting's value with the digests in place of its paths."""
     if isinstance(value, Mapping):
         return {name: _replaced(key, item, contents) for name, item in value.items()}
     if isinstance(value, list):
@@ -233,7 +249,7 @@ def _replaced(key: str, value: Any, contents: Mapping[tuple[str, str], str]) -> 
 
 
 def _is_path(text: str) -> bool:
-    """Whether it is written as one, with a slash or an ending, and so is more than a word."""
+    """Whether a text is written as a path, with a slash or an extension, and so is more than a word."""
     return "/" in text or bool(Path(text).suffix)
 
 
@@ -250,7 +266,10 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_starting_weights(key: str) -> bool:
-    """MMEngine reads these only once training starts, which is too late to observe."""
+    """Whether a setting names pretrained weights.
+
+    MMEngine reads these only once training starts, too late to observe.
+    """
     *parents, name = key.removeprefix("runner.").split(".")
     if not parents:
         return name == "load_from"
@@ -269,8 +288,12 @@ def _sample_files(dataset: Any) -> Iterator[Path]:
 
 
 def _walk(folder: Path, skipped: Collection[Path]) -> Iterator[Path]:
-    """Leaves out hidden files and caches, which come and go. Links are followed, but never in a circle."""
-    skipped = {*skipped, (real := folder.resolve())}
+    """The files below a folder, without hidden files and caches, which come and go.
+
+    Links are followed, but never in a circle.
+    """
+    real = folder.resolve()
+    skipped = {*skipped, real}
     for path in folder.iterdir():
         if _is_hidden(path.name) or path.name == "__pycache__":
             continue
@@ -292,7 +315,7 @@ def _hash(path: Path) -> str:
 
 
 def _absolute(path: Path) -> Path:
-    """Without following links, so that a folder of links to images holds those images."""
+    """An absolute path that does not follow links, so that a folder of links to images holds those images."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 

@@ -1,4 +1,4 @@
-"""Finds the files that a setting means without naming them: by a pattern, without their ending, or in a list."""
+"""Finds the files that a setting means without naming them: by a pattern, without their extension, or in a list."""
 
 import glob
 import os

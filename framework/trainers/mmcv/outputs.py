@@ -25,13 +25,17 @@ _TOLERANCE = 1e-3
 
 
 def declared(value: Any) -> str | None:
+    """The checked value of `model_outputs`, or None if the config does not set it."""
     if value is not None and value not in list(TO_SCORES):
         raise ConfigError(f"{SETTING} is {value!r}. Choose from: {', '.join(TO_SCORES)}.")
     return value and str(value)
 
 
 def class_outputs(outputs: Any) -> torch.Tensor:
-    """One row a sample, from a tensor, a tuple that starts with one, or data samples with `pred_score`."""
+    """A network's outputs as a matrix with one row a sample and one column a class.
+
+    It takes a tensor, a tuple that starts with one, or data samples with `pred_score`.
+    """
     if isinstance(outputs, torch.Tensor):
         found = outputs
     elif isinstance(outputs[0], torch.Tensor):
@@ -44,15 +48,20 @@ def class_outputs(outputs: Any) -> torch.Tensor:
 
 
 def is_bounded(outputs: torch.Tensor) -> bool:
+    """Whether all outputs lie between 0 and 1."""
     return not ((outputs < 0) | (outputs > 1 + _TOLERANCE)).any()
 
 
 def is_normalised(outputs: torch.Tensor) -> bool:
+    """Whether each row is a probability distribution."""
     return is_bounded(outputs) and not ((outputs.sum(1) - 1).abs() > _TOLERANCE).any()
 
 
 def kind_of(network: nn.Module, probe: Callable[[], Any], has_binary_loss: bool) -> str:
-    """For a model that declares nothing. `probe` runs it on fixed images. What stays in doubt is refused."""
+    """Whether a model that declares nothing gives probabilities or logits. What stays in doubt is refused.
+
+    `probe` runs the model on fixed images.
+    """
     with _linear_outputs(network) as linear:
         returned = probe()
     outputs = class_outputs(returned)
@@ -87,7 +96,7 @@ class LossWatch(TorchFunctionMode):
 
 @contextmanager
 def _linear_outputs(network: nn.Module) -> Iterator[list[torch.Tensor]]:
-    """Collects what the linear layers give. Nothing bounds it, however small it happens to be."""
+    """Collect what the linear layers give. Nothing bounds it, however small it happens to be."""
     found: list[torch.Tensor] = []
     with ExitStack() as stack:
         for layer in network.modules():

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def join() -> None:
+    """Join the process group, if `torchrun` has started several processes."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
@@ -21,20 +22,24 @@ def join() -> None:
 
 
 def leave() -> None:
+    """Leave the process group, if there is one."""
     if distributed.is_initialized():
         _on_cpu.cache_clear()
         distributed.destroy_process_group()
 
 
 def count() -> int:
+    """The number of processes that train together."""
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
 def is_leader() -> bool:
+    """Whether this is rank 0."""
     return count() == 1 or distributed.get_rank() == 0
 
 
 def from_leader(value: T) -> T:
+    """Broadcast rank 0's value, and return it on every rank. All ranks must call it together."""
     box = [value]
     if count() > 1:
         distributed.broadcast_object_list(box, src=0, group=_on_cpu())
@@ -42,7 +47,7 @@ def from_leader(value: T) -> T:
 
 
 def pass_on_signals() -> None:
-    """A signal to any rank reaches the leader, which decides for all when to save and stop."""
+    """Pass a signal that any rank has received on to rank 0, which decides for all when to save and stop."""
     if count() > 1:
         own = signals.received()
         number = torch.tensor(own.exit_code - 128 if own else 0)
@@ -52,7 +57,10 @@ def pass_on_signals() -> None:
 
 
 def share_buffers(model: torch.nn.Module) -> None:
-    """Each rank has batch statistics of its own. Validation must use the leader's, which are the ones exported."""
+    """Copy rank 0's buffers to every rank.
+
+    Each rank has batch statistics of its own. Validation must use rank 0's, which are the ones exported.
+    """
     if count() > 1:
         for buffer in model.buffers():
             distributed.broadcast(buffer, src=0)
@@ -60,4 +68,5 @@ def share_buffers(model: torch.nn.Module) -> None:
 
 @cache
 def _on_cpu() -> Any:
+    """A process group that communicates on the CPU, whatever device trains."""
     return distributed.new_group(backend="gloo")

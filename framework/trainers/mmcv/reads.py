@@ -34,6 +34,7 @@ def _install() -> None:
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    """The audit hook, which adds each path that is read to the innermost observer."""
     if not _observers or event not in ("open", "os.listdir", "os.scandir"):
         return
     if not isinstance(arguments[0], str | bytes | os.PathLike):

@@ -26,14 +26,16 @@ _EPOCHS = 10
 
 
 class Images:
-    """The training and validation images, as files on this machine. The latter are private copies."""
+    """The training and validation images, as files on this machine. The validation images are private copies."""
 
     def __init__(self, setup: Setup, classes: Sequence[str] | None) -> None:
-        data, self._scratch = setup.data, setup.scratch
+        data = setup.data
+        self._scratch = setup.scratch
         if not data.train:
             log.info("data.train is not set, so this run uses the bundled handwritten digits.")
         source = setup.source(data.train or str(images.SAMPLE), "data.train")
-        self.name, self.train = name_of(source), _labelled(images.find_images(source, setup.scratch / "train"))
+        self.name = name_of(source)
+        self.train = _labelled(images.find_images(source, setup.scratch / "train"))
         self.classes = list(classes or sorted({str(image.label) for image in self.train}))
         self._checksums: dict[Path, checksums.Checksum] = {}
         hashes = self._hashes(self.train)
@@ -60,13 +62,16 @@ class Images:
         return {"data": self.name, "input": "images", "problem": problem, "validation_rows": len(self.valid)}
 
     def dataset(self, side: str, pipeline: Sequence[Any]) -> dict[str, Any]:
-        listing, numbers = self._scratch / f"{side}.txt", {name: number for number, name in enumerate(self.classes)}
+        """Write the list of the `train` or `valid` images, and return the settings of a data set that reads it."""
+        listing = self._scratch / f"{side}.txt"
+        numbers = {name: number for number, name in enumerate(self.classes)}
         lines = (f"{numbers[image.label]} {image.file}" for image in getattr(self, side))
         listing.write_text("\n".join(lines), encoding="utf-8")
         checksums.write(listing, [self._checksums[image.file] for image in getattr(self, side)])
         return {"type": "ListedImages", "list_file": str(listing), "classes": self.classes, "pipeline": pipeline}
 
     def _hashes(self, found: Sequence[Image]) -> split.Hashes:
+        """One hash for each image. Its checksum is kept, to notice later changes."""
         self._checksums |= {
             image.file: checksums.of(image.file) for image in found if image.file not in self._checksums
         }
@@ -77,7 +82,9 @@ class HeldOut:
     """Private copies of the validation images. Whatever happens to the input later, these are the ones scored."""
 
     def __init__(self, found: Sequence[Image], known: Mapping[Path, checksums.Checksum], folder: Path) -> None:
-        self._originals, self._checksums, self._folder = found, known, folder
+        self._originals = found
+        self._checksums = known
+        self._folder = folder
         self.copies = [image._replace(file=folder / f"{n}-{image.file.name[-50:]}") for n, image in enumerate(found)]
         folder.mkdir(parents=True)
         for original, copy in zip(found, self.copies, strict=True):
@@ -94,7 +101,7 @@ class HeldOut:
 
 
 class GateImages:
-    """`data.valid`, for a run whose config brings its own data."""
+    """The images of `data.valid`, which only the gate and the report use when a config brings its own data."""
 
     def __init__(self, source: Source, scratch: Path) -> None:
         self._held_out: HeldOut | ConfigError
@@ -125,6 +132,8 @@ def config(
     batch_size: int,
     workers: int,
 ) -> Config:
+    """The built-in classifier's MMEngine config, from the trainer's settings."""
+
     def loader(side: str, steps: Sequence[Any]) -> dict[str, Any]:
         sampler = {"type": "DefaultSampler", "shuffle": side == "train"}
         return {
@@ -149,11 +158,12 @@ def config(
 
 
 def readable_images(source: Source) -> Iterator[pa.Table]:
+    """The images of an input as tables. One that cannot be decoded is refused."""
     return _decodable(images.read_images(source))
 
 
 def _decodable(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Each is decoded once here, so that a cut file is refused by name and not in the middle of training."""
+    """The same tables, with each image decoded once, so that a cut file is refused by name and not in mid-training."""
     for table in tables:
         for name, content in zip(table[images.PATH].to_pylist(), table[images.IMAGE].to_pylist(), strict=True):
             if not content or cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR) is None:
@@ -162,6 +172,7 @@ def _decodable(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _labelled(found: list[Image]) -> list[Image]:
+    """The same images, once each is known to have a class and a readable format."""
     if stray := next((image for image in found if image.label is None), None):
         raise ConfigError(f"The image {stray.name} has no class. Put each image in a subfolder named after its class.")
     if broken := next((image for image in found if not cv2.haveImageReader(str(image.file))), None):

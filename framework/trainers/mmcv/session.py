@@ -29,6 +29,12 @@ log = logging.getLogger(__name__)
 
 
 class Session:
+    """Plans, trains, snapshots, restores and exports one Runner.
+
+    `read` holds the files that were read while the Runner was built, and `began` is the time at which that started.
+    Both are None if a user's program has built it.
+    """
+
     def __init__(
         self,
         runner: Runner,
@@ -37,11 +43,12 @@ class Session:
         read: set[Path] | None = None,
         began: float | None = None,
     ) -> None:
-        """The Runner's building `began` at a time, and `read` files. Both are None if a program has built it."""
         self._began = began or time.time()
-        self._runner, self._loop = runner, runner.train_loop
+        self._runner = runner
+        self._loop = runner.train_loop
         self._model = parts.model(runner)
-        self._read, self._hooks = read, HookStates(runner)
+        self._read = read
+        self._hooks = HookStates(runner)
         self._description = exports.describe(runner, pipeline, export_pth)
         self._is_seeded = runner._randomness_cfg.get("seed") is not None
         self._start: dict[str, Any] = {}
@@ -53,11 +60,13 @@ class Session:
 
     @property
     def pipeline(self) -> Sequence[Any]:
-        """The one that prediction will use."""
+        """The pipeline that prediction will use."""
         return self._description.pipeline
 
     def plan(self, name: str, setup: Setup) -> Plan:
-        runner, loader = self._runner, self._loop.dataloader
+        """Check the Runner, try its data and its validation, and say what training will do."""
+        runner = self._runner
+        loader = self._loop.dataloader
         if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
             raise ConfigError("A resume needs a data set with indices, loaded in batches. Use a map-style Dataset.")
         if any(hasattr(wrapper.optimizer, "consolidate_state_dict") for wrapper in parts.optimisers(runner)):
@@ -102,26 +111,29 @@ class Session:
         return plan
 
     def train(self, step_done: StepDone) -> None:
+        """Train as rank 0, after sending the starting state to the other ranks."""
         self._followers_wait = False
         self._run(ranks.from_leader(self._start), step_done)
 
     def follow(self) -> None:
+        """Train as one of the other ranks, unless rank 0 says that there is nothing to do."""
         with signals.deferred():
             if (start := ranks.from_leader(None)) is not None:
                 self._run(start, lambda metrics, ends_epoch=False: True)
 
     def restore_finished_run(self) -> None:
-        """Put a finished run's state, which no training has taken up, into the Runner."""
+        """Put a finished run's state into the Runner. Otherwise only training does that, and here none took place."""
         if start := ranks.from_leader(self._start):
             self._restore_runner(start)
 
     def release_followers(self) -> None:
+        """Tell the other ranks that there will be no training, if they are still waiting to hear."""
         if self._followers_wait:
             self._followers_wait = False
             ranks.from_leader(None)
 
     def move_work_dir(self, target: Path) -> None:
-        """The Runner has opened its files before the run had a name."""
+        """Move the Runner's work folder, and leave a link behind. It opened its files before the run had a name."""
         source = Path(self._runner.work_dir)
         target.mkdir(exist_ok=True)
         for path in source.iterdir():
@@ -132,7 +144,8 @@ class Session:
 
     def snapshot(self) -> Snapshot:
         assert self._stepping
-        runner, checkpoint = self._runner, self._checkpoint()
+        runner = self._runner
+        checkpoint = self._checkpoint()
         checkpoint["meta"] |= {"batch": self._stepping.batch}
         checkpoint["optimizer"] = runner.optim_wrapper.state_dict()
         checkpoint["param_schedulers"] = [scheduler.state_dict() for scheduler in parts.schedulers(runner)]
@@ -144,9 +157,11 @@ class Session:
         return Snapshot(state.files(checkpoint) | {SCHEMA_FILE: self._described().to_json()})
 
     def restore(self, folder: Path) -> None:
+        """Read a snapshot. It goes into the Runner when training begins, after MMEngine has initialised the weights."""
         self._start = state.read(folder)
         self._description = replace(self._description, binary_loss=exports.Description.load(folder).binary_loss)
-        then, now = self._start.get("marks", self._marks), self._marks
+        then = self._start.get("marks", self._marks)
+        now = self._marks
         if changed := sorted(key for key in then.keys() | now.keys() if then.get(key) != now.get(key)):
             log.warning(
                 "The run was stored with other values in %s. It goes on, since they may be incidental. "
@@ -161,13 +176,15 @@ class Session:
         return exports.files((self._start or self._checkpoint())["state_dict"], self._described())
 
     def _described(self) -> exports.Description:
+        """The export's description, with what training has shown about the loss."""
         if self._stepping and self._stepping.has_binary_loss:
             return replace(self._description, binary_loss=True)
         return self._description
 
     def _prediction_settings(self) -> dict[str, Any]:
         """What the export holds for prediction, where the settings of training and validation do not cover it."""
-        config, described = self._runner.cfg, self._description
+        config = self._runner.cfg
+        described = self._description
         loaders = [plain(config.get(f"{side}_dataloader")) for side in ("val", "train")]
         datasets = [loader.get("dataset") for loader in loaders if isinstance(loader, dict)]
         covered = [each.get("pipeline") for each in datasets if isinstance(each, dict)]
@@ -178,7 +195,10 @@ class Session:
         }
 
     def _checkpoint(self) -> dict[str, Any]:
-        """In MMEngine's layout, so that its hooks can add to it. EMAHook swaps its average in."""
+        """The weights and the position in MMEngine's layout, so that its hooks can add to it.
+
+        EMAHook swaps its average in.
+        """
         meta = {"epoch": self._loop.epoch, "iter": self._loop.iter}
         checkpoint = {"meta": meta, "state_dict": self._model.state_dict()}
         self._tell_hooks("before_save_checkpoint", checkpoint)
@@ -190,18 +210,23 @@ class Session:
                 getattr(hook, event)(self._runner, checkpoint)
 
     def _run(self, start: dict[str, Any], step_done: StepDone) -> None:
-        runner, sampler = self._runner, self._loop.dataloader.sampler
+        """Run the Runner's loop from `start`, which is a checkpoint, a base model's weights, or empty."""
+        runner = self._runner
+        sampler = self._loop.dataloader.sampler
         if not self._is_seeded and hasattr(sampler, "seed"):
             sampler.seed = 0  # MMEngine drew one at random, and would draw another on a resume
-        hook_states, history = start.get("hook_states"), start.get("history")
+        hook_states = start.get("hook_states")
+        history = start.get("history")
         is_stopped = start.get("stop_training", False)
 
         def begin() -> bool:
             self._hooks.begin(hook_states)
             return bool(is_stopped) if history is None else self._hooks.replay(history)
 
-        stepping = self._stepping = Stepping(runner, runner.seed if self._is_seeded else 0, step_done, begin)
-        run_loop, self._start = self.run_loop or self._loop.run, {}
+        stepping = Stepping(runner, runner.seed if self._is_seeded else 0, step_done, begin)
+        self._stepping = stepping
+        run_loop = self.run_loop or self._loop.run
+        self._start = {}
 
         def run() -> None:
             self._restore_runner(start)
@@ -216,7 +241,9 @@ class Session:
             runner.train()
 
     def _restore_runner(self, start: dict[str, Any]) -> None:
-        runner, loop = self._runner, self._loop
+        """Load a checkpoint, or a base model's weights, into the Runner's parts."""
+        runner = self._runner
+        loop = self._loop
         for wrapper in parts.optimisers(runner):
             wrapper.should_sync = lambda: True  # so that the leader holds every rank's accumulated gradients
         if "base" in start:
@@ -232,11 +259,15 @@ class Session:
             for name, parameter in self._model.named_parameters():
                 if name in start["gradients"]:
                     parameter.grad = start["gradients"][name].to(parameter.device)
-            loop._epoch, loop._iter = start["meta"]["epoch"], start["meta"]["iter"]
+            loop._epoch = start["meta"]["epoch"]
+            loop._iter = start["meta"]["iter"]
             runner.optim_wrapper.initialize_count_status(runner.model, loop.iter, loop.max_iters)
 
     def _try_first_samples(self) -> None:
-        """For the data sets of a config, in this process, since what a loader's workers do is not seen."""
+        """Load one sample of each data set in the config.
+
+        It happens in this process, since a loader's workers are not observed.
+        """
         runner = self._runner
         if self._read is None and isinstance(runner.cfg.get("train_dataloader"), Mapping):  # or else building did
             try_first_sample(self._loop.dataloader.dataset)
@@ -267,7 +298,8 @@ class Session:
 
 
 def _own_paths(runner: Runner, setup: Setup) -> list[Path]:
-    """What changes without the data changing, should it lie in a data folder."""
-    root, work_dir = setup.storage.root, setup.scratch.parent.parent
+    """The paths that we write to, which change without the data changing, should they lie in a data folder."""
+    root = setup.storage.root
+    work_dir = setup.scratch.parent.parent
     paths = [work_dir, runner.work_dir, runner.cfg.filename, root.path if root.is_local else None]
     return [Path(path) for path in paths if path]

@@ -13,24 +13,26 @@ from safetensors.torch import load_file, save_file
 from framework.contracts import Content
 from framework.core.errors import FrameworkError
 
-_TENSORS, _STRUCTURE = "state.safetensors", "state.json"
+_TENSORS = "state.safetensors"
+_STRUCTURE = "state.json"
 _MAPPINGS = {"dict": dict, "counter": Counter}
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 
 
 def files(checkpoint: dict[str, Any]) -> dict[str, Content]:
-    """Copies the tensors now. Writing them is left to the background."""
+    """A checkpoint as a snapshot's files. The tensors are copied now, and writing them is left to the background."""
     tensors: dict[str, torch.Tensor] = {}
     structure = json.dumps(_pack(checkpoint, "", tensors)).encode()
     return {_STRUCTURE: structure, _TENSORS: partial(save_file, tensors)}
 
 
 def read(folder: Path) -> dict[str, Any]:
+    """The checkpoint that `files` stored in a folder."""
     return dict(_unpack(json.loads((folder / _STRUCTURE).read_bytes()), load_file(folder / _TENSORS)))
 
 
 def fits(value: Any) -> bool:
-    """Whether a checkpoint can hold it."""
+    """Whether a checkpoint can hold this value."""
     try:
         _pack(value, "", {})
     except (FrameworkError, TypeError):
@@ -39,10 +41,12 @@ def fits(value: Any) -> bool:
 
 
 def copied(tensor: torch.Tensor) -> torch.Tensor:
+    """A contiguous copy on the CPU, which training no longer changes."""
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
 def _pack(value: Any, key_path: str, tensors: dict[str, torch.Tensor]) -> Any:
+    """A value as JSON, with its tensors moved into `tensors`. `key_path` says where it lies, for errors."""
     if isinstance(value, torch.Tensor | np.ndarray):
         name = str(len(tensors))
         tensors[name] = copied(torch.as_tensor(value))

@@ -32,6 +32,8 @@ class _Stop(BaseException):
 
 
 class _Beginning(Hook):  # type: ignore[misc]
+    """A hook that calls a function after every other hook's `before_train`."""
+
     def __init__(self, begin: Callable[[], None]) -> None:
         self._begin = begin
 
@@ -40,10 +42,18 @@ class _Beginning(Hook):  # type: ignore[misc]
 
 
 class Stepping(Hook):  # type: ignore[misc]
+    """A hook that seeds each iteration, skips those that an earlier attempt did, and reports each one to `step_done`.
+
+    `begin` is called after the other hooks' `before_train`, and says whether one had already asked for the end.
+    """
+
     def __init__(self, runner: Runner, seed: int, step_done: StepDone, begin: Callable[[], bool]) -> None:
-        """`begin` follows the other hooks' `before_train`, and says whether one had already asked for the end."""
-        self._begin, self._is_last_epoch = begin, False
-        self._runner, self._loop, self._seed, self._step_done = runner, runner.train_loop, seed, step_done
+        self._begin = begin
+        self._is_last_epoch = False
+        self._runner = runner
+        self._loop = runner.train_loop
+        self._seed = seed
+        self._step_done = step_done
         self._unreported: dict[str, float] | None = None
         self._counts_epochs = not isinstance(self._loop, IterBasedTrainLoop)
         self.batch = 0
@@ -52,11 +62,14 @@ class Stepping(Hook):  # type: ignore[misc]
         """Seen in the run's first iteration. Watching a resume's first could change PyTorch's choice of kernels."""
 
     def run(self, run_loop: Callable[[], object]) -> None:
+        """Run MMEngine's loop with our batches, epochs and iterations in place of its own."""
         loop = self._loop
         loop.dataloader = self._batches = Batches(loop.dataloader, self._seed, self._runner.rank)
-        self._run_iter, loop.run_iter = loop.run_iter, self._iteration
+        self._run_iter = loop.run_iter
+        loop.run_iter = self._iteration
         if self._counts_epochs:
-            self._run_epoch, loop.run_epoch = loop.run_epoch, self._epoch
+            self._run_epoch = loop.run_epoch
+            loop.run_epoch = self._epoch
         else:
             loop.dataloader_iterator = self._batches.endless(loop.iter)
         self._runner.register_hook(self, "VERY_LOW")
@@ -69,7 +82,8 @@ class Stepping(Hook):  # type: ignore[misc]
             self._report(ends_epoch=self._counts_epochs or loop.iter % len(self._batches) == 0)
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        self._unreported, self.batch = named("train", outputs), batch_idx + 1
+        self._unreported = named("train", outputs)
+        self.batch = batch_idx + 1
 
     def after_train_epoch(self, runner: Runner) -> None:
         self.batch = 0
@@ -82,6 +96,7 @@ class Stepping(Hook):  # type: ignore[misc]
             self._unreported |= named("valid", metrics)
 
     def _restore_stop(self) -> None:
+        """End training as an unbroken run would, if a hook had asked for the end before the checkpoint."""
         if not self._begin():
             return
         if self._counts_epochs and self.batch:  # MMEngine finishes the epoch in which a hook asks for the end
@@ -94,7 +109,8 @@ class Stepping(Hook):  # type: ignore[misc]
             self._loop.stop_training = True
         if not self._report(ends_epoch=True):
             raise _Stop
-        self._batches.epoch, self._batches.skipped = self._loop.epoch, self.batch
+        self._batches.epoch = self._loop.epoch
+        self._batches.skipped = self.batch
         reseed(self._seed, self._loop.epoch)
         self._run_epoch()
 
@@ -112,7 +128,9 @@ class Stepping(Hook):  # type: ignore[misc]
             self._run_iter(*arguments)
 
     def _report(self, ends_epoch: bool) -> bool:
-        metrics, self._unreported = self._unreported, None
+        """Report the last iteration, unless that is done. Returns, on every rank, whether to go on."""
+        metrics = self._unreported
+        self._unreported = None
         if metrics is None:
             return True
         ranks.pass_on_signals()

@@ -68,6 +68,8 @@ class RunnerTrainer(Trainer):
 
 
 class MMCVTrainer(RunnerTrainer):
+    """Trains a user's MMEngine config, or without one the built-in image classifier."""
+
     def __init__(
         self,
         config: Path | None = None,
@@ -87,9 +89,14 @@ class MMCVTrainer(RunnerTrainer):
         _require()
         if config and not config.expanduser().is_file():
             raise ConfigError(f"trainer.config: there is no file {config}. Check the path.")
-        self.base_model, self.leads = base_model, os.environ.get("RANK", "0") == "0"
-        self._config, self._options, self._epochs = config, cfg_options or {}, epochs
-        self._export_pth, self._seed, self._pipeline = export_pth, seed, pipeline or []
+        self.base_model = base_model
+        self.leads = os.environ.get("RANK", "0") == "0"
+        self._config = config
+        self._options = cfg_options or {}
+        self._epochs = epochs
+        self._export_pth = export_pth
+        self._seed = seed
+        self._pipeline = pipeline or []
         self._has_train_pipeline = bool(train_pipeline)
         self._recipe: dict[str, Any] = {
             "model": model or {},

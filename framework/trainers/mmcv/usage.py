@@ -12,21 +12,31 @@ _ENTRIES = frozenset({"__call__", "__getitem__", "__iter__", "__len__", "forward
 
 @dataclass(frozen=True)
 class Usage:
+    """The names of the attributes that training reads and assigns, starting from methods such as `forward`."""
+
     read: frozenset[str] = _ENTRIES
     assigned: frozenset[str] = frozenset()
 
     def with_code_of(self, kind: type) -> "Usage":
-        """Adds what the methods do that are reached from here. Names are not told apart by whose they are."""
+        """This usage, extended by the methods of a class that it reaches.
+
+        Names are not told apart by whose they are.
+        """
         return _extended(self, kind)
 
     def is_setting(self, name: str) -> bool:
-        """A field that the code also assigns is its state, such as a counter or a file that it opens late."""
+        """Whether training reads a field and never assigns it.
+
+        A field that the code also assigns is its state, such as a counter or a file that it opens late.
+        """
         return name in self.read and name not in self.assigned
 
 
 @cache
 def _extended(usage: Usage, kind: type) -> Usage:
-    read, assigned, pending = set(usage.read), set(), list(usage.read)
+    read = set(usage.read)
+    assigned = set()
+    pending = list(usage.read)
     while pending:
         name = pending.pop()
         for step in (step for base in kind.__mro__ for step in _steps(vars(base).get(name))):

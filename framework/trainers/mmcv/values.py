@@ -18,7 +18,10 @@ _MAX_DEPTH = 8
 
 
 def plain(value: Any) -> Any:
-    """What a config can be rebuilt from. A class or function becomes its dotted name, which MMEngine also accepts."""
+    """A value as JSON from which a config can be rebuilt.
+
+    A class or function becomes its dotted name, which MMEngine also accepts.
+    """
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -31,7 +34,10 @@ def plain(value: Any) -> Any:
 
 
 def detailed(value: Any, parents: tuple[int, ...] = ()) -> Any:
-    """What tells two values apart in every process: an object's public fields, an array's content, a lambda's code."""
+    """A value as JSON that tells it from others in every process.
+
+    That is an object's public fields, an array's content, or a lambda's code.
+    """
     if is_scalar(value):
         return value
     if id(value) in parents or len(parents) > _MAX_DEPTH:
@@ -68,7 +74,7 @@ def is_scalar(value: Any) -> bool:
 
 
 def dotted_name(value: Any) -> str:
-    """That of a class or function, or else of the value's class."""
+    """The dotted name of a class or function, or else of the value's class."""
     kind = value if hasattr(value, "__qualname__") else type(value)
     return f"{kind.__module__}.{kind.__qualname__}"
 
@@ -78,10 +84,12 @@ def public_fields(value: Any) -> dict[str, Any]:
 
 
 def digest(value: Any) -> str:
+    """A hash of a JSON value."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def _of_array(array: Any) -> Any:
+    """A small array's values, or a large one's shape and hash."""
     if isinstance(array, torch.Tensor) and array.layout is not torch.strided:
         entries = array.to_sparse().coalesce()
         return [_of_array(entries.indices()), _of_array(entries.values())]

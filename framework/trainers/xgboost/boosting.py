@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 
 class Boosting:
+    """A booster with its matrices, trained one round at a time."""
+
     def __init__(
         self,
         params: Mapping[str, Any],
@@ -25,7 +27,8 @@ class Boosting:
         train: xgboost.DMatrix,
         evaluated: Sequence[tuple[xgboost.DMatrix, str]],
     ) -> None:
-        self._train, self._evaluated = train, evaluated
+        self._train = train
+        self._evaluated = evaluated
         self.booster = xgboost.Booster(
             parameters.for_xgboost(params),
             [train, *(matrix for matrix, _ in evaluated)],
@@ -34,17 +37,20 @@ class Boosting:
         self._params = params
 
     def run_round(self, number: int) -> dict[str, float]:
-        """`number` counts from the model's first round. `xgboost.train` restarts at 0, which changes the seeds."""
+        """Train one round and return its metrics.
+
+        `number` counts from the model's first round. `xgboost.train` restarts at 0, which changes the seeds.
+        """
         reset_sampler(self.booster, self._params)
         self.booster.update(self._train, number)
         return parse_metrics(self.booster.eval_set(self._evaluated, number)) if self._evaluated else {}
 
 
 def reset_sampler(booster: xgboost.Booster, params: Mapping[str, Any]) -> None:
-    """Call before each round.
+    """Reset the column sampler, so that a resumed round draws as an unbroken one does. Call it before each round.
 
     Before 3.4 the column sampler keeps a random state that no saved model holds, and building it shifts the row
-    sampler's draws. Reconfiguring rebuilds it. That is costly on a GPU, so only sampling pays.
+    sampler's draws. Reconfiguring rebuilds it. That is costly on a GPU, so only runs that sample pay for it.
     """
     if VERSION < (3, 4) and parameters.samples(params):
         booster.load_config(booster.save_config())
@@ -59,6 +65,7 @@ def parse_metrics(line: str) -> dict[str, float]:
 def start(
     params: Mapping[str, Any], model: bytes | None, schema: Schema, train: Part, valid: Part | None, on_train: bool
 ) -> Boosting:
+    """Build the matrices and a booster that continues `model`. `on_train` also evaluates the training rows."""
     # A quantile matrix trains faster and is smaller, but takes about three times as long to evaluate.
     if parameters.can_use_quantiles(params):
         training: xgboost.DMatrix = xgboost.QuantileDMatrix(
@@ -67,7 +74,8 @@ def start(
     else:
         training = xgboost.DMatrix(**_matrix_arguments(train, schema, params))
     evaluated = [(training, "train")] if on_train else []
-    evaluated += [(xgboost.DMatrix(**_matrix_arguments(valid, schema, params)), "valid")] if valid is not None else []
+    if valid is not None:
+        evaluated.append((xgboost.DMatrix(**_matrix_arguments(valid, schema, params)), "valid"))
     return Boosting(params, model, training, evaluated)
 
 

@@ -17,6 +17,7 @@ _FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_b
 
 
 def matrix_digest(matrix: xgboost.DMatrix) -> str:
+    """A matrix's row count, with a hash of its features, labels, weights and groups."""
     hasher = sha256(repr([matrix.feature_names, matrix.feature_types, matrix.num_col()]).encode())
     arrays = [matrix.get_uint_info("group_ptr"), *map(matrix.get_float_info, _FIELDS)]
     if not isinstance(matrix, xgboost.ExtMemQuantileDMatrix):  # its values are not in memory
@@ -28,7 +29,7 @@ def matrix_digest(matrix: xgboost.DMatrix) -> str:
 
 
 def category_identity(matrices: Mapping[str, xgboost.DMatrix]) -> dict[str, str]:
-    """A matrix's values are codes, and the model also keeps the names that they stand for."""
+    """A hash of each matrix's category names. Its values are only codes, and the model also keeps their names."""
     identity = {}
     for name, matrix in matrices.items():
         if "c" not in (matrix.feature_types or ()) or matrix.get_categories().empty():
@@ -52,6 +53,7 @@ class Functions:
         self._digests: dict[str, str] = {}
 
     def identity(self) -> dict[str, str]:
+        """Each function's fingerprint. It warns of what a fingerprint cannot cover."""
         for name, (function, matrices) in self._functions.items():
             found = fingerprint(function, matrices)
             self._digests[name] = found.digest
@@ -59,12 +61,16 @@ class Functions:
                 log.warning(
                     "%s depends on %s, which a rerun can neither compare nor restore. "
                     "If that shapes the result, change run_name when it changes.",
-                    *(name, ", ".join(found.blind_spots)),
+                    name,
+                    ", ".join(found.blind_spots),
                 )
         return {f"code.{name}": digest for name, digest in self._digests.items()}
 
     def warn_of_changes(self) -> None:
-        """A function's own code does not show what a callback or another function does to its values."""
+        """Warn of each function whose fingerprint has changed during training.
+
+        A function's own code does not show what a callback or another function does to its values.
+        """
         for name, digest in self._digests.items():
             if fingerprint(*self._functions[name]).digest != digest:
                 log.warning(
@@ -88,10 +94,11 @@ class Schedules:
         return {f"code.{name}": "a list" for name, rates in self._rates.items() if not callable(rates)}
 
     def functions(self) -> dict[str, object]:
+        """The schedules that are functions, by name."""
         return {name: rates for name, rates in self._rates.items() if callable(rates)}
 
     def digest(self, rounds: int) -> str:
-        """Of the listed rates for the first rounds."""
+        """A hash of the listed rates for the first `rounds` rounds."""
         lists = [np.array(list(rates)[:rounds], "<f4") for rates in self._rates.values() if not callable(rates)]
         return sha256(b"".join(rates.tobytes() for rates in lists)).hexdigest()[:16]
 

@@ -15,7 +15,9 @@ from framework.data.schema import Schema
 
 log = logging.getLogger(__name__)
 
-MONOTONE, INTERACTION = NAMES = "monotone_constraints", "interaction_constraints"
+MONOTONE = "monotone_constraints"
+INTERACTION = "interaction_constraints"
+NAMES = (MONOTONE, INTERACTION)
 
 
 def for_features(params: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
@@ -47,7 +49,8 @@ class _Features:
     """Finds the positions of the features that a column becomes."""
 
     def __init__(self, schema: Schema) -> None:
-        self.names, self.columns = schema.feature_names, list(schema.columns)
+        self.names = schema.feature_names
+        self.columns = list(schema.columns)
         self._by_column: dict[str, list[int]] = {}
         for position, (_, column) in enumerate(schema.features):
             self._by_column.setdefault(column, []).append(position)
@@ -57,7 +60,7 @@ class _Features:
             self._by_key.setdefault(key_of(name), []).append(name)
 
     def named(self, name: object, parameter: str) -> list[int]:
-        """By a column's name, or by one feature's, such as `day weekday`."""
+        """The positions for a column's name, or for one feature's, such as `day weekday`."""
         matches = [str(name)] if str(name) in self._by_name else self._by_key.get(key_of(str(name)), [])
         if len(matches) != 1:
             raise ConfigError(
@@ -66,10 +69,12 @@ class _Features:
         return self._by_name[matches[0]]
 
     def at(self, position: int) -> list[int]:
+        """The positions for the column with this number."""
         return self._by_column[self.columns[position]]
 
 
 def _monotone(given: Any, features: _Features) -> Any:
+    """Monotone constraints by feature name, or as given if that means the same."""
     if isinstance(given, Mapping):
         signs = [(features.named(name, MONOTONE), sign) for name, sign in given.items()]
     else:
@@ -86,7 +91,8 @@ def _monotone(given: Any, features: _Features) -> Any:
         if sign and len(positions) > 1:
             log.warning(
                 "%s holds for the moment in '%s'. Its month, day, weekday and hour stay free.",
-                *(MONOTONE, features.names[positions[0]]),
+                MONOTONE,
+                features.names[positions[0]],
             )
     translated = {features.names[positions[0]]: sign for positions, sign in signs if sign}
     as_given = given if isinstance(given, Mapping) else dict(zip(features.names, _signs(given), strict=False))
@@ -103,6 +109,7 @@ def _signs(given: Any) -> list[int]:
 
 
 def _interaction(given: Any, features: _Features) -> Any:
+    """Interaction constraints by feature name, or as given if that means the same."""
     groups = _groups(given)
     numbers = [item for group in groups for item in group if isinstance(item, int)]
     if numbers and not 0 <= min(numbers) <= max(numbers) < len(features.columns):

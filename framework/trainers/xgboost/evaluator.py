@@ -24,7 +24,7 @@ def metric_params(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def evaluate(objective: Mapping[str, Any], params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
-    """What a round would report. `objective` is that section of a booster's config."""
+    """The metrics that a round would report for these scores. `objective` is that section of a booster's config."""
     name = objective["name"]
     settings = {"objective": name, **_flattened(objective), **metric_params(params), "nthread": 1}
     try:
@@ -44,7 +44,8 @@ def _flattened(objective: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _matrix(scored: Scored, objective: str) -> xgboost.DMatrix:
-    margins, weights = _margins(scored.scores, objective), scored.weights
+    margins = _margins(scored.scores, objective)
+    weights = scored.weights
     if scored.groups is None:
         # Ranking metrics then take all rows as one group, and refuse a weight for each row.
         weight = None if (weights == 1).all() else weights
@@ -57,6 +58,7 @@ def _matrix(scored: Scored, objective: str) -> xgboost.DMatrix:
 
 
 def _margins(scores: Any, objective: str) -> Any:
+    """Scores in the form that the objective's metrics expect as a base margin."""
     tiny = np.finfo(np.float32).tiny
     if objective.startswith("multi:"):
         return np.log(np.maximum(scores, tiny))

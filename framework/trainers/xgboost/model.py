@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError
-from framework.data import schema as schemas
 from framework.data.model import TableModel
 from framework.data.schema import Schema
 from framework.models.scoring import Scored
@@ -28,25 +28,31 @@ _NO_CATEGORIES = ubj.encode(
 
 
 def export_files(model: bytes, schema: Schema) -> dict[str, bytes]:
-    return {FILE: _with_categories(model, _category_names(schema)), schemas.FILE: schema.to_json("xgboost")}
+    """An export's files by name: the model with its category names, and the schema."""
+    return {FILE: _with_categories(model, _category_names(schema)), SCHEMA_FILE: schema.to_json("xgboost")}
 
 
 def without_categories(model: bytes) -> bytes:
-    """Training works on codes alone. XGBoost 3.2 would drop the names from a slice anyway."""
+    """A saved model without its category names.
+
+    Training works on codes alone. XGBoost 3.2 would drop the names from a slice anyway.
+    """
     return _with_categories(model, _NO_CATEGORIES)
 
 
 def without_names(model: bytes) -> bytes:
-    """For servers that pass features by position, which a model with names refuses."""
+    """A saved model without feature names, for servers that pass features by position. A named model refuses those."""
     booster = xgboost.Booster(model_file=bytearray(model))
     booster.feature_names = None
     return bytes(booster.save_raw("ubj"))
 
 
 class XGBoostModel(TableModel):
+    """Scores tables with a booster. Without a `schema.json`, it takes the schema from the booster itself."""
+
     def __init__(self, folder: Path) -> None:
         self.booster = load_booster(_model_file(folder))
-        has_schema = (folder / schemas.FILE).exists()
+        has_schema = (folder / SCHEMA_FILE).exists()
         super().__init__(Schema.load(folder) if has_schema else _schema_of(self.booster))
 
     @cached_property
@@ -84,17 +90,18 @@ class XGBoostModel(TableModel):
 
 
 def _model_file(folder: Path) -> Path:
-    files = [folder / FILE] if (folder / FILE).exists() else [f for f in folder.iterdir() if f.name != schemas.FILE]
+    files = [folder / FILE] if (folder / FILE).exists() else [f for f in folder.iterdir() if f.name != SCHEMA_FILE]
     if len(files) != 1:
         raise ConfigError(f"The model folder has no {FILE}. Name a run, an exported folder or one model file.")
     return files[0]
 
 
 class OldFormatError(ConfigError):
-    """The file is sound, but no supported XGBoost reads it."""
+    """The model file is valid, but no supported XGBoost reads its format."""
 
 
 def load_booster(file: Path) -> xgboost.Booster:
+    """Load a model in UBJSON or JSON. Raises ConfigError for any other file, or one that is cut short."""
     saved = file.read_bytes()
     if saved.startswith((b"binf", b"\x80")):
         raise OldFormatError(
@@ -115,6 +122,7 @@ def load_booster(file: Path) -> xgboost.Booster:
 
 
 def _with_categories(model: bytes, categories: bytes) -> bytes:
+    """A saved model with its table of category names replaced."""
     if (found := model.find(_CATEGORIES + b"{")) < 0:  # a linear model
         return model
     start = found + len(_CATEGORIES)
@@ -140,9 +148,10 @@ def _category_names(schema: Schema) -> bytes:
 
 
 def _schema_of(booster: xgboost.Booster) -> Schema:
-    """What a model from elsewhere says about itself."""
+    """The schema of a model from elsewhere, as far as the model itself tells it."""
     learner = json.loads(booster.save_raw("json"))["learner"]
-    problem, names = problem_of(learner["objective"]["name"]), booster.feature_names or []
+    problem = problem_of(learner["objective"]["name"])
+    names = booster.feature_names or []
     count = {"binary": 2, "multiclass": int(learner["learner_model_param"]["num_class"])}.get(problem, 0)
     forest = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])["model"]
     encodings = zip(names, forest.get("cats", {}).get("enc", ()), strict=False)

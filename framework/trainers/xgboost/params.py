@@ -49,6 +49,7 @@ _PROBLEMS: Mapping[str, Problem] = {"binary": "binary", "multi": "multiclass", "
 
 
 def check_names(params: Mapping[str, Any]) -> None:
+    """Raise ConfigError for misspelled parameters, and for those that belong elsewhere or would spoil a resume."""
     faults = Faults()
     for name in params.keys() - KNOWN:
         if name in _SET_ELSEWHERE:
@@ -66,7 +67,8 @@ def problem_of(objective: object) -> Problem:
 
 def check_base_objective(objective: str, base: str) -> None:
     """Refuse to add trees on one scale to a base model's trees on another."""
-    ours, theirs = _SCALES.get(objective, "plain values"), _SCALES.get(base, "plain values")
+    ours = _SCALES.get(objective, "plain values")
+    theirs = _SCALES.get(base, "plain values")
     if ours != theirs and problem_of(objective) == problem_of(base):
         raise ConfigError(
             f"trainer.params.objective is {objective}, whose trees add up to {ours}, but the base model's ({base}) add "
@@ -84,8 +86,10 @@ def shaping(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def for_xgboost(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters in the types that XGBoost takes, with each round seeded from its number."""
     ready = {**params, "seed_per_iteration": True}
-    if isinstance(monotone := ready.get("monotone_constraints"), list):
+    monotone = ready.get("monotone_constraints")
+    if isinstance(monotone, list):
         ready["monotone_constraints"] = tuple(monotone)
     groups = ready.get("interaction_constraints")
     if isinstance(groups, list) and not any(isinstance(item, str) for group in groups for item in _items(group)):
@@ -100,15 +104,18 @@ def only_adds_trees(params: Mapping[str, Any]) -> bool:
 
 
 def updates_trees(params: Mapping[str, Any]) -> bool:
+    """Whether rounds revise a base model's trees and add none."""
     return params.get("process_type") == "update"
 
 
 def samples(params: Mapping[str, Any]) -> bool:
+    """Whether rows or columns are sampled."""
     shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
     return any(float(params.get(name, 1)) < 1 for name in shares)
 
 
 def can_use_quantiles(params: Mapping[str, Any]) -> bool:
+    """Whether the tree method can train on a QuantileDMatrix."""
     is_hist = params.get("tree_method", "auto") in ("auto", "hist") and "updater" not in params
     return is_hist and params.get("booster") != "gblinear"
 

@@ -24,11 +24,14 @@ from framework.trainers.xgboost.trainer import saved
 
 log = logging.getLogger(__name__)
 
-_STATE, _SCORES = "state.json", "scores.jsonl"
+_STATE = "state.json"
+_SCORES = "scores.jsonl"
 _OF_THIS_MACHINE = ("device", "nthread", "n_jobs")
 
 
 class ScriptTrainer(Trainer):
+    """The trainer behind `framework.embedded.xgboost.train`, made from the arguments of one call."""
+
     def __init__(
         self,
         params: Mapping[str, Any] | Sequence[tuple[str, Any]],
@@ -43,9 +46,14 @@ class ScriptTrainer(Trainer):
         if xgboost.collective.is_distributed():
             raise ConfigError("Script mode trains in one process. On a cluster, use trainer=xgboost_dask.")
         self._params = _as_mapping(params)
-        self._matrix, self._rounds, self._evals, self._objective = matrix, rounds, evals, objective
-        self._metric, self._schedules = metric, Schedules(callbacks)
-        self._trained_on, self._scored_on = {"dtrain": matrix}, {f"evals.{name}": each for each, name in evals}
+        self._matrix = matrix
+        self._rounds = rounds
+        self._evals = evals
+        self._objective = objective
+        self._metric = metric
+        self._schedules = Schedules(callbacks)
+        self._trained_on = {"dtrain": matrix}
+        self._scored_on = {f"evals.{name}": each for each, name in evals}
         self._functions = Functions(
             {"obj": (objective, self._trained_on), "custom_metric": (metric, self._scored_on)}
             | {name: (rates, {}) for name, rates in self._schedules.functions().items()}
@@ -66,6 +74,7 @@ class ScriptTrainer(Trainer):
 
     @property
     def history(self) -> dict[str, Any]:
+        """The evaluation log so far, in the form of XGBoost's `evals_result`."""
         return self._callbacks.history
 
     def describe(self) -> dict[str, Any]:
@@ -128,13 +137,14 @@ class ScriptTrainer(Trainer):
             self._is_stopped = self._callbacks.after_iteration(self._booster, step, self._matrix, self._evals)
             latest = [(data, name, row[-1]) for data, rows in self.history.items() for name, row in rows.items()]
             self._scores.append([(f"{data}\t{name}", value) for data, name, value in latest])
-            if not step_done(
-                {key.replace("\t", "/"): float(f"{v:.10g}") for key, v in self._scores[-1]}, ends_epoch=True
-            ):
+            metrics = {key.replace("\t", "/"): float(f"{value:.10g}") for key, value in self._scores[-1]}
+            if not step_done(metrics, ends_epoch=True):
                 return
 
     def snapshot(self, step: int) -> Snapshot:
-        since, self._saved_step, booster = self._saved_step, step, self._booster
+        since = self._saved_step
+        self._saved_step = step
+        booster = self._booster
         rounds = None if since is None else self._base_rounds + since
         trees = slices.snapshot(partial(saved, booster), rounds, self._base_rounds + step, self._grows)
         # Callbacks may have set parameters and attributes.
@@ -145,13 +155,15 @@ class ScriptTrainer(Trainer):
 
     def restore(self, folder: Path) -> None:
         self._begin()
-        [state], booster = lines(folder / _STATE), self._booster
+        [state] = lines(folder / _STATE)
+        booster = self._booster
         booster.load_model(bytearray(slices.model_in(folder)))
         booster.load_config(state["config"])
         booster.set_param(
             {"device": "cpu", "nthread": 0} | {n: v for n, v in self._params.items() if n in _OF_THIS_MACHINE}
         )
-        self._scores, self._is_stopped = lines(folder / _SCORES), state["stopped"]
+        self._scores = lines(folder / _SCORES)
+        self._is_stopped = state["stopped"]
         self._saved_step = len(self._scores)
         if state.get("rates") not in (None, self._schedules.digest(self._saved_step)):
             raise ConfigError(
@@ -171,7 +183,7 @@ class ScriptTrainer(Trainer):
         return {FILE: saved(self.finished() if is_over else self._booster)}
 
     def finished(self) -> xgboost.Booster:
-        """What `xgboost.train` would return."""
+        """The final booster, as `xgboost.train` would return it."""
         if self._final is None:
             self._begin()
             self._final = self._callbacks.after_training(self._booster.copy()).reset()
@@ -182,6 +194,7 @@ class ScriptTrainer(Trainer):
         return XGBoostModel(folder)
 
     def _code_identity(self) -> dict[str, Any]:
+        """The part of the identity that comes from functions, callbacks and category names."""
         identity: dict[str, Any] = {
             **self._functions.identity(),
             **self._schedules.identity(),
@@ -193,13 +206,17 @@ class ScriptTrainer(Trainer):
         return identity
 
     def _begin(self) -> None:
-        """Callbacks meet the model as it was before the run, so that they count rounds as in an unbroken one."""
+        """Call the callbacks' `before_training`, once.
+
+        They meet the model as it was before the run, so that they count rounds as in an unbroken one.
+        """
         if not self._has_begun:
-            self._booster, self._has_begun = self._callbacks.before_training(self._booster), True
+            self._booster = self._callbacks.before_training(self._booster)
+            self._has_begun = True
 
 
 def _as_mapping(params: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """A list of pairs may name several metrics."""
+    """The parameters as a dict, without those that are None. A list of pairs may name several metrics."""
     metrics = [] if isinstance(params, Mapping) else [value for name, value in params if name == "eval_metric"]
     given = {name: value for name, value in dict(params).items() if value is not None}
     return given | ({"eval_metric": metrics} if len(metrics) > 1 else {})
@@ -214,7 +231,7 @@ def _plain(value: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    """For people to read. The containers of a configuration library become plain ones."""
+    """A value as JSON for people to read. The containers of a configuration library become plain ones."""
     if isinstance(value, Mapping):
         return {str(name): _as_json(item) for name, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str):

@@ -7,18 +7,24 @@ from typing import Any
 from framework.contracts import Snapshot
 from framework.trainers.xgboost import ubj
 
-_TREES, _AFTER_TREES = ubj.key("gradient_booster"), ubj.key("learner_model_param")
-_SLICES, _WHOLE = "slices.ubj", "whole.ubj"
+_TREES = ubj.key("gradient_booster")
+_AFTER_TREES = ubj.key("learner_model_param")
+_SLICES = "slices.ubj"
+_WHOLE = "whole.ubj"
 
 
 def snapshot(model: Callable[[slice | None], bytes], since: int | None, until: int, grows: bool) -> Snapshot:
-    """`model` saves some rounds, or all. `since` is the round count of the last snapshot or restore."""
+    """A snapshot of the rounds from `since` to `until`, or of the whole model unless it only `grows`.
+
+    `model` saves some rounds, or all. `since` is the round count of the last snapshot or restore.
+    """
     if not grows:
         return Snapshot({_WHOLE: model(None)})
     return Snapshot(appended={_SLICES: model(None) if since is None else trees_only(model(slice(since, until)))})
 
 
 def model_in(snapshot: Path) -> bytes:
+    """The saved model that a snapshot's folder holds."""
     whole = snapshot / _WHOLE
     return whole.read_bytes() if whole.exists() else join((snapshot / _SLICES).read_bytes())
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt
 
 from framework.contracts import Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError
 from framework.trainers.xgboost import params as parameters
@@ -26,10 +27,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SCHEMA = "schema.json"
-
 
 class XGBoostTrainer(Trainer):
+    """Trains XGBoost on a table, one round a step."""
+
     def __init__(
         self,
         rounds: NonNegativeInt = 100,
@@ -39,7 +40,9 @@ class XGBoostTrainer(Trainer):
     ) -> None:
         if not rounds and not base_model:
             raise ValueError("rounds is 0, but without a base model it should be greater than 0.")
-        self._rounds, self._training_metrics, self.base_model = rounds, training_metrics, base_model
+        self._rounds = rounds
+        self._training_metrics = training_metrics
+        self.base_model = base_model
         self._params = {name: value for name, value in (params or {}).items() if value is not None}
         parameters.check_names(self._params)
         if self._params.get("objective") == "survival:aft":
@@ -54,7 +57,8 @@ class XGBoostTrainer(Trainer):
 
     def prepare(self, setup: Setup) -> Plan:
         base = self._load_base(setup.base_model) if setup.base_model else None
-        objective, classes = self._params.get("objective"), self._params.get("num_class")
+        objective = self._params.get("objective")
+        classes = self._params.get("num_class")
         problem = parameters.problem_of(objective) if objective else None
         if base and objective:
             parameters.check_base_objective(objective, base.objective)
@@ -112,9 +116,10 @@ class XGBoostTrainer(Trainer):
 
     def snapshot(self, step: int) -> Snapshot:
         assert self._model
-        since, self._saved_rounds = self._saved_rounds, self._base_rounds + step
+        since = self._saved_rounds
+        self._saved_rounds = self._base_rounds + step
         snapshot = slices.snapshot(self._model, since, self._saved_rounds, self._grows)
-        schema = {_SCHEMA: self._schema.to_json("xgboost")} if since is None else {}
+        schema = {SCHEMA_FILE: self._schema.to_json("xgboost")} if since is None else {}
         return replace(snapshot, appended={**schema, **snapshot.appended})
 
     def restore(self, folder: Path) -> None:
@@ -122,7 +127,8 @@ class XGBoostTrainer(Trainer):
 
         model = slices.model_in(folder)
         booster = xgboost.Booster(model_file=bytearray(model))
-        self._model, self._saved_rounds = partial(saved, booster), booster.num_boosted_rounds()
+        self._model = partial(saved, booster)
+        self._saved_rounds = booster.num_boosted_rounds()
         if not parameters.updates_trees(self._params):
             self._start = model
 
@@ -139,7 +145,7 @@ class XGBoostTrainer(Trainer):
         from framework.trainers.xgboost.model import FILE, export_files
 
         model = saved(xgboost.Booster(model_file=bytearray(slices.model_in(folder))))
-        return export_files(model, Schema.load(folder)) if (folder / _SCHEMA).exists() else {FILE: model}
+        return export_files(model, Schema.load(folder)) if (folder / SCHEMA_FILE).exists() else {FILE: model}
 
     def _load_dataset(self, setup: Setup, problem: Problem | None, base: Schema | None, classes: int | None) -> Dataset:
         from framework.data.dataset import load_dataset
@@ -158,7 +164,7 @@ class XGBoostTrainer(Trainer):
         return replace(schema, constraints={name: value for name, value in settled.items() if value})
 
     def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
-        """Sets `_model`, and returns the function that runs a round."""
+        """Build the booster and set `_model`. Returns the function that runs a round."""
         from framework.trainers.xgboost.boosting import start
 
         data = self._data
@@ -168,6 +174,7 @@ class XGBoostTrainer(Trainer):
         return boosting.run_round
 
     def _load_base(self, folder: Path) -> XGBoostModel:
+        """Load the base model, and make it the start of training."""
         from framework.trainers.xgboost.model import XGBoostModel, without_categories
 
         base = XGBoostModel(folder)
@@ -179,5 +186,7 @@ class XGBoostTrainer(Trainer):
 
 
 def saved(booster: Booster, rounds: slice | None = None) -> bytes:
-    is_whole = rounds is None or (not rounds.start and rounds.stop >= booster.num_boosted_rounds())
-    return bytes((booster if rounds is None or is_whole else booster[rounds]).save_raw("ubj"))
+    """A booster as UBJSON: the given rounds, or all of them."""
+    if rounds is not None and (rounds.start or rounds.stop < booster.num_boosted_rounds()):
+        booster = booster[rounds]
+    return bytes(booster.save_raw("ubj"))

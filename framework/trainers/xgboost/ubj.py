@@ -26,7 +26,9 @@ def key(name: str) -> bytes:
 
 def decode(data: bytes, at: int = 0) -> tuple[Any, int]:
     """The value that starts at an offset, and the offset after it."""
-    marker, start, at = chr(data[at]), at, at + 1
+    marker = chr(data[at])
+    start = at
+    at = at + 1
     if marker == "{":
         members = {}
         while data[at] != ord("}"):
@@ -47,10 +49,13 @@ def decode(data: bytes, at: int = 0) -> tuple[Any, int]:
     if marker == "S":
         return _text(data, at)
     end = at + _SIZES[marker]
-    return int.from_bytes(data[at:end], signed=marker != "U") if marker in "iUIlL" else Raw(data[start:end]), end
+    if marker in "iUIlL":  # an integer
+        return int.from_bytes(data[at:end], signed=marker != "U"), end
+    return Raw(data[start:end]), end
 
 
 def encode(value: Any) -> bytes:
+    """The UBJSON for a value that `decode` gave."""
     if isinstance(value, Raw):
         return value.encoded
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Calls the workers' shares, and notices when one is gone."""
+"""The driver's connection to a Dask cluster. It calls the workers' shares, and notices when a worker is gone."""
 
 import logging
 import os
@@ -22,8 +22,11 @@ _SECONDS_BETWEEN_CHECKS = 1
 
 
 class Cluster:
+    """The workers of one run, each holding a `Share`. Without an address it starts them on this machine."""
+
     def __init__(self, address: str | None, workers: int | None, wait: float, scratch: Path) -> None:
-        self._wait, self._stack = wait, ExitStack()
+        self._wait = wait
+        self._stack = ExitStack()
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # their failures reach us as errors
         with ExitStack() as stack:
@@ -47,13 +50,18 @@ class Cluster:
         return len(self._workers)
 
     def on_all(self, method: str, *arguments: Any) -> list[Any]:
+        """Call a method of every share with the same arguments."""
         return self.on_each(method, [arguments] * len(self))
 
     def on_first(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the first share alone."""
         return self.on_each(method, [arguments])[0]
 
     def on_each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
-        """Raises what a worker raised. The others may be left waiting for it, so they are not awaited."""
+        """Call a method of each share with its own arguments, and return the results in order.
+
+        It raises what a worker raised. The others may be left waiting for that one, so they are not awaited.
+        """
         return self._results(list(zip(self._actors, arguments, strict=False)), method)
 
     def start_tracker(self) -> dict[str, Any]:
@@ -87,6 +95,7 @@ class Cluster:
         return client
 
     def _results(self, calls: Sequence[Any], method: str | None = None) -> list[Any]:
+        """The results of futures, or with `method` of calls to actors. It fails if a worker leaves meanwhile."""
         try:
             pending = [actor.call(method, *arguments) for actor, arguments in calls] if method else calls
             checked = time.monotonic()
@@ -108,7 +117,10 @@ class Cluster:
 
 
 def _ignore_signals() -> None:
-    """Ctrl-C and schedulers signal the whole process group, and the driver needs its workers to save the round."""
+    """Have a local worker ignore SIGINT and SIGTERM.
+
+    Ctrl-C and schedulers signal the whole process group, and the driver needs its workers to save the round.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 

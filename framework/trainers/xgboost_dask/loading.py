@@ -1,4 +1,4 @@
-"""Deals the files out to the workers, and brings them to agree on one schema. The driver sees only summaries."""
+"""Divides the files among the workers, and brings them to agree on one schema. The driver sees only summaries."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,8 +22,11 @@ from framework.trainers.xgboost_dask.share import Partition, Summary
 
 
 class Loading:
+    """Loads a data set onto a cluster. The constructor finds the files, and `load` has the workers read them."""
+
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup = replace(setup, data=with_sample(setup.data))
+        setup = replace(setup, data=with_sample(setup.data))
+        self._setup = setup
         if split.identity(setup.data).get("data.split") == "last":
             raise ConfigError("Partitions have no last rows. Use data.split=hash, or give data.valid.")
         self._inputs = {}
@@ -66,14 +69,15 @@ class Loading:
                 held_out.add(batch)
 
         identity = {"data.train": _digest(train)} | identity_of(schema, data)
-        identity |= {"data.valid": _digest(valid)} if data.valid else {}
-        samples = (max(sides, key=lambda side: side.rows).sample for sides in (train, valid))
+        if data.valid:
+            identity["data.valid"] = _digest(valid)
+        train_sample, valid_sample = (max(sides, key=lambda side: side.rows).sample for sides in (train, valid))
         name = name_of(self._inputs["data.train"].source(setup))
         dataset = Dataset(
             name,
             schema,
-            next(samples),
-            next(samples) or None,
+            train_sample,
+            valid_sample or None,
             identity,
             HeldOut.of_model(schema, held_out.__iter__) if sizes[1] else None,
             sizes,
@@ -88,13 +92,17 @@ class Loading:
 
 
 def _partitions(whole: Partition, workers: int, has_groups: bool) -> list[Partition]:
-    """Whole files where there are enough. A ranking group may span files, so then each worker looks at them all."""
+    """One partition for each worker: whole files where there are enough, or else a share of every file's rows.
+
+    A ranking group may span files, so with groups each worker looks at them all.
+    """
     if len(whole.paths) >= workers and not has_groups:
         return [replace(whole, paths=whole.paths[rank::workers]) for rank in range(workers)]
     return [replace(whole, offset=rank, stride=workers) for rank in range(workers)]
 
 
 def _agreed(roles: Sequence[Roles]) -> Roles:
+    """The columns' roles for the whole input, from those that each share found."""
     if different := sorted({name for each in roles for name in set(each.features) ^ set(roles[0].features)}):
         raise ConfigError(f"data.train: only some of the files have the column '{different[0]}'. Save them alike.")
     values = labels.merged([value for each in roles for value in each.label_values])
@@ -103,7 +111,10 @@ def _agreed(roles: Sequence[Roles]) -> Roles:
 
 
 def _with_kinds(schema: Schema, kinds: Sequence[dict[str, Kind]]) -> Schema:
-    """A column that is empty in one share passes for numbers there."""
+    """The schema with the text and date columns that any share found.
+
+    A column that is empty in one passes for numbers there.
+    """
     texts = [name for name in schema.columns if any(each[name] == "text" for each in kinds)]
     dates = [name for name in schema.columns if name not in texts and any(each[name] == "date" for each in kinds)]
     return replace(schema, categories=dict.fromkeys(texts, ()), dates=dates)
@@ -120,5 +131,5 @@ def _agreed_style(name: str, styles: Sequence[DateStyle]) -> DateStyle:
 
 
 def _digest(sides: Sequence[Summary]) -> str:
-    """A sum, so that it does not depend on how the rows are dealt out."""
+    """A hash of all shares' rows. It is a sum, so that it does not depend on how the rows are divided."""
     return f"{sum(side.hash_sum for side in sides) % 2**64:016x}"

@@ -48,19 +48,21 @@ class Partition:
         return setup.source(self.url, self.key)
 
     def batches(self, setup: Setup) -> Iterator[pa.Table]:
-        source, group = self.source(setup), setup.data.group
+        source = self.source(setup)
+        group = setup.data.group
         for batch in read_batches(source, [replace(source.place, path=path) for path in self.paths]):
             if libsvm.is_sparse(batch):
                 raise ConfigError("trainer=xgboost_dask reads tables, not libsvm. Convert the data to Parquet.")
             if group:
-                require(batch := spelled_as(batch, [group]), group, "data.group")
+                batch = spelled_as(batch, [group])
+                require(batch, group, "data.group")
             numbers = split.of_text(*as_text(batch, group)) if group else np.arange(len(batch))
             yield batch.filter(numbers % self.stride == self.offset) if self.stride > 1 else batch
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What the driver learns about one side of a share."""
+    """What the driver learns about a share's training rows, or its validation rows."""
 
     sample: Part
     rows: int
@@ -80,13 +82,20 @@ class ColumnSummary:
 
 
 class Share:
+    """One worker's rows and booster. The driver calls the methods in the order in which they stand here."""
+
     def __init__(self, threads: int, folder: Path) -> None:
-        self._threads, self._folder, self._ring = threads, folder, ExitStack()
+        self._threads = threads
+        self._folder = folder
+        self._ring = ExitStack()
 
     def read(self, setup: Setup, partition: Partition, base: Schema | None, rank: int) -> tuple[Roles, dict[str, Kind]]:
-        self._setup, self._rank = setup, rank
+        """Read the partition, and report the roles and kinds of its columns."""
+        self._setup = setup
+        self._rank = rank
         self._spool = Spool(self._folder)
-        with naming(source := partition.source(setup)):
+        source = partition.source(setup)
+        with naming(source):
             batches = partition.batches(setup)
             self._main = Examples(source, self._spool.keeping(batches) if split.identity(setup.data) else batches)
             roles = assign_roles(self._main, setup.data, base)
@@ -94,6 +103,7 @@ class Share:
         return replace(roles, label_values=roles.label_values[: MOST_CLASSES + 1]), kinds
 
     def convert(self, schema: Schema) -> ColumnSummary:
+        """Convert the columns to the agreed kinds, choose the validation rows, and report on the training rows."""
         main = self._main
         with naming(main.source):
             main.convert(schema, infer_types=False)
@@ -101,7 +111,10 @@ class Share:
         return ColumnSummary(main.categories(~self._held), main.dates, main.empty_columns(~self._held))
 
     def encode(self, schema: Schema, valid: Partition | None) -> tuple[Summary, Summary, Counter[str], set[str]]:
-        main, held, unseen = self._main, self._held, Counter[str]()
+        """Make the features. Returns both sides' summaries, the counts of unseen categories, and notes for the user."""
+        main = self._main
+        held = self._held
+        unseen = Counter[str]()
         self._schema = schema
         self._train, self._valid = main.parts(schema, unseen, ~held, held)
         other = main
@@ -119,6 +132,7 @@ class Share:
         return next(self._held_out, None)
 
     def start(self, ring: Mapping[str, Any], params: Mapping[str, Any], model: bytes | None, on_train: bool) -> None:
+        """Join the other workers through XGBoost's tracker, and build the booster."""
         data = self._setup.data
         self._ring.enter_context(xgboost.collective.CommunicatorContext(**ring, dmlc_task_id=f"{self._rank:06}"))
         valid = self._valid if data.valid or data.valid_fraction else None
@@ -142,11 +156,15 @@ def _summary(examples: Examples, part: Part, schema: Schema) -> Summary:
 
 
 class ShareActor:
-    """XGBoost's ring belongs to a thread. Each share has its own, so two runs can use one cluster."""
+    """The Dask actor that runs a share's methods on a thread of its own.
+
+    XGBoost's communicator belongs to a thread. Each share has its own, so two runs can use one cluster.
+    """
 
     def __init__(self) -> None:
         worker = get_worker()
-        self._share, self._thread = Share(worker.state.nthreads, Path(worker.local_directory)), ThreadPoolExecutor(1)
+        self._share = Share(worker.state.nthreads, Path(worker.local_directory))
+        self._thread = ThreadPoolExecutor(1)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await asyncio.wrap_future(self._thread.submit(getattr(self._share, method), *arguments))

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class DaskTrainer(XGBoostTrainer):
+    """The XGBoost trainer, with its rows and its rounds spread over Dask workers."""
+
     def __init__(
         self,
         rounds: PositiveInt = 100,
@@ -37,7 +39,9 @@ class DaskTrainer(XGBoostTrainer):
         super().__init__(rounds, params, base_model, training_metrics)
         if not parameters.is_distributable(self._params):
             raise ConfigError("On a cluster XGBoost grows trees with tree_method hist or approx. Use trainer=xgboost.")
-        self._address, self._workers, self._wait = address, workers, wait_seconds
+        self._address = address
+        self._workers = workers
+        self._wait = wait_seconds
         self._cluster: Cluster | None = None
 
     def prepare(self, setup: Setup) -> Plan:

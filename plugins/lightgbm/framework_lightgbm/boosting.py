@@ -28,9 +28,16 @@ _METRIC_NAMES = {
 
 
 class Boosting:
+    """LightGBM's training on one data set, with each round seeded from its number.
+
+    The constructor runs one round on a few rows, so that LightGBM refuses bad settings before anything is stored.
+    """
+
     def __init__(self, params: Mapping[str, Any], schema: Schema, train: Part, valid: Part | None) -> None:
-        """Runs one round on a few rows, so that LightGBM refuses bad settings before anything is stored."""
-        self._params, self._schema, self._train, self._valid = {**_DEFAULTS, **params}, schema, train, valid
+        self._params = {**_DEFAULTS, **params}
+        self._schema = schema
+        self._train = train
+        self._valid = valid
         if params.get("force_col_wise"):
             del self._params["force_row_wise"]
         self.metrics: list[str] = []
@@ -62,6 +69,8 @@ class Boosting:
     def run(
         self, model: str | None, rounds: int, round_done: Callable[[lightgbm.Booster, dict[str, float]], bool]
     ) -> None:
+        """Add rounds to a saved model, or to none, until they are done or `round_done` returns False."""
+
         def reseed(env: CallbackEnv) -> None:
             self._reseed(env.model, env.iteration)
 
@@ -81,17 +90,19 @@ class Boosting:
         )
 
     def _reseed(self, booster: Any, number: int) -> None:
+        """Set the sampling seeds for the round with this number."""
         settled = self.settled
         shares = {name: settled[name] for name in _SHARES if settled[name] < 1 and settled["bagging_freq"]}
         seeds = {name: _seed(settled[name], number) for name in ("feature_fraction_seed", "extra_seed")}
         if shares:
             seeds["bagging_seed"] = _seed(settled["bagging_seed"], number // settled["bagging_freq"])
-            # LightGBM takes up a new bagging seed only when a share changes.
+            # LightGBM uses a new bagging seed only when a share changes.
             booster.reset_parameter({name: share * (1 - 1e-9) for name, share in shares.items()})
         if shares or settled["extra_trees"] or settled["feature_fraction"] * settled["feature_fraction_bynode"] < 1:
             booster.reset_parameter(seeds | shares)
 
     def _sets(self, train: Part, valid: Part | None) -> dict[str, Any]:
+        """The data sets, as keyword arguments of `lightgbm.train`."""
         categorical = [n for n, (_, column) in enumerate(self._schema.features) if column in self._schema.categories]
 
         def dataset(part: Part, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
@@ -105,6 +116,8 @@ class Boosting:
 
 
 class _CapturedLog:
+    """A logger for LightGBM that keeps its messages as text."""
+
     text = ""
 
     def warning(self, message: str) -> None:
@@ -118,7 +131,10 @@ def _seed(base: int, number: int) -> int:
 
 
 def named_metrics(results: Iterable[Sequence[Any]]) -> dict[str, float]:
-    """Under the names that the gate knows. The digits past the tenth vary with the number of threads."""
+    """LightGBM's metrics under the names that the gate knows.
+
+    They are cut to ten digits, since the later ones vary with the number of threads.
+    """
     return {_METRIC_NAMES.get(name, name): float(f"{value:.10g}") for _, name, value, *_ in results}
 
 

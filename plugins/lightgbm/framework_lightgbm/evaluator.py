@@ -14,8 +14,16 @@ from framework.tables import Scored
 from framework_lightgbm.boosting import named_metrics
 
 _METRIC_PARAMS = (
-    *("objective", "metric", "num_class", "alpha", "fair_c", "tweedie_variance_power"),
-    *("label_gain", "eval_at", "multi_error_top_k", "auc_mu_weights"),
+    "objective",
+    "metric",
+    "num_class",
+    "alpha",
+    "fair_c",
+    "tweedie_variance_power",
+    "label_gain",
+    "eval_at",
+    "multi_error_top_k",
+    "auc_mu_weights",
 )
 
 
@@ -25,7 +33,7 @@ def metric_params(settled: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def evaluate(params: Mapping[str, Any], scored: Scored, is_binary: bool) -> dict[str, float]:
-    """What a round would report."""
+    """The metrics that a round would report for these scores."""
     settings = metric_params(params)
     if not settings.setdefault("metric", settings.get("objective")):  # an objective's name also names its metric
         return {}

@@ -17,11 +17,13 @@ _END = "end of trees\n"
 
 
 def as_text(booster: lightgbm.Booster, rounds: int) -> str:
-    """The trees alone. What follows them names the threads and the latest seeds."""
+    """A model's first rounds as text, cut after the trees. What follows them names the threads and the latest seeds."""
     return booster.model_to_string(num_iteration=rounds).partition(_END)[0] + _END
 
 
 class LightGBMModel(TableModel):
+    """Scores tables with a LightGBM booster."""
+
     def __init__(self, folder: Path) -> None:
         if not (folder / FILE).exists():
             raise ConfigError("This model does not come from trainer=lightgbm. Choose one that does.")

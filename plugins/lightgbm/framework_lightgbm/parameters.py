@@ -11,8 +11,14 @@ _MONOTONE = ("monotone_constraints", "mc", "monotone_constraint", "monotonic_cst
 _INTERACTION = "interaction_constraints"
 _ONE_FOR_EACH = (
     *_MONOTONE,
-    *("feature_contri", "feature_contrib", "fc", "fp", "feature_penalty"),
-    *("max_bin_by_feature", "cegb_penalty_feature_lazy", "cegb_penalty_feature_coupled"),
+    "feature_contri",
+    "feature_contrib",
+    "fc",
+    "fp",
+    "feature_penalty",
+    "max_bin_by_feature",
+    "cegb_penalty_feature_lazy",
+    "cegb_penalty_feature_coupled",
 )
 _SCALES = {
     **dict.fromkeys(("poisson", "gamma", "tweedie"), "the logarithm of the mean"),

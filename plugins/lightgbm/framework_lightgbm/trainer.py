@@ -23,10 +23,13 @@ _SET_ELSEWHERE = ("num_iter", "num_round", "num_boost", "num_tree", "n_estimator
 
 
 class LightGBMTrainer(Trainer):
+    """Trains LightGBM on a table, one round a step. A snapshot is the same as an export."""
+
     def __init__(
         self, rounds: PositiveInt = 100, params: dict[str, Any] | None = None, base_model: str | None = None
     ) -> None:
-        self._rounds, self.base_model = rounds, base_model
+        self._rounds = rounds
+        self.base_model = base_model
         self._params = {name: value for name, value in (params or {}).items() if value is not None}
         if name := next((name for name in self._params if name.startswith(_SET_ELSEWHERE)), None):
             raise ConfigError(f"trainer.params.{name}: set trainer.rounds or hooks.early_stopping.patience instead.")
@@ -48,7 +51,8 @@ class LightGBMTrainer(Trainer):
         problem = _PROBLEMS.get(objective, "regression") if objective else None
         dataset = load_dataset(setup, problem, base, self._params.get("num_class"))
         self._params = {**dataset.schema.constraints, **parameters.for_features(self._params, dataset.schema)}
-        self._schema = schema = replace(dataset.schema, constraints=parameters.constraints_among(self._params))
+        schema = replace(dataset.schema, constraints=parameters.constraints_among(self._params))
+        self._schema = schema
         self._params.setdefault("objective", _OBJECTIVES[schema.problem])
         if self._params["objective"] == "regression":
             self._params.setdefault("metric", "rmse")
@@ -98,8 +102,10 @@ class LightGBMTrainer(Trainer):
         return LightGBMModel(folder)
 
     def _restore_booster(self, folder: Path) -> Any:
+        """Make an export or a snapshot the start of training, and return its schema."""
         from framework_lightgbm.model import FILE, LightGBMModel
 
         model = LightGBMModel(folder)
-        self._booster, self._start = model.booster, (folder / FILE).read_text(encoding="utf-8")
+        self._booster = model.booster
+        self._start = (folder / FILE).read_text(encoding="utf-8")
         return model.schema

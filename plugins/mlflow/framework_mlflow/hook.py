@@ -1,13 +1,11 @@
+"""`tracking=mlflow`. MLflow is imported only when a run starts, so checking settings stays quick."""
+
 import logging
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from framework import Hook, Run, StorageError
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger("framework.mlflow")
 
@@ -16,7 +14,8 @@ class MLflow(Hook):
     """Logs settings, metrics and the model to one MLflow run, however many attempts training takes."""
 
     def __init__(self, tracking_uri: str = "sqlite:///mlflow.db", experiment: str = "Default") -> None:
-        self._uri, self._experiment = tracking_uri, experiment
+        self._uri = tracking_uri
+        self._experiment = experiment
         self._sending: Future[None] | None = None
 
     def check(self, run: Run) -> None:
@@ -45,6 +44,7 @@ class MLflow(Hook):
             self._tracker.close()
 
     def _try_sending(self, run: Run, step: int) -> None:
+        """Send the metrics up to a stored step. A failure only warns, since they are sent again later."""
         try:
             run.fence()
             self._tracker.log_metrics(step)
@@ -53,6 +53,7 @@ class MLflow(Hook):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn any error into a StorageError, which tells the user to run the same command again."""
         try:
             yield
         except Exception as error:

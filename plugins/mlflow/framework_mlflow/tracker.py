@@ -19,11 +19,14 @@ _METRICS_AT_ONCE = 1000
 
 
 class Tracker:
+    """Finds the MLflow run for one of ours, and writes to it. The constructor only reads."""
+
     def __init__(self, uri: str, experiment: str, run: Run) -> None:
-        """Only reads."""
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.WARNING)
-        self._client, self._experiment, self._run = MlflowClient(uri), experiment, run
+        self._client = MlflowClient(uri)
+        self._experiment = experiment
+        self._run = run
         # MLflow's filters cannot quote every URL.
         self._key = sha256(run.url.encode()).hexdigest()
         self._known = self._client.get_experiment_by_name(experiment)
@@ -37,13 +40,16 @@ class Tracker:
         return bool(self._earlier and self._earlier.info.status == "FINISHED")
 
     def open(self) -> str:
-        client, run = self._client, self._run
+        """Create or reopen the MLflow run and log the settings. Returns its id."""
+        client = self._client
+        run = self._run
         experiment = self._known.experiment_id if self._known else client.create_experiment(self._experiment)
         tags = {"framework.key": self._key, "framework.url": run.url}
         tracked = self._earlier or client.create_run(experiment, tags=tags, run_name=run.name)
         self._id = str(tracked.info.run_id)
         client.update_run(self._id, status="RUNNING")
-        settings, known = dict(_flat(run.settings)), tracked.data.params
+        settings = dict(_flat(run.settings))
+        known = tracked.data.params
         client.log_batch(self._id, params=[Param(key, text) for key, text in settings.items() if key not in known])
         for key, text in settings.items():
             if known.get(key, text) != text:  # parameters cannot change, but a run can be extended
@@ -53,16 +59,22 @@ class Tracker:
         return self._id
 
     def log_metrics(self, last_step: int) -> None:
-        """In whole steps, so that the highest logged step says where to go on."""
+        """Log the metrics up to a step.
+
+        Batches hold whole steps, so that the highest logged step says where to go on.
+        """
         batch: list[Metric] = []
         for step in range(self._logged + 1, last_step + 1):
-            metrics, now = self._run.history[step - 1], int(time.time() * 1000)
+            metrics = self._run.history[step - 1]
+            now = int(time.time() * 1000)
             batch += [Metric(_name(name), value, now, step) for name, value in metrics.items()]
             if step == last_step or len(batch) > _METRICS_AT_ONCE // 2:
                 self._client.log_batch(self._id, metrics=batch)
-                batch, self._logged = [], step
+                batch = []
+                self._logged = step
 
     def close(self) -> None:
+        """End the MLflow run, with the model as an artifact if training has finished."""
         if self._run.status == "finished":
             with TemporaryDirectory() as folder:
                 for name, content in self._run.export().items():
@@ -82,4 +94,5 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _name(text: str) -> str:
+    """A name with only the characters that MLflow allows."""
     return re.sub(r"[^\w./ -]", "_", text.replace("@", "_at_"))

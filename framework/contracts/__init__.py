@@ -1,5 +1,6 @@
 """What components implement and what they are given. `framework` exports the public ones."""
 
+from framework.contracts.files import Content, ModelFiles
 from framework.contracts.hook import Hook, Stage
 from framework.contracts.learning import Miner, Trigger, WarmStart
 from framework.contracts.model import Model, Problem, Source
@@ -8,7 +9,7 @@ from framework.contracts.publishing import Gate, Publisher, Release
 from framework.contracts.retention import CheckpointRecord, RetentionPolicy
 from framework.contracts.run import Result, Run, Status
 from framework.contracts.task import Job, Task
-from framework.contracts.trainer import Content, Plan, Setup, Snapshot, StepDone, Trainer
+from framework.contracts.trainer import Plan, Setup, Snapshot, StepDone, Trainer
 
 __all__ = [
     "CheckpointRecord",
@@ -18,6 +19,7 @@ __all__ = [
     "Job",
     "Miner",
     "Model",
+    "ModelFiles",
     "Monitor",
     "Plan",
     "Problem",

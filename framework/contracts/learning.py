@@ -19,11 +19,11 @@ class Miner:
     """Picks the examples that a model is unsure of. Override the method for each kind of output that it suits."""
 
     def of_probabilities(self, probabilities: NDArray[Any]) -> NDArray[np.bool_]:
-        """One flag a row, from one column a class."""
+        """Flag the hard rows, given probabilities with one row an example and one column a class."""
         raise ConfigError("This miner does not take class probabilities. Use miner=threshold or miner=cross_entropy.")
 
     def of_boxes(self, scores: NDArray[Any], images: NDArray[np.intp], count: int) -> NDArray[np.bool_]:
-        """One flag for each of `count` images, from every box's score and the number of its image."""
+        """Flag the hard ones among `count` images, given every box's score and the number of its image."""
         raise ConfigError("This miner does not take a detector's boxes. Use miner=threshold or miner=ibt.")
 
 
@@ -32,7 +32,7 @@ class Trigger(ABC):
 
     @abstractmethod
     def reason_to_wait(self, unused_rows: int, now: datetime) -> str | None:
-        """None starts a cycle. `now` is in local time."""
+        """Why no cycle should start yet, as a clause for the log, or None to start one. `now` is in local time."""
 
 
 class WarmStart(ABC):

@@ -1,3 +1,5 @@
+"""The contract of a loaded model, and of the input that it reads."""
+
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
@@ -24,30 +26,36 @@ class Source:
     """An input: a file, folder or glob, and the setting that named it."""
 
     place: Store
+    """The file, folder or glob."""
     key: str
+    """The setting that error messages name, such as `task.input`."""
     reading: Reading = field(default_factory=Reading)
+    """How to read the files, where they do not say."""
 
 
 class Model(ABC):
-    """A trained model, loaded. It works on Arrow tables, one row an example."""
+    """A trained model that is loaded to score rows. It works on Arrow tables, one row an example."""
 
     problem: Problem
+    """What it predicts."""
     label: str | None
     """The column that holds the truth."""
     classes: Sequence[Any] = ()
     """The label's own values, in the order of the probability columns."""
     weight: str | None = None
+    """The column by which metrics weigh the rows."""
     group: str | None = None
+    """For ranking, the column that says which rows compete."""
     row_name: str | None = None
     """A column that predictions always carry, since nothing else tells their rows apart."""
 
     @abstractmethod
     def read(self, source: Source) -> Iterator[pa.Table]:
-        """The input in order, in batches of bounded size."""
+        """Read an input in order, in batches of bounded size."""
 
     @abstractmethod
     def scores(self, rows: pa.Table) -> NDArray[Any]:
-        """For a classifier, probabilities with one column a class. Otherwise one value a row."""
+        """Score rows. A classifier gives probabilities with one column a class, and others one value a row."""
 
     def notes(self) -> list[str]:
         """What a user should know about the rows scored so far, such as how many held an unseen category."""

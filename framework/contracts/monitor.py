@@ -1,3 +1,5 @@
+"""The metric by which a run's steps are compared."""
+
 import math
 import re
 from dataclasses import dataclass
@@ -12,19 +14,21 @@ _LOWER = re.compile(
 
 @dataclass(frozen=True)
 class Monitor:
-    """What "best" means."""
+    """What "best" means: a metric such as `valid/auc`, and whether its lowest or its highest value wins."""
 
     metric: str
     mode: Literal["min", "max"]
 
     def score(self, value: float | None) -> float:
-        """Higher is better, whatever the mode. NaN and missing values never win."""
+        """A value as a score for which higher is better, whatever the mode. NaN and missing values never win."""
         if value is None or math.isnan(value):
             return -math.inf
         return value if self.mode == "max" else -value
 
 
 def known_mode(metric: str) -> Literal["min", "max"] | None:
-    """The direction of a well-known metric, such as `valid/auc` or `valid/ndcg@5`."""
+    """The direction of a well-known metric, such as `valid/auc` or `valid/ndcg@5`. Others need `monitor.mode`."""
     name = metric.rpartition("/")[2].partition("@")[0].rstrip("-").lower()
-    return "max" if _HIGHER.fullmatch(name) else "min" if _LOWER.fullmatch(name) else None
+    if _HIGHER.fullmatch(name):
+        return "max"
+    return "min" if _LOWER.fullmatch(name) else None

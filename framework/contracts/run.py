@@ -1,9 +1,12 @@
+"""A run, as hooks see it."""
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from framework.contracts.files import ModelFiles
 from framework.contracts.model import Model
 from framework.contracts.monitor import Monitor
 from framework.contracts.retention import RetentionPolicy
@@ -11,11 +14,12 @@ from framework.contracts.trainer import Plan
 from framework.storage import Storage, Store
 
 Status = Literal["unfinished", "finished", "interrupted", "failed"]
+"""Where a run stands. It stays `unfinished` while it trains, and after a kill."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """How far a run got. The metrics are the exported model's."""
+    """How far a run got, as `result.json` stores it. The metrics are the exported model's."""
 
     status: Status = "unfinished"
     step: int = 0
@@ -28,26 +32,34 @@ class Run(ABC):
     """What a hook sees of a run. Hooks read the attributes and act through the methods."""
 
     name: str
+    """`run.name`, or the name that was made from the data and the settings."""
     url: str
+    """The URL of the run's folder, without credentials."""
     settings: Mapping[str, Any]
     """The resolved configuration, with secrets masked."""
     plan: Plan
+    """What the trainer is going to do."""
     monitor: Monitor | None
+    """What "best" means. None if the run has no metric to judge by."""
     retention: RetentionPolicy
+    """The policy that chooses which checkpoints stay."""
     storage: Storage
+    """Opens any URL, with the job's credentials and retries."""
     folder: Store
     """The run's own folder, to read from. Write to it with `store`."""
     output_dir: Path
+    """A local folder whose files are synced to the run's `output/`."""
 
     attempt: int
-    """Counts from 1. It is 0 during `check` and `has_work`."""
+    """The number of this process's turn at the run, from 1. It is 0 during `check` and `has_work`."""
     first_step: int
     """The step that this attempt resumed from."""
     step: int
     """Completed steps, over all attempts."""
     epoch: int
+    """Completed epochs, over all attempts."""
     metrics: Mapping[str, float]
-    """The latest step's."""
+    """The latest step's metrics."""
     history: Sequence[Mapping[str, float]]
     """Every step's metrics, over all attempts. Step n is at index n - 1."""
     best_step: int | None
@@ -55,7 +67,9 @@ class Run(ABC):
     stored_step: int | None
     """The step of the newest committed checkpoint."""
     status: Status
+    """How the attempt ends. It is `unfinished` until training is over."""
     error: BaseException | None
+    """In `after_run`, the gravest error so far, if there is one."""
     outcomes: dict[str, Any]
     """JSON values that hooks add to the task's printed result, such as what they published."""
 
@@ -64,7 +78,8 @@ class Run(ABC):
 
     @property
     @abstractmethod
-    def result(self) -> Result: ...
+    def result(self) -> Result:
+        """The result so far. During `check` and `has_work` it is the stored one."""
 
     @property
     @abstractmethod
@@ -89,16 +104,24 @@ class Run(ABC):
         """Make this step's model the one that `export` gives."""
 
     @abstractmethod
-    def export(self) -> Mapping[str, bytes]:
+    def export(self) -> ModelFiles:
         """The model's files, at the best step if one is marked."""
 
     @abstractmethod
     def model(self) -> Model:
-        """The exported model, loaded."""
+        """The exported model, loaded. Raises CannotScoreError if it is none that scores rows."""
 
     @abstractmethod
     def store(self, files: Mapping[str, bytes]) -> None:
-        """Write files to the run's folder in the background. Their hashes are recorded, and a failure ends the run."""
+        """Write files to the run's folder in the background. Their hashes are recorded, and a failure ends the run.
+
+        Large files are given as `ModelFiles`, which are not read into memory.
+        """
+
+    def discard(self, names: Iterable[str]) -> None:
+        """Delete files that `store` wrote, in the background."""
+        going = list(names)
+        self.in_background(lambda: self.folder.delete(going))
 
     @abstractmethod
     def in_background(self, work: Callable[[], object]) -> None:

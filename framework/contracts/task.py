@@ -1,3 +1,5 @@
+"""A job, and the contract of the task that carries it out."""
+
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
@@ -17,7 +19,7 @@ from framework.storage import Storage
 
 @dataclass(frozen=True)
 class Job:
-    """One command's settings, checked and built."""
+    """One command's settings, checked and built. Each field but `config` and `sweep` is the section of its name."""
 
     config: Mapping[str, Any]
     """The resolved configuration as plain values. It holds secrets."""
@@ -30,12 +32,14 @@ class Job:
     retention: RetentionPolicy
     hooks: Mapping[str, Hook]
     publishers: Mapping[str, Publisher]
+    """The publishers that `publishing.use` turns on."""
     gate: Gate
     miner: Miner | None
     sweep: Counter[str] | None = None
-    """In a sweep, the runs that its jobs have taken so far."""
+    """None outside a sweep. In one, how often each run's URL has been taken so far. Each job has its own copy."""
 
     def source(self, url: str, key: str) -> Source:
+        """The input at a URL, to be read by the `data.*` settings. Errors name it by the setting `key`."""
         urls.check_spelling(url, key)
         return Source(self.storage.open(url, self.data.options), key, self.data)
 
@@ -44,8 +48,9 @@ class Task(ABC):
     """What a command does. The constructor's signature is its YAML schema."""
 
     format: Literal["table", "json"] = "table"
+    """How the command prints the result: with `show`, or as JSON."""
     reports_success = False
-    """If set, the task calls the hooks' `after_task` itself, unless it fails."""
+    """If set, the task sees to the hooks' `after_task` itself when it succeeds. A failure always reaches them."""
 
     @abstractmethod
     def run(self, job: Job) -> Any:

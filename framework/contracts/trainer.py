@@ -1,22 +1,22 @@
+"""The contract of a trainer, with what it is given and what it gives back."""
+
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
+from framework.contracts.files import Content, ModelFiles
 from framework.contracts.model import Model, Source
 from framework.contracts.settings import DataSettings
 from framework.core import urls
+from framework.core.errors import CannotScoreError
 from framework.storage import Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-Content: TypeAlias = bytes | Callable[[Path], object]
-"""A file's bytes, or a function that writes it to a path. The function runs in the background, so it must work
-from a copy that training no longer changes."""
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,16 @@ class Setup:
     """What a trainer is given to prepare from."""
 
     data: DataSettings
+    """The `data.*` settings."""
     storage: Storage
+    """Opens any URL, with the job's credentials and retries."""
     scratch: Path
     """An empty local folder that lasts until `close`."""
     base_model: Path | None = None
     """A local copy of the exported model that `trainer.base_model` names."""
 
     def source(self, url: str, key: str) -> Source:
+        """The input at a URL, to be read by the `data.*` settings. Errors name it by the setting `key`."""
         urls.check_spelling(url, key)
         return Source(self.storage.open(url, self.data.options), key, self.data)
 
@@ -42,17 +45,22 @@ class Plan:
     name: str
     """The data's name, for the default run name."""
     total_steps: int
+    """The length of the whole run, over all attempts. A later command may raise it."""
     identity: Mapping[str, Any]
     """JSON values for all that shapes the model, apart from its length. Keys are shown when a rerun differs."""
     metrics: Sequence[str]
     """The metrics that steps will report. The last one under `valid/` is monitored by default."""
     length_key: str = "trainer.rounds"
+    """The setting that decides `total_steps`, for error messages."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Versions and devices. A resume under others goes ahead, with a warning that the model may differ."""
     rewinds: bool = False
     """Whether `export` can give an earlier step's model. If not, the best step's export rides in each checkpoint."""
     facts: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values that describe the data and the problem to people. No paths and no rows."""
+    """JSON values that describe the data and the problem, with no paths and no rows.
+
+    They go to the card and the report. `contracts/facts.py` lists the keys that the framework acts on.
+    """
     held_out: Callable[[], Iterator[pa.Table]] | None = None
     """Reads the validation rows, in the form that `Model.read` gives."""
 
@@ -62,65 +70,95 @@ class Snapshot:
     """A trainer's state as named files. `restore` gets them back in one folder."""
 
     files: Mapping[str, Content] = field(default_factory=dict)
+    """Whole files. A function runs in the background, so it must work from a copy that training no longer changes."""
     appended: Mapping[str, bytes] = field(default_factory=dict)
     """For files that only grow: the bytes added since the last snapshot or restore. Only these are uploaded."""
 
 
 class StepDone(Protocol):
+    """The callback that `Trainer.train` gets."""
+
     def __call__(self, metrics: Mapping[str, float], *, ends_epoch: bool = False) -> bool:
-        """Report a completed step, and learn whether to go on. Snapshots are taken during this call."""
+        """Report a completed step with its metrics, and learn whether to go on.
+
+        The hooks run during this call, and it may call the trainer's `snapshot` and `export`.
+        """
 
 
 class Trainer(ABC):
-    """Trains step by step. The constructor's signature is its YAML schema, and it should import nothing heavy."""
+    """Trains a model step by step, and can save and restore its state between any two steps.
+
+    The constructor's signature is its YAML schema, and it should import nothing heavy.
+    An attempt calls `prepare`, then `restore` if there is a checkpoint, then `train`, and at last `close`.
+    """
 
     base_model: str | None = None
-    """A model reference to continue from."""
+    """A model reference to continue from. Its files arrive as `Setup.base_model`."""
     leads: bool = True
-    """False in all but one of the processes that train together. Those get `follow` and `close`, and nothing else."""
+    """True on rank 0, and in a process that trains alone. Other ranks get only `follow` and `close`."""
     output_dir: Path
-    """Set before `train`. Files written here are synced."""
+    """A local folder whose files are synced to the run. It is set before `train`."""
 
     @abstractmethod
     def prepare(self, setup: Setup) -> Plan:
-        """Read and check the input. Raise ConfigError for whatever the user must fix; nothing is stored yet."""
+        """Read and check the input, and say what training will do.
+
+        Raise ConfigError for whatever the user must fix. Nothing is stored yet.
+        """
 
     @abstractmethod
     def train(self, first_step: int, step_done: StepDone) -> None:
-        """With `first_step` steps behind it, call `step_done` after each further step until that returns False."""
+        """Train on from `first_step` completed steps, and call `step_done` after each until that returns False.
+
+        Returning sooner ends the run for good, as early stopping does.
+        """
 
     @abstractmethod
-    def export(self, step: int) -> Mapping[str, bytes]:
+    def export(self, step: int) -> Mapping[str, Content | Path]:
         """The files of the deliverable model after `step` steps, which is now unless `Plan.rewinds` is set.
 
-        One of them is `schema.json`, a JSON object whose `trainer` is the registered name that can `load` them.
-        The others are named `model.<ending>`.
+        One of them is `schema.json`, a JSON object whose `trainer` is this trainer's registered name.
+        The others may have any names, with `/` for subfolders. Unless all are `model.<extension>`, the framework
+        adds their list to the schema, as `model_files`.
+
+        Give a large file as a function or a path, so that it never has to be in memory.
+        The function is called, and the path copied, before training goes on.
         """
 
     @abstractmethod
     def snapshot(self, step: int) -> Snapshot:
-        """All that is needed to go on from here, `step` steps in, exactly as an unbroken run would."""
+        """The state after `step` steps: all that is needed to go on exactly as an unbroken run would."""
 
     @abstractmethod
     def restore(self, folder: Path) -> None:
-        """Take up a snapshot's files. Called after `prepare`."""
+        """Load the state from a snapshot's files. Called after `prepare`."""
 
     @classmethod
-    @abstractmethod
     def load(cls, folder: Path) -> Model:
-        """Load exported files. The folder may be deleted afterwards."""
+        """Load exported files as a model that scores rows. The folder may be deleted afterwards.
+
+        Leave it out if the trainer's models do not score rows, and raise CannotScoreError for a single one that does
+        not. Such a model can still be versioned, published and delivered.
+        """
+        raise CannotScoreError("This model cannot predict here, since its trainer loads no models.")
 
     @classmethod
-    def export_snapshot(cls, folder: Path) -> Mapping[str, bytes]:
-        """Turn a snapshot's files into an export's, so that a checkpoint can be named as a model."""
-        return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+    def export_snapshot(cls, folder: Path) -> Mapping[str, Content | Path]:
+        """Turn a snapshot's files into an export's, so that a checkpoint can be named as a model.
+
+        The default suits a trainer whose snapshot is its export.
+        """
+        return ModelFiles.in_folder(folder)
 
     def follow(self, setup: Setup) -> None:
-        """Train as the leading process directs, and stop when it does."""
+        """On a rank other than 0: train as the leading process directs, and stop when it does."""
         raise NotImplementedError
 
     def read(self, source: Source) -> Iterator[pa.Table] | None:
-        """The rows of an input that is not a table. Saved as Parquet, they must be fit for `data.train`."""
+        """For incremental learning, the rows of an input that is not a table, or None for a table.
+
+        Saved as Parquet, they must be fit for `data.train`.
+        """
         return None
 
     def close(self) -> None:  # noqa: B027

@@ -1,3 +1,5 @@
+"""The hook that decides when to save."""
+
 import time
 
 from pydantic import NonNegativeFloat, PositiveInt
@@ -17,7 +19,8 @@ class Checkpoint(Hook):
         every_n_steps: PositiveInt | None = None,
         every_n_epochs: PositiveInt | None = None,
     ) -> None:
-        self._steps, self._epochs = every_n_steps, every_n_epochs
+        self._steps = every_n_steps
+        self._epochs = every_n_epochs
         self._seconds = None if every_n_steps or every_n_epochs else every_seconds
         self._asked_at = 0.0
 
@@ -43,7 +46,10 @@ class Checkpoint(Hook):
 
 
 def _is_rare_validation(run: Run) -> bool:
-    """Where few steps are validated, the timer would miss them all and leave `keep_best` nothing to rank."""
+    """Whether this step was validated and the one before was not.
+
+    The timer would miss such steps, and leave `keep_best` nothing to rank.
+    """
     if not (run.retention.needs_monitor and run.monitor and run.step > 1):
         return False
     return run.monitor.metric in run.metrics and run.monitor.metric not in run.history[-2]

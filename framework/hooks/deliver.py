@@ -1,22 +1,27 @@
-import logging
-from collections.abc import Mapping
+"""The hook that copies the finished model to where it is served from."""
 
-from framework.contracts import Hook, Run, Stage
+import logging
+
+from framework.contracts import Hook, ModelFiles, Run, Stage
+from framework.contracts.model import SCHEMA_FILE
 from framework.core import urls
 from framework.core.annotations import OutputUrl
-from framework.core.errors import StorageError
+from framework.core.errors import ConfigError, StorageError
+from framework.core.scratch import temporary_folder
 from framework.models.exports import EarlierExports
-from framework.models.model_files import MODEL_FILES, SCHEMA
-from framework.models.versions.registered_model import is_model_file
+from framework.models.model_files import FOR_OPENMMLAB, WEIGHT_FILES, has_usual_name, schema_first
+from framework.runs import layout
+from framework.storage.hashing import sha256_of
 from framework.storage.refusal import is_refusal
 
 log = logging.getLogger(__name__)
 
-_PTH = "model.pth"
+# A destination that does not exist yet is a folder, unless it has one of these.
+_FILE_EXTENSIONS = (".ubj", ".safetensors")
 
 
 class Deliver(Hook):
-    """Copies the finished model to a place of its own, from which something serves it.
+    """Copies the finished model to a URL of its own, from which something serves it.
 
     `destination` is a folder, or the model's file, with the schema beside it. It is untouched until training succeeds.
     What an earlier export left there is removed. Any other file stays, or is copied to the run before it is replaced.
@@ -27,69 +32,94 @@ class Deliver(Hook):
 
     def __init__(self, destination: OutputUrl, replaces_any_model: bool = False) -> None:
         urls.check_spelling(destination, "The deliver hook's destination")
-        self._url, self._replaces_any_model = destination, replaces_any_model
+        self._url = destination
+        self._replaces_any_model = replaces_any_model
 
     def check(self, run: Run) -> None:
-        self._place = run.storage.open(self._url)
-        self._is_file = self._place.size() is not None or self._place.name.endswith((".ubj", ".safetensors"))
-        self._folder = self._place.parent if self._is_file else self._place
-        run.outcomes["delivered"] = self._place.url
+        self._destination = run.storage.open(self._url)
+        self._is_file = self._destination.size() is not None or self._destination.name.endswith(_FILE_EXTENSIONS)
+        self._folder = self._destination.parent if self._is_file else self._destination
+        run.outcomes["delivered"] = self._destination.url
 
     def has_work(self, run: Run) -> bool:
-        names = [entry.name for entry in run.folder.files("model")]
-        return any(self._folder.get(self._target(name)) != run.folder.get(f"model/{name}") for name in names)
+        model = run.folder / layout.MODEL
+        names = [entry.name for entry in model.files()]
+        return any(sha256_of(self._folder, self._target(name)) != sha256_of(model, name) for name in names)
 
     def after_run(self, run: Run) -> None:
         if run.status != "finished":
             return
-        files = {self._target(name): content for name, content in run.export().items()}
-        present = self._present()
+        files = self._as_delivered(run.export())
+        new = set(files)
         earlier = EarlierExports(run.storage.root, self._folder, self._target)
+        present = self._present(new | earlier.declared)
         # The old schema is part of the evidence, so every file is judged before anything is written.
-        exported = {name for name in present if earlier.include(name, is_replaced=name in files)}
-        if self._is_file and self._place.name not in present:
-            exported -= present - files.keys()  # they go with another model's file
+        exported = {name for name in present if earlier.include(name, is_replaced=name in new)}
+        if self._is_file and self._destination.name not in present:
+            exported &= new  # the others go with another model's file
             self._warn_of_shared_schema(files)
 
         run.fence()
-        rivals = present & MODEL_FILES if self._replaces_any_model and not self._is_file else set()
-        for name in sorted((present - exported) & (files.keys() | rivals)):
-            self._keep_copy(run, name, files.get(name))
+        rivals = present & WEIGHT_FILES if self._replaces_any_model and not self._is_file else set()
+        for name in sorted((present - exported) & (new | rivals)):
+            self._keep_copy(run, name, files)
         exported |= rivals
-        for name in sorted(files, key=lambda name: name != SCHEMA):
-            self._folder.put(name, files[name])
-        self._remove(sorted(exported - files.keys()))
-        if others := sorted(present - exported - files.keys()):
+        for name in schema_first(files):
+            self._folder.put(name, files.content(name))
+        self._remove(sorted(exported - new))
+        if others := sorted(present - exported - new):
             log.warning(
                 "%s also holds %s, which this model does not include. Nothing shows that an export left them "
                 "behind, so they stay. Make sure that whatever serves the model loads only %s.",
-                *(self._folder.url, ", ".join(others), " and ".join(sorted(files))),
+                self._folder.url,
+                ", ".join(others),
+                " and ".join(sorted(files)),
             )
 
     def _target(self, name: str) -> str:
-        return self._place.name if self._is_file and name not in (SCHEMA, _PTH) else name
+        """The name that an exported file gets at the destination."""
+        return self._destination.name if self._is_file and name not in (SCHEMA_FILE, FOR_OPENMMLAB) else name
 
-    def _present(self) -> set[str]:
-        """The files at the destination that could be taken for part of the model."""
+    def _as_delivered(self, exported: ModelFiles) -> ModelFiles:
+        files = exported.renamed(self._target)
+        is_listed = not all(map(has_usual_name, exported))  # its schema would name a file that is not there
+        if len(files) < len(exported) or (is_listed and set(files) != set(exported)):
+            raise ConfigError(
+                f"The model is a folder of {len(exported)} files, and the deliver hook's destination, "
+                f"{self._destination.url}, names one file. Name a folder, and run the command again."
+            )
+        return files
+
+    def _present(self, known: set[str]) -> set[str]:
+        """The files at the destination that could be taken for part of the model. `known` are of some export."""
         if self._is_file:
-            return {name for name in (self._place.name, SCHEMA, _PTH) if self._folder.size(name) is not None}
-        return {entry.name for entry in self._folder.files() if is_model_file(entry.name)}
+            names = (self._destination.name, SCHEMA_FILE, FOR_OPENMMLAB)
+            return {name for name in names if self._folder.size(name) is not None}
+        return {entry.name for entry in self._folder.files() if has_usual_name(entry.name) or entry.name in known}
 
-    def _warn_of_shared_schema(self, files: Mapping[str, bytes]) -> None:
-        if SCHEMA in files and self._folder.get(SCHEMA) not in (None, files[SCHEMA]):
+    def _warn_of_shared_schema(self, files: ModelFiles) -> None:
+        if SCHEMA_FILE in files and self._folder.get(SCHEMA_FILE) not in (None, files[SCHEMA_FILE]):
             log.warning(
                 "The %s in %s now describes %s, and no other model there. Give each model a folder of its own.",
-                *(SCHEMA, self._folder.url, self._place.name),
+                SCHEMA_FILE,
+                self._folder.url,
+                self._destination.name,
             )
 
-    def _keep_copy(self, run: Run, name: str, replacement: bytes | None) -> None:
-        if (content := self._folder.get(name)) is None or content == replacement:
-            return
-        copy = run.folder / f"replaced/attempt-{run.attempt}/{name}"
-        copy.put("", content)  # not in the background, since it must be stored before the file is replaced
+    def _keep_copy(self, run: Run, name: str, files: ModelFiles) -> None:
+        """Copy someone else's file to the run, unless the new model has the very same."""
+        copy = run.folder / layout.replaced(run.attempt, name)
+        with temporary_folder() as scratch:
+            if not self._folder.download(name, scratch / name):
+                return
+            theirs = ModelFiles.in_folder(scratch)
+            if name in files and files.sha256(name) == theirs.sha256(name):
+                return
+            copy.put("", theirs.content(name))  # not in the background: it must be stored before it is replaced
         log.warning(
             "%s comes from no known export, and the new model replaces it. A copy is kept as %s.",
-            *((self._folder / name).url, copy.url),
+            (self._folder / name).url,
+            copy.url,
         )
 
     def _remove(self, names: list[str]) -> None:

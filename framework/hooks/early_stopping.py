@@ -1,3 +1,5 @@
+"""The hook that stops a run once it no longer improves."""
+
 import logging
 import math
 from collections.abc import Mapping

@@ -1,6 +1,10 @@
+"""The hook that stores the model in the run's folder."""
+
 from pydantic import PositiveInt
 
-from framework.contracts import Hook, Run, Stage
+from framework.contracts import Hook, ModelFiles, Run, Stage
+from framework.models.model_files import has_usual_name, schema_first
+from framework.runs import layout
 
 
 class Export(Hook):
@@ -11,9 +15,10 @@ class Export(Hook):
     def __init__(self, every_n_steps: PositiveInt | None = None) -> None:
         self._steps = every_n_steps
         self._exported: tuple[int, bool] | None = None
+        self._stored_names: set[str] | None = None
 
     def has_work(self, run: Run) -> bool:
-        return not run.folder.files("model")
+        return not run.folder.files(layout.MODEL)
 
     def after_step(self, run: Run) -> None:
         if self._steps and run.step % self._steps == 0:
@@ -24,9 +29,26 @@ class Export(Hook):
             self._export(run)
 
     def _export(self, run: Run) -> None:
-        moment = run.best_step or run.step, run.result.stopped_early  # a trainer may finish its model when it stops
-        if moment != self._exported:
-            # The schema goes first, so that whoever finds a model can also read it.
-            files = sorted(run.export().items(), key=lambda file: file[0] != "schema.json")
-            run.store({f"model/{name}": content for name, content in files})
-            self._exported = moment
+        moment = (run.best_step or run.step, run.result.stopped_early)  # a trainer may finish its model when it stops
+        if moment == self._exported:
+            return
+        files = schema_first(run.export())
+        leftovers = self._leftovers(run, files)
+        run.store(files.renamed(_in_model_folder))
+        if leftovers:
+            run.discard(map(_in_model_folder, leftovers))
+        self._exported = moment
+
+    def _leftovers(self, run: Run, files: ModelFiles) -> set[str]:
+        """The files of earlier exports that this one lacks, such as the shards of weights that were cut otherwise."""
+        if self._stored_names is None:
+            # A model with the usual names has the same files in every export, which saves a listing.
+            is_usual = all(map(has_usual_name, files))
+            self._stored_names = set() if is_usual else {entry.name for entry in run.folder.files(layout.MODEL)}
+        leftovers = self._stored_names - set(files)
+        self._stored_names = set(files)
+        return leftovers
+
+
+def _in_model_folder(name: str) -> str:
+    return f"{layout.MODEL}/{name}"

@@ -1,3 +1,5 @@
+"""The hook that stores each step's metrics."""
+
 import json
 import time
 

@@ -1,3 +1,5 @@
+"""The hook that shows how far training has come."""
+
 import logging
 import sys
 import time

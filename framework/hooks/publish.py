@@ -1,12 +1,14 @@
+"""The hook that hands a run's model to the publishers."""
+
 import logging
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from framework.contracts import Hook, Job, Publisher, Release, Run, Stage
+from framework.contracts import Hook, Job, ModelFiles, Publisher, Release, Run, Stage
+from framework.contracts.publishing import Receipt
 from framework.core import records
 from framework.core.errors import DamageError
 from framework.publishing.pipeline import publish
@@ -22,7 +24,8 @@ class Publish(Hook):
 
     def __init__(self) -> None:
         self._pushing: threading.Thread | None = None
-        self._pushed_at, self._has_news = -float("inf"), False
+        self._pushed_at = -float("inf")
+        self._has_news = False
 
     def bind(self, job: Job) -> None:
         self._publishers = job.publishers
@@ -32,7 +35,7 @@ class Publish(Hook):
             return
         draft = _release(run)
         draft = replace(draft, metrics={**dict.fromkeys(run.plan.metrics), **draft.metrics})
-        self._places = {name: publisher.destination(draft) for name, publisher in self._publishers.items()}
+        self._destinations = {name: publisher.destination(draft) for name, publisher in self._publishers.items()}
         done = self._recorded(run)
         self._pending = {name: each for name, each in self._publishers.items() if name not in done}
         run.outcomes["published"] = done
@@ -50,20 +53,23 @@ class Publish(Hook):
         self._has_news = True
 
     def after_step(self, run: Run) -> None:
-        """Checkpoints that come while a push is under way, or too soon after one, share the next push."""
+        """Start a push for the publishers that want models during training.
+
+        Checkpoints that come while a push is under way, or too soon after one, share the next push.
+        """
         live = [publisher for publisher in self._publishers.values() if publisher.live_seconds]
-        if (
-            not (live and self._has_news)
-            or run.step == run.plan.total_steps
-            or (self._pushing and self._pushing.is_alive())
-        ):
+        if not (live and self._has_news) or run.step == run.plan.total_steps:
             return
-        if time.monotonic() - self._pushed_at >= max(publisher.live_seconds or 0 for publisher in live):
-            release = _release(run, run.export())
-            release = replace(release, facts={**release.facts, "is_interim": True})
-            self._has_news, self._pushed_at = False, time.monotonic()
-            self._pushing = threading.Thread(target=_push, args=(live, release, run), daemon=True)
-            self._pushing.start()
+        is_pushing = self._pushing is not None and self._pushing.is_alive()
+        interval = max(publisher.live_seconds or 0 for publisher in live)
+        if is_pushing or time.monotonic() - self._pushed_at < interval:
+            return
+        release = _release(run, run.export())
+        release = replace(release, facts={**release.facts, "is_interim": True})
+        self._has_news = False
+        self._pushed_at = time.monotonic()
+        self._pushing = threading.Thread(target=_push, args=(live, release, run), daemon=True)
+        self._pushing.start()
 
     def after_run(self, run: Run) -> None:
         if run.status != "finished" or not self.has_work(run):
@@ -74,12 +80,15 @@ class Publish(Hook):
         try:
             publish(self._publishers, _release(run, run.export()), results, run.fence)
         finally:
-            entries = {name: {"destination": self._places[name], "result": result} for name, result in results.items()}
+            entries = {
+                name: {"destination": self._destinations[name], "result": result} for name, result in results.items()
+            }
             run.store({layout.PUBLISHED: records.encode({"step": run.step, "publishers": entries})})
 
     def _recorded(self, run: Run) -> dict[str, Any]:
         """The results of the publishers that have sent this very model whole."""
-        result, record = run.result, {}
+        result = run.result
+        record = {}
         if result.status == "finished" and (result.stopped_early or result.step == run.plan.total_steps):
             with suppress(DamageError):
                 record = records.decode(run.folder.get(layout.PUBLISHED) or b"", (run.folder / layout.PUBLISHED).url)
@@ -87,14 +96,23 @@ class Publish(Hook):
         return {
             name: entry["result"]
             for name, entry in entries.items()
-            if entry["destination"] == self._places.get(name) and "incomplete" not in entry["result"]
+            if entry["destination"] == self._destinations.get(name) and not Receipt.of(entry["result"]).incomplete
         }
 
 
-def _release(run: Run, files: Mapping[str, bytes] | None = None) -> Release:
-    plan, metrics, history = run.plan, run.result.metrics, list(run.history)
-    facts = {**plan.facts, "best_step": run.best_step} if run.best_step else plan.facts
-    return Release(run.name, files or {}, run.url, metrics, history, run.monitor, facts, run.settings, plan.held_out)
+def _release(run: Run, files: ModelFiles | None = None) -> Release:
+    facts = {**run.plan.facts, "best_step": run.best_step} if run.best_step else run.plan.facts
+    return Release(
+        name=run.name,
+        files=files or ModelFiles(),
+        run=run.url,
+        metrics=run.result.metrics,
+        history=list(run.history),
+        monitor=run.monitor,
+        facts=facts,
+        settings=run.settings,
+        held_out=run.plan.held_out,
+    )
 
 
 def _push(publishers: list[Publisher], release: Release, run: Run) -> None:

@@ -1,7 +1,10 @@
+"""The hook that stores a run's report."""
+
 import logging
 from typing import Any
 
 from framework.contracts import Hook, Run
+from framework.contracts.facts import Facts
 from framework.core import records
 from framework.core.errors import ConfigError
 from framework.runs import layout
@@ -26,15 +29,20 @@ class Report(Hook):
 
 
 def _insights(run: Run) -> dict[str, Any]:
+    """The report's figures about the model. Empty for a model that does not score rows."""
     import pyarrow as pa
 
     from framework.publishing.report.insights import insights
 
+    facts = Facts.of(run.plan.facts)
+    if not (facts.problem and facts.can_score):
+        return {}
     pa.system_memory_pool().release_unused()  # what training has freed, before a second copy of the model is loaded
-    held_out, facts = run.plan.held_out, run.plan.facts
+    held_out = run.plan.held_out
     try:
-        total = facts.get("validation_rows", 0) if held_out else 0
-        return insights(run.model(), held_out() if held_out else (), total) if "problem" in facts else {}
+        if not held_out:
+            return insights(run.model(), (), 0)
+        return insights(run.model(), held_out(), facts.validation_rows or 0)
     except (ConfigError, ValueError, IndexError) as error:  # the input has gone or changed since it was read
         log.warning("The report leaves out its figures about the model: %s", error)
         return {}

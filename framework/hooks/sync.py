@@ -1,3 +1,5 @@
+"""The hook that uploads a local folder while the run goes."""
+
 from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt

@@ -1,52 +1,58 @@
 """Recognises the files that runs have exported, in a folder that may also hold their owner's."""
 
-import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
-from hashlib import sha256
 
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, StorageError
-from framework.models.model_files import SCHEMA, exported_with
+from framework.models.model_files import Header, exported_with
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
 from framework.storage import Store
+from framework.storage.hashing import sha256_of
 from framework.storage.refusal import is_refusal
 
 _RUNS_AT_ONCE = 32
 
 
 class EarlierExports:
-    """There are two records: the ledgers of the runs under `root`, and the schema that an export left in `folder`.
+    """Knows which files in `folder` came from an export.
 
+    It goes by two records: the ledgers of the runs under `root`, and the schema that an export left in `folder`.
     `target` gives the name that an exported file has in `folder`.
     """
 
     def __init__(self, root: Store, folder: Store, target: Callable[[str], str]) -> None:
-        self._root, self._folder, self._target = root, folder, target
+        self._root = root
+        self._folder = folder
+        self._target = target
 
     def include(self, name: str, *, is_replaced: bool) -> bool:
         """Whether a file in the folder was exported. One that a new export replaces needs no further proof."""
-        if name in self._declared and (is_replaced or name == SCHEMA):
+        if name in self.declared and (is_replaced or name == SCHEMA_FILE):
             return True
         hashes = {digest for exported, digest in self._recorded if self._target(exported) == name}
         if hashes and self._digest(name) in hashes:
             return True
         # Where the ledgers know the export, a file with another hash was put in its place by someone else.
-        return name in self._declared and (SCHEMA, self._digest(SCHEMA)) not in self._recorded
+        return name in self.declared and (SCHEMA_FILE, self._digest(SCHEMA_FILE)) not in self._recorded
 
     @cached_property
-    def _declared(self) -> set[str]:
+    def declared(self) -> set[str]:
         """The files of the export whose schema lies in the folder."""
-        schema = self._folder.get(SCHEMA)
+        schema = self._folder.get(SCHEMA_FILE)
         if names := exported_with(schema):
             return set(map(self._target, names))
-        try:
-            TRAINERS.get(str(json.loads(schema or b"")["trainer"]))
-        except (ValueError, KeyError, TypeError, RecursionError, ConfigError):
+        header = Header.of(schema)
+        if not header:
             return set()
-        return {SCHEMA}  # a plugin's, whose other files only the ledgers know
+        try:
+            TRAINERS.get(str(header.trainer))
+        except ConfigError:
+            return set()
+        return {SCHEMA_FILE}  # a plugin's, whose other files only the ledgers know
 
     @cached_property
     def _recorded(self) -> set[tuple[str, str]]:
@@ -59,12 +65,11 @@ class EarlierExports:
                 raise
             return set()  # these credentials may not look at other runs
 
-    def _digest(self, name: str) -> str:
-        return sha256(self._folder.get(name) or b"").hexdigest()
+    def _digest(self, name: str) -> str | None:
+        return sha256_of(self._folder, name)
 
 
 def _exported_by(run: Store) -> set[tuple[str, str]]:
     with suppress(ConfigError):  # a run of a later release
-        files = (file for ledger in Ledger.every(run) for file in ledger.files.items())
-        return {(name.removeprefix("model/"), digest) for name, digest in files if name.startswith("model/")}
+        return {file for ledger in Ledger.every(run) for file in ledger.model_hashes.items()}
     return set()

@@ -1,33 +1,41 @@
 """The Hugging Face Hub's client, with deadlines, bounded retries and plain errors."""
 
 import logging
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from huggingface_hub import HfApi, ModelInfo, errors, get_token
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
-from framework.core.errors import ConfigError, StorageError
+from framework.contracts import ModelFiles
+from framework.contracts.model import SCHEMA_FILE
+from framework.core.errors import ConfigError, DamageError, FrameworkError, StorageError
 from framework.core.scratch import temporary_folder
 from framework.core.secrets import remember
-from framework.models.model_files import SCHEMA, strays
-from framework.models.versions.registered_model import is_model_file
+from framework.models.model_files import declared_in, lone_xgboost_among, saved_in, strays, with_listing
 from framework.storage.retry import Retry, TransientError, within
 
 T = TypeVar("T")
-_PASSING = (408, 412, 429)  # 412: someone else has just committed
+_TRANSIENT = (408, 412, 429)  # 412: someone else has just committed
+_ASSUMED_SIZE = 2**27  # for the deadline of a file whose size the Hub does not give
 
 
 class Hub:
+    """The Hub as one token sees it. Requests go through `call`."""
+
     def __init__(self, token: str | None, retry_seconds: float) -> None:
         self.token = token or get_token()
         remember(self.token)
-        self.api, self._seconds = HfApi(token=self.token), retry_seconds
-        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        self.api = HfApi(token=self.token)
+        self._seconds = retry_seconds
 
     def call(self, what: str, request: Callable[[], T], size: int = 0) -> T:
-        """`request` may be repeated, so it must be safe to."""
+        """Make a request that moves about `size` bytes. It may be repeated, so it must be safe to."""
 
         def quietly() -> T:
             with disable_progress_bars():
@@ -38,41 +46,83 @@ class Hub:
                 return within(timeout, quietly)
             except errors.HFValidationError as error:
                 raise ConfigError(f"Could not {what}: {error}") from error
-            except (ConfigError, StorageError):
+            except FrameworkError:
                 raise
             except Exception as error:
                 raise _explained(what, error) from error
 
-        return Retry(self._seconds)(what, once, size)
+        with _without_client_warnings():
+            return Retry(self._seconds)(what, once, size)
 
-    def info(self, repo: str, revision: str | None = None) -> ModelInfo | None:
+    def info(self, repo: str, revision: str | None = None, with_sizes: bool = False) -> ModelInfo | None:
+        """A repo's commit and file names at a revision. None if either does not exist."""
         try:
-            return self.api.model_info(repo, revision=revision)
+            return self.api.model_info(repo, revision=revision, files_metadata=with_sizes)
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
             return None
 
-    def read(self, repo: str, commit: str | None, name: str) -> bytes:
-        with temporary_folder() as folder:
-            return Path(str(self.api.hf_hub_download(repo, name, revision=commit, cache_dir=folder))).read_bytes()
+    def download(self, repo: str, commit: str | None, name: str, target: Path) -> None:
+        """Copy one file to this machine. The client's own cache is left alone."""
+        with temporary_folder() as cache:
+            link = Path(str(self.api.hf_hub_download(repo, name, revision=commit, cache_dir=cache)))
+            shutil.move(link.resolve(), target)
 
-    def model_files(self, reference: str, key: str) -> dict[str, bytes]:
-        """The model's files in `<repo>` or `<repo>@<revision>`, all from one commit."""
+    def model_files(self, reference: str, key: str) -> ModelFiles:
+        """The model in `<repo>` or `<repo>@<revision>`. Its files come from one commit, each when it is first used."""
         repo, _, revision = reference.strip("/").partition("@")
-        if not (info := self.call(f"read hf://{repo}", lambda: self.info(repo, revision or None))):
+        what = f"read hf://{repo}"
+        info = self.call(what, lambda: self.info(repo, revision or None, with_sizes=True))
+        if not info:
             raise ConfigError(f"{key}: the Hub has no {reference}. Check the name, and set HF_TOKEN if it is private.")
-        names = [file.rfilename for file in info.siblings or () if is_model_file(file.rfilename)]
+
+        def fetch(name: str, size: int, target: Path) -> None:
+            self.call(what, partial(self.download, repo, info.sha, name, target), size)
+
+        sizes = {file.rfilename: file.size or _ASSUMED_SIZE for file in info.siblings or ()}
+        files = ModelFiles({name: partial(fetch, name, size) for name, size in sizes.items()})
+        if names := declared_in(_Repo(files)):
+            if missing := [name for name in names if name not in files]:
+                raise DamageError(f"hf://{reference} lacks {missing[0]}, which its schema lists. Publish it again.")
+            left_out = strays(names, files.get(SCHEMA_FILE))
+            return files.only(name for name in names if name not in left_out)
+        if name := lone_xgboost_among(files):
+            return files.only([name])
+        names, _ = saved_in(_Repo(files))
         if not names:
             raise ConfigError(f"{key}: hf://{reference} holds no model yet. Publish one first.")
+        return with_listing(files.only(names))
 
-        def read_model() -> dict[str, bytes]:
-            files = {SCHEMA: self.read(repo, info.sha, SCHEMA)} if SCHEMA in names else {}
-            others = {*files, *strays(names, files.get(SCHEMA))}
-            return files | {name: self.read(repo, info.sha, name) for name in names if name not in others}
 
-        return self.call(f"read hf://{repo}", read_model, 2**27)
+@dataclass(frozen=True)
+class _Repo:
+    """A repo at one commit, as `model_files` looks at it."""
+
+    files: ModelFiles
+
+    def has(self, name: str) -> bool:
+        return name in self.files
+
+    def read(self, name: str) -> bytes | None:
+        return self.files.get(name)
+
+    def names(self) -> list[str]:
+        return list(self.files)
+
+
+@contextmanager
+def _without_client_warnings() -> Iterator[None]:
+    """The client warns of each failure that we then retry or explain. A user's program gets its own level back."""
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _explained(what: str, error: Exception) -> Exception:
+    """The client's error as a TransientError if a retry may help, and otherwise as a StorageError."""
     cause: BaseException | None = error
     while cause and not isinstance(cause, errors.HfHubHTTPError):
         # Releases of the client differ in their HTTP library, so its errors are known by name.
@@ -81,9 +131,10 @@ def _explained(what: str, error: Exception) -> Exception:
         cause = cause.__cause__
     if not isinstance(cause, errors.HfHubHTTPError):
         return StorageError(f"Could not {what}: {type(error).__name__}: {str(error)[:300]}")
-    status, wait = cause.response.status_code, cause.response.headers.get("Retry-After", "")
+    status = cause.response.status_code
+    wait = cause.response.headers.get("Retry-After", "")
     reason = f"{cause.server_message or 'the Hub refused'} ({status})"
-    if status in _PASSING or status >= 500:
+    if status in _TRANSIENT or status >= 500:
         return TransientError(reason, float(wait) if wait.isdigit() else 0)
     fix = "Check HF_TOKEN or publishing.token, and that it may write there." if status in (401, 403) else ""
     return StorageError(f"Could not {what}: {reason}. {fix}".strip())

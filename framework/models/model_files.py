@@ -1,23 +1,189 @@
-"""Tells an export's files from those that people have put beside it."""
+"""The format of a model, and the rule for which files belong to one.
+
+A model is a folder. Its `schema.json` names the `trainer` that can load it, or null if none can, and says which files
+are the model's:
+
+- If it has the key `model_files`, that lists them. They may have any names, and lie in subfolders.
+- Otherwise they have the usual names, `model.<extension>`.
+
+Whatever else lies beside them is its owner's, and is never read or sent. Two kinds of model need no schema of ours:
+a plain XGBoost file, and a folder that another library has saved, which is taken whole.
+"""
 
 import json
-from collections.abc import Collection
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from io import BytesIO
+from pathlib import Path
+from typing import Protocol
 
-SCHEMA = "schema.json"
+from framework.contracts import Content, ModelFiles
+from framework.contracts.model import SCHEMA_FILE
+from framework.core import records
+from framework.core.errors import DamageError, check_format
+
+CARD = "README.md"
+FOR_OPENMMLAB = "model.pth"
+"""A second copy of a network's weights, which an export may hold for OpenMMLab's tools."""
+
+_LISTING = "model_files"
 _WEIGHTS = {"xgboost": "model.ubj", "mmcv": "model.safetensors", "lightgbm": "model.txt"}
 _PLAIN_XGBOOST = ("model.ubj", "model.json")
-_FOR_OPENMMLAB = "model.pth"
-MODEL_FILES = frozenset({*_WEIGHTS.values(), *_PLAIN_XGBOOST, _FOR_OPENMMLAB})
-"""The names under which a model's weights are loaded."""
+_SAGEMAKER_XGBOOST = "xgboost-model"
+_USUAL_NAME = re.compile(r"model\.(?!(csv|tsv|parquet|xlsx|jsonl|md|log|py|env|bak)$)\w+")
+_LARGEST_IN_MEMORY = 2**20
+
+WEIGHT_FILES = frozenset({*_WEIGHTS.values(), *_PLAIN_XGBOOST, FOR_OPENMMLAB})
+"""The names under which the built-in trainers load a model's weights."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """The part of `schema.json` that is the same for all trainers."""
+
+    trainer: str | None
+    listed: list[str] | None
+    """The model's files apart from the schema, or None if they have the usual names."""
+    has_pth: bool
+
+    @classmethod
+    def of(cls, schema: bytes | None) -> "Header | None":
+        """Read a schema. None means that the file is absent, damaged, or someone else's."""
+        fields = _json_object(schema)
+        if fields is None or "trainer" not in fields:
+            return None
+        trainer = fields["trainer"]
+        listed = fields.get(_LISTING)
+        if not (isinstance(listed, list) and all(isinstance(name, str) for name in listed)):
+            listed = None
+        if isinstance(trainer, str):
+            return cls(trainer, listed, bool(fields.get("pth")))
+        if trainer is None and listed is not None:
+            check_format(SCHEMA_FILE, fields.get("format"), records.FORMAT)
+            return cls(None, listed, has_pth=False)
+        return None
+
+
+class Folder(Protocol):
+    """A folder in which to look for a model: one in a store, or a repo on the Hub."""
+
+    def has(self, name: str) -> bool: ...
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def names(self) -> list[str]:
+        """All files, at any depth. It is called only if need be, since some stores cannot list."""
+
+
+def has_usual_name(name: str) -> bool:
+    """Whether a file can be part of a model without being listed in its schema."""
+    return name == SCHEMA_FILE or bool(_USUAL_NAME.fullmatch(name))
+
+
+def declared_in(folder: Folder) -> list[str]:
+    """The files of the export or the plain XGBoost model in a folder. Empty if it holds neither."""
+    schema = folder.read(SCHEMA_FILE) if folder.has(SCHEMA_FILE) else None
+    header = Header.of(schema)
+    if header and header.listed is not None:
+        return list(dict.fromkeys([SCHEMA_FILE, *header.listed]))
+
+    plain = _plain_xgboost_in(folder)
+    if schema is None:
+        return [plain] if plain else []
+    if not header and not plain and _json_object(schema) is not None:
+        return []  # the schema.json is another library's
+    names = list(filter(has_usual_name, folder.names()))
+    if len(names) > 1:
+        return names  # if the schema is damaged, loading says so
+    return [SCHEMA_FILE, plain] if plain else []
+
+
+def saved_in(folder: Folder) -> tuple[list[str], list[str]]:
+    """For a folder in which `declared_in` finds nothing: the files that another library saved, and the hidden ones.
+
+    Hidden files are left out, since they belong to tools such as git, and often hold credentials.
+    """
+    schema = folder.read(SCHEMA_FILE)
+    if schema is not None and (Header.of(schema) or _json_object(schema) is None):
+        return [], []  # it is, or may be, one of our exports that has lost files
+    names = folder.names()
+    hidden = [name for name in names if any(part.startswith(".") for part in name.split("/"))]
+    saved = sorted(set(names) - set(hidden))
+    return ([] if saved == [CARD] else saved), hidden
+
+
+def with_listing(files: ModelFiles) -> ModelFiles:
+    """Another library's files, with a schema that lists them. A `schema.json` of the folder's own stays as it is."""
+    if SCHEMA_FILE in files:
+        return files
+    return files | {SCHEMA_FILE: records.encode({"trainer": None, _LISTING: sorted(files)})}
+
+
+def as_export(given: Mapping[str, Content | Path]) -> ModelFiles:
+    """What a trainer has exported, copied so that training may go on, and listed in the schema if need be."""
+    if isinstance(given, ModelFiles):
+        given = {name: given.content(name) for name in given}
+    files = ModelFiles({name: _detached(content) for name, content in given.items()})
+    files.verify()
+    if SCHEMA_FILE not in files or all(map(has_usual_name, files)):
+        return files
+
+    fields = _json_object(files[SCHEMA_FILE])
+    if fields is None or "trainer" not in fields:
+        return files  # the schema is not ours to add to, and the folder is then taken whole
+    listed = sorted(files.keys() - {SCHEMA_FILE})
+    if fields.get(_LISTING) == listed:
+        return files
+    text = json.dumps({**fields, _LISTING: listed}, indent=2, ensure_ascii=False)
+    return files | {SCHEMA_FILE: f"{text}\n".encode()}
+
+
+def trainer_of(files: ModelFiles) -> str | None:
+    """The registered name of the trainer that loads a model. None for a folder of another library's."""
+    if SCHEMA_FILE not in files:
+        return "xgboost"
+    schema = files[SCHEMA_FILE]
+    if header := Header.of(schema):
+        return header.trainer
+    has_plain_model = not files.keys().isdisjoint((*_PLAIN_XGBOOST, _SAGEMAKER_XGBOOST))
+    if _json_object(schema) is None or (has_plain_model and len(files) == 2):
+        raise DamageError(f"The model's {SCHEMA_FILE} is damaged. Export or copy the model again.")
+    return None
+
+
+def with_usual_names(files: ModelFiles) -> ModelFiles:
+    """A plain XGBoost file gets the name under which a folder or a repo is searched for it. Others stay as they are."""
+    unusual = [name for name in files if not has_usual_name(name)]
+    header = Header.of(files.get(SCHEMA_FILE))
+    if len(unusual) != 1 or trainer_of(files) != "xgboost" or (header and header.listed is not None):
+        return files
+    usual = "model.ubj" if files[unusual[0]].startswith(b"{L") else "model.json"
+    return files.renamed(lambda name: usual if name in unusual else name)
+
+
+def lone_xgboost_among(files: ModelFiles) -> str | None:
+    """In a repo without a schema, the one `model.<extension>`, if its content is an XGBoost model."""
+    candidates = list(filter(has_usual_name, files))
+    if len(candidates) != 1 or candidates[0] in (SCHEMA_FILE, *WEIGHT_FILES):
+        return None
+    content = files.content(candidates[0])
+    with content.open("rb") if isinstance(content, Path) else BytesIO(content) as file:
+        start = file.read(64)
+    return candidates[0] if start.startswith(b"{") and b"learner" in start else None
 
 
 def exported_with(schema: bytes | None) -> set[str] | None:
-    """The names of the export that has this schema. None for a file of someone else's, or an unknown trainer."""
-    try:
-        fields = json.loads(schema or b"")
-        return {SCHEMA, _WEIGHTS[fields["trainer"]], *([_FOR_OPENMMLAB] if fields.get("pth") else [])}
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return None
+    """The names of the export that has this schema. None if the schema is someone else's, or does not tell."""
+    header = Header.of(schema)
+    if header and header.listed is not None:
+        return {SCHEMA_FILE, *header.listed}
+    if header and header.trainer in _WEIGHTS:
+        return {SCHEMA_FILE, _WEIGHTS[header.trainer], *([FOR_OPENMMLAB] if header.has_pth else [])}
+    return None
 
 
 def strays(names: Collection[str], schema: bytes | None) -> list[str]:
@@ -26,4 +192,52 @@ def strays(names: Collection[str], schema: bytes | None) -> list[str]:
         plain = next((name for name in _PLAIN_XGBOOST if name in names), None)
         return sorted(set(names) - {plain}) if plain else []
     exported = exported_with(schema)
-    return sorted(set(names) - exported) if exported and exported - {_FOR_OPENMMLAB} <= set(names) else []
+    if exported and exported - {FOR_OPENMMLAB} <= set(names):
+        return sorted(set(names) - exported)
+    return []
+
+
+def schema_first(files: ModelFiles) -> ModelFiles:
+    """The files in the order in which to write them, so that whoever finds a model can also read it."""
+    return files.only(sorted(files, key=lambda name: name != SCHEMA_FILE))
+
+
+def digest(files: ModelFiles) -> str:
+    """One hash for a whole model. It is part of stored identities and folder names, so it must never change.
+
+    The usual names do not count, nor does that of a single file, so a renamed copy of one is the same model.
+    """
+    parts = sorted(bytes.fromhex(files.sha256(name)) for name in files)
+    if len(files.keys() - {SCHEMA_FILE}) > 1 and not all(map(has_usual_name, files)):
+        parts.append(json.dumps(files.hashes(), sort_keys=True).encode())
+    return sha256(b"".join(parts)).hexdigest()
+
+
+def _detached(content: Content | Path) -> Content:
+    """Content that no longer depends on a file of someone else's."""
+    if not isinstance(content, Path):
+        return content
+    if content.stat().st_size <= _LARGEST_IN_MEMORY:
+        return content.read_bytes()
+    return partial(shutil.copyfile, content)
+
+
+def _plain_xgboost_in(folder: Folder) -> str | None:
+    """The name of the XGBoost model file in a folder, if there is one."""
+    for name in (*_PLAIN_XGBOOST, _SAGEMAKER_XGBOOST):
+        if folder.has(name) and not (name == "model.json" and _is_other_json(folder.read(name) or b"")):
+            return name
+    return None
+
+
+def _is_other_json(content: bytes) -> bool:
+    """TensorFlow.js and Keras save a `model.json` too. A damaged one counts as XGBoost's, so that loading says so."""
+    return b'"learner"' not in content and _json_object(content) is not None
+
+
+def _json_object(content: bytes | None) -> dict[str, object] | None:
+    try:
+        fields = json.loads(content or b"")
+    except (ValueError, RecursionError):
+        return None
+    return fields if isinstance(fields, dict) else None

@@ -20,23 +20,31 @@ log = logging.getLogger(__name__)
 def load(
     reference: str | os.PathLike[str], *, storage_url: str = "runs", storage_options: Mapping[str, Any] | None = None
 ) -> Predictor:
-    """Load any model reference. `models:/<name>@champion` is looked up under `storage_url`."""
+    """Load any model reference to predict with. `models:/<name>@champion` is looked up under `storage_url`.
+
+    Raises CannotScoreError for a model that does not score rows, such as a folder that another library saved.
+    """
     storage = Storage(storage_url, dict(storage_options or {}))
     return Predictor(load_model(os.fspath(reference), storage, "reference"), storage)
 
 
 class Predictor:
-    """Takes a path or URL, a pandas or Polars frame, an Arrow table, a dict of columns or a list of dicts."""
+    """A loaded model, as `framework.load` returns it.
+
+    Its methods take a path or URL, a pandas or Polars frame, an Arrow table, a dict of columns or a list of dicts.
+    """
 
     def __init__(self, model: Model, storage: Storage) -> None:
-        self.model, self._storage = model, storage
+        self.model = model
+        self._storage = storage
 
     @property
     def classes(self) -> Sequence[Any]:
+        """The label's values, in the order of the probability columns. Empty unless the model is a classifier."""
         return self.model.classes
 
     def predict(self, data: Any) -> pa.Table:
-        """In input order, `prediction` and one `probability_<class>` column a class."""
+        """A table in input order, with `prediction` and one `probability_<class>` column a class."""
         import pyarrow as pa
 
         from framework.models.scoring import prediction_columns

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Model, Release
+from framework.contracts.facts import Facts
 from framework.core.errors import ConfigError
 from framework.core.records import without_nan
 from framework.core.secrets import mask
@@ -16,9 +17,9 @@ from framework.publishing import card_edits
 
 _TEMPLATE = Path(__file__).with_name("card.md.j2")
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
-_PLACE = re.compile(r"[/\\]|\.[a-z][a-z0-9]{1,10}$|:\d+$|^(\d+\.){3}\d+$")  # a path, a file's name or an address
-_TABLE_FACTS = ("numeric_columns", "category_columns", "date_columns")
-_CURVE_WIDTH, _CURVE_HEIGHT = 60, 8
+_PATH_OR_ADDRESS = re.compile(r"[/\\]|\.[a-z][a-z0-9]{1,10}$|:\d+$|^(\d+\.){3}\d+$")
+_CURVE_WIDTH = 60
+_CURVE_HEIGHT = 8
 
 
 class CardError(Exception):
@@ -32,7 +33,7 @@ class Verbatim(str):
 def make_card(
     release: Release, title: str, reference: str, template: Path | None, license: str | None, existing: str = ""
 ) -> str:
-    """What people have added to the `existing` card stays."""
+    """A release's card in Markdown. What people have added to the `existing` card stays. Raises CardError."""
     from jinja2 import StrictUndefined
     from jinja2.sandbox import SandboxedEnvironment
 
@@ -51,7 +52,7 @@ def make_card(
 def _loaded(release: Release) -> Model | None:
     try:
         return load_files(release.files)
-    except ConfigError:  # a network that only its owner's code can build
+    except ConfigError:  # it cannot score, or not with the packages that are installed here
         return None
 
 
@@ -60,19 +61,21 @@ def _with_input(facts: Mapping[str, Any], model: Model | None) -> Mapping[str, A
     from framework.data import images
     from framework.data.model import TableModel
 
-    if facts.get("input"):
+    known = Facts.of(facts)
+    if known.input:
         return facts
     if isinstance(model, TableModel):
         return {"problem": model.problem, **facts, "input": "table"}
-    if any(facts.get(name) for name in _TABLE_FACTS):
+    if known.numeric_columns or known.category_columns or known.date_columns:
         return {**facts, "input": "table"}
     return {**facts, "input": "images"} if model and model.row_name == images.PATH else facts
 
 
 def _values(release: Release, model: Model | None) -> dict[str, Any]:
+    """What a template can use."""
     monitored = release.monitor.metric if release.monitor else next(iter(release.metrics), "")
     return {
-        "task": _task(release.facts).replace("-", " "),
+        "task": _task(Facts.of(release.facts)).replace("-", " "),
         "facts": release.facts,
         "metrics": release.metrics,
         "settings": dict(_public(_applied_settings(release))),
@@ -86,49 +89,55 @@ def _values(release: Release, model: Model | None) -> dict[str, Any]:
 
 
 def _metadata(release: Release, title: str, license: str | None) -> dict[str, Any]:
-    facts, task = release.facts, _task(release.facts)
+    """The card's front matter, in the Hub's vocabulary."""
+    facts = Facts.of(release.facts)
+    task = _task(facts)
+    # The Hub infers the task from the files of the libraries that it knows, unless the card names one.
+    tag = task if facts.can_score or task != "other" else None
     metrics = [
         {"type": name.removeprefix("valid/"), "value": float(value)}
         for name, value in release.metrics.items()
         if name.startswith("valid/") and value is not None
     ]
     data = {
-        "type": re.sub(r"(?a)[^\w.-]+", "-", facts.get("data") or "unknown"),
-        "name": facts.get("data") or "unknown",
+        "type": re.sub(r"(?a)[^\w.-]+", "-", facts.data or "unknown"),
+        "name": facts.data or "unknown",
     }
     results = [{"task": {"type": task}, "dataset": data, "metrics": metrics}]
     metadata = {
-        "library_name": facts.get("library"),
+        "library_name": facts.library,
         "license": license,
-        "pipeline_tag": task,
-        "tags": list(filter(None, ["durable-training", facts.get("library"), task])),
+        "pipeline_tag": tag,
+        "tags": list(filter(None, ["durable-training", facts.library, tag])),
         "model-index": [{"name": title, "results": results}] if metrics else None,
     }
     return {name: value for name, value in metadata.items() if value}
 
 
-def _task(facts: Mapping[str, Any]) -> str:
-    """The Hub's name for it."""
-    kind = "classification" if facts.get("problem") in ("binary", "multiclass") else facts.get("problem")
+def _task(facts: Facts) -> str:
+    """The Hub's name for what the model does."""
+    kind = "classification" if facts.problem in ("binary", "multiclass") else facts.problem
     tasks: dict[tuple[Any, Any], str] = {
         ("images", "classification"): "image-classification",
         ("table", "classification"): "tabular-classification",
         ("table", "regression"): "tabular-regression",
     }
-    return tasks.get((facts.get("input"), kind), "other")
+    return tasks.get((facts.input, kind), "other")
 
 
 def _steps(release: Release) -> int:
-    """Those behind the model. After early stopping it is the best step's, as its metrics are."""
-    if best := release.facts.get("best_step"):
-        return int(best)
+    """How many steps made the model. After early stopping that is the best step, whose metrics it has."""
+    if best := Facts.of(release.facts).best_step:
+        return best
     matches = [step for step, row in enumerate(release.history, 1) if without_nan(row) == release.metrics]
     return matches[0] if matches and matches[-1] != len(release.history) else len(release.history)
 
 
 def _applied_settings(release: Release) -> Mapping[str, Any]:
-    if "settings" in release.facts:
-        return dict(mask(release.facts["settings"]))
+    """The trainer's settings that shaped the model."""
+    stated = Facts.of(release.facts).settings
+    if stated is not None:
+        return dict(mask(stated))
     trainer = release.settings.get("trainer", {})
     if trainer.get("config"):  # the file sets what the trainer's other keys otherwise would
         return {}
@@ -136,24 +145,24 @@ def _applied_settings(release: Release) -> Mapping[str, Any]:
 
 
 def _public(settings: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    """Leaves out the values that name a place."""
+    """The settings as flat keys and values, without those that may be a path or an address."""
     found = []
     for name, value in settings.items():
         if isinstance(value, Mapping):
             found += _public(value, f"{prefix}{name}.")
-        elif value is not None and not _names_a_place(value):
+        elif value is not None and not _may_be_path(value):
             found.append((f"{prefix}{name}", value))
     return found
 
 
-def _names_a_place(value: Any) -> bool:
+def _may_be_path(value: Any) -> bool:
     if isinstance(value, Mapping | list | tuple):
-        return any(map(_names_a_place, value.values() if isinstance(value, Mapping) else value))
-    return bool(_PLACE.search(str(value)))
+        return any(map(_may_be_path, value.values() if isinstance(value, Mapping) else value))
+    return bool(_PATH_OR_ADDRESS.search(str(value)))
 
 
 def _curve(values: Sequence[float | None]) -> str:
-    """In text, so that the card is one file and shows wherever Markdown does."""
+    """A learning curve, drawn in text so that the card is one file and shows wherever Markdown does."""
     points = [(step, value) for step, value in enumerate(values, 1) if value is not None and math.isfinite(value)]
     if len(points) < 2:
         return ""
@@ -169,6 +178,7 @@ def _curve(values: Sequence[float | None]) -> str:
 
 
 def _shown(value: Any) -> str:
+    """A value as a template prints it, with Markdown and HTML escaped."""
     if isinstance(value, Verbatim):
         return value
     text = f"{value:.5g}" if isinstance(value, float) else " ".join(str(value).split())

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 from hashlib import sha256
 from typing import Any
+from urllib.parse import quote, unquote
 
 import yaml
+
+from framework.contracts import ModelFiles
 
 _START = "<!-- Generated text begins. What you add to this card survives the next publish. -->"
 _END = "<!-- Generated text ends. Its lines: {} -->"
@@ -17,7 +20,7 @@ _FRONT = re.compile(r"\s*---\n(.*?)^---$\n?", re.DOTALL | re.MULTILINE)
 
 
 def merge(existing: str, metadata: Mapping[str, Any], generated: str) -> str:
-    """Merging the same text again changes nothing."""
+    """The existing card with new metadata and a new generated part. Merging the same again changes nothing."""
     theirs, body = _split(existing)
     theirs = _without_stale(theirs) if _BLOCK.search(body) else theirs
     templated, generated = _split(generated)
@@ -35,23 +38,25 @@ def merge(existing: str, metadata: Mapping[str, Any], generated: str) -> str:
 
 
 def generated_part(card: str) -> str:
+    """The text between our two marker lines. Empty for a card that we did not generate."""
     found = _BLOCK.search(card.replace("\r\n", "\n"))
     return found[1] if found else ""
 
 
-def record_of(files: Mapping[str, bytes]) -> str:
+def record_of(files: ModelFiles) -> str:
     """A line that readers do not see, by which a later publish knows these files for ours."""
-    return _FILES.format(" ".join(f"{name}={sha256(files[name]).hexdigest()[:16]}" for name in sorted(files)))
+    return _FILES.format(" ".join(f"{quote(name)}={files.sha256(name)[:16]}" for name in sorted(files)))
 
 
 def recorded_files(card: str) -> dict[str, str]:
     """The names in that line, each with the start of its file's hash."""
     found = re.search(f"^{_FILES.format('(.*)')}$", generated_part(card), re.MULTILINE)
-    return dict(re.findall(r"(\S+)=(\w+)", found[1])) if found else {}
+    entries = re.findall(r"(\S+)=(\w+)", found[1]) if found else []
+    return {unquote(name): digest for name, digest in entries}
 
 
 def _without_stale(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """What we said of the earlier model may be false of this one. We said it twice: as a field, and as a tag."""
+    """The metadata without what we said of the earlier model, which we know by its being a field and a tag."""
     tags = _listed(metadata.get("tags"))
     stale = {name: metadata[name] for name in _OF_THE_MODEL if name in metadata and metadata[name] in tags}
     kept = {name: value for name, value in metadata.items() if name not in stale}
@@ -59,6 +64,7 @@ def _without_stale(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _additions(lines: list[str], marks: list[str]) -> str:
+    """The lines that people wrote into the generated part. `marks` are the hashes of our own."""
     filled = [number for number, line in enumerate(lines) if line.strip()]
     matches = SequenceMatcher(None, marks, [_mark(lines[number]) for number in filled], False).get_matching_blocks()
     ours = {number for match in matches for number in filled[match.b : match.b + match.size]}
@@ -66,11 +72,15 @@ def _additions(lines: list[str], marks: list[str]) -> str:
 
 
 def _listed(tags: Any) -> list[Any]:
-    return tags if isinstance(tags, list) else [tags] if tags else []
+    if isinstance(tags, list):
+        return tags
+    return [tags] if tags else []
 
 
 def _split(card: str) -> tuple[dict[str, Any], str]:
-    found = _FRONT.match(card := card.replace("\r\n", "\n"))
+    """A card's front matter and its body."""
+    card = card.replace("\r\n", "\n")
+    found = _FRONT.match(card)
     return (dict(yaml.safe_load(found[1]) or {}), card[found.end() :]) if found else ({}, card)
 
 

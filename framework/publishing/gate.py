@@ -4,11 +4,13 @@ import logging
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from framework.contracts import Gate, Model, Monitor, Release
-from framework.core.errors import ConfigError, suggest
+from framework.contracts.facts import Facts
+from framework.contracts.publishing import Decision
+from framework.core.errors import CannotScoreError, ConfigError, suggest
 from framework.core.validation import Faults, construct
 from framework.publishing import gate_metrics
 from framework.publishing.gate_metrics import GateMetrics
@@ -30,6 +32,8 @@ _PER_CLASS = ("precision", "recall", "f1")
 
 @dataclass(frozen=True)
 class Condition:
+    """One entry of `gate.conditions`."""
+
     metric: str
     operator: str
     threshold: float
@@ -48,7 +52,7 @@ class Condition:
         return self.metric.endswith("_delta")
 
     def class_among(self, classes: Iterable[str]) -> str | None:
-        """YAML's `true` is a file's `True` or `yes`."""
+        """The class that the condition means. YAML's `true` is a file's `True` or `yes`."""
         from framework.data.labels import is_among
 
         return next((name for name in classes if is_among(self.of_class, [name])), None)
@@ -61,10 +65,14 @@ class Condition:
 
 
 class Conditions(Gate):
-    """All must hold. A delta is the candidate minus the champion, and holds while there is no champion."""
+    """Promotes a candidate if all its conditions hold. With none set, it must be no worse than the champion.
+
+    A delta is the candidate minus the champion, and holds while there is no champion.
+    """
 
     def __init__(self, conditions: list[dict[str, Any]] | None = None) -> None:
-        faults, built = Faults(), []
+        faults = Faults()
+        built = []
         for number, fields in enumerate(conditions or ()):
             with faults.gathered():
                 named = {"of_class" if name == "class" else name: value for name, value in fields.items()}
@@ -73,6 +81,10 @@ class Conditions(Gate):
         self._given = None if conditions is None else built
 
     def check(self, release: Release, has_champion: bool) -> None:
+        facts = Facts.of(release.facts)
+        if not facts.can_score:
+            self._refuse_conditions()
+            return
         if not release.held_out and (self._given or (has_champion and self._given is None)):
             raise ConfigError(
                 "The gate needs held-out rows to score. Set data.valid, or skip it with gate.conditions=[]."
@@ -81,7 +93,7 @@ class Conditions(Gate):
             name = gate_metrics.monitored_name(release.monitor, gate_metrics.problem_of(release))
             if name not in gate_metrics.metric_names(release):
                 raise gate_metrics.cannot_compute(release.monitor.metric)
-        classes = [str(value) for value in release.facts.get("classes", ())]
+        classes = [str(value) for value in facts.classes]
         for condition in self._given or ():
             known = gate_metrics.metric_names(release) if condition.of_class is None else _PER_CLASS
             if condition.name not in known:
@@ -92,47 +104,68 @@ class Conditions(Gate):
 
     def decide(self, release: Release, champion: Model | None) -> dict[str, Any]:
         if not (release.monitor and gate_metrics.is_undefined(release)):
-            return self._decide(release, champion)
+            return self._decide(release, champion).as_dict()
         doubt = f"The monitored metric, {release.monitor.metric}, is NaN, so it says nothing of this model."
         log.warning("%s Check the validation rows, or choose another metric.", doubt)
         if self._given is None:
-            return {"promoted": False, "reason": doubt}
+            return Decision(False, doubt).as_dict()
         decision = self._decide(release, champion)
-        return decision | {"reason": f"{decision['reason']} {doubt}"}
+        return replace(decision, reason=f"{decision.reason} {doubt}").as_dict()
 
-    def _decide(self, release: Release, champion: Model | None) -> dict[str, Any]:
+    def _decide(self, release: Release, champion: Model | None) -> Decision:
+        if not Facts.of(release.facts).can_score:
+            self._refuse_conditions()
+            reason = "It was not scored, since it cannot predict here, and no conditions are set."
+            return Decision(True, reason, {"scored": False})
         conditions = [each for each in self._given or () if champion or not each.is_delta]
-        if not conditions and not (champion and self._given is None):
-            return {"promoted": True, "reason": "There are no conditions." if champion else "There is no champion yet."}
+        must_be_no_worse = champion is not None and self._given is None
+        if not conditions and not must_be_no_worse:
+            return Decision(True, "There are no conditions." if champion else "There is no champion yet.")
         if not release.held_out:
-            return {"promoted": False, "reason": "There are no held-out rows on which to compare it."}
+            return Decision(False, "There are no held-out rows on which to compare it.")
 
         from framework.data.held_out import HeldOut
         from framework.models.reference import load_files
         from framework.models.scoring import AlignedModel, score
         from framework.publishing.labels import check_labels
 
-        candidate, rows = load_files(release.files), HeldOut.of(release.held_out).for_comparing
-        measures, scored = GateMetrics(release, candidate), score(candidate, rows())
-        conditions = conditions or [_no_worse(measures.default(scored))]
+        candidate = load_files(release.files)
+        rows = HeldOut.of(release.held_out).for_comparing
+        metrics = GateMetrics(release, candidate)
+        scored = score(candidate, rows())
+        conditions = conditions or [_no_worse(metrics.default(scored))]
         wanted = {each.name for each in conditions}
-        ours, theirs = measures.measure(scored, wanted), None
+        ours = metrics.measure(scored, wanted)
         _compare_with_training(release, ours, conditions)
+        theirs = None
         try:
             if champion and any(each.is_delta for each in conditions):
-                theirs = measures.measure(score(AlignedModel(champion, candidate), rows()), wanted)
+                theirs = metrics.measure(score(AlignedModel(champion, candidate), rows()), wanted)
         except ConfigError as error:
-            return {"promoted": False, "reason": f"The champion cannot be scored on these rows. {error}"}
+            return Decision(False, f"The champion cannot be scored on these rows. {error}")
         decision = _decision(conditions, ours, theirs)
-        if champion and release.new_rows and self._given is None and candidate.problem != "ranking":
-            decision["labels"] = found = check_labels(
-                candidate, AlignedModel(champion, candidate), rows(), release.new_rows
-            )
-            if decision["promoted"] and not found["holds"]:
-                figures = f"{found['correlation']:.2f}, where {found['expected']:.2f} was expected"
-                reason = f"The new labels look unrelated to their rows: they correlate with the scores at {figures}."
-                decision |= {"promoted": False, "reason": reason}
+        if champion and must_be_no_worse and release.new_rows and candidate.problem != "ranking":
+            found = check_labels(candidate, AlignedModel(champion, candidate), rows(), release.new_rows)
+            return _with_label_check(decision, found)
         return decision
+
+    def _refuse_conditions(self) -> None:
+        """For a candidate that cannot score: raise if any condition is set."""
+        if self._given:
+            raise CannotScoreError(
+                "gate.conditions: this model cannot predict here, so it cannot be scored against conditions. "
+                "Evaluate it with its own library, and leave the conditions out to promote it unscored."
+            )
+
+
+def _with_label_check(decision: Decision, found: dict[str, Any]) -> Decision:
+    """The decision with what `check_labels` has found, which can turn a promotion into a rejection."""
+    details = {**decision.details, "labels": found}
+    if not decision.promoted or found["holds"]:
+        return replace(decision, details=details)
+    figures = f"{found['correlation']:.2f}, where {found['expected']:.2f} was expected"
+    reason = f"The new labels look unrelated to their rows: they correlate with the scores at {figures}."
+    return Decision(False, reason, details)
 
 
 def _no_worse(monitor: Monitor) -> Condition:
@@ -140,8 +173,8 @@ def _no_worse(monitor: Monitor) -> Condition:
 
 
 def _compare_with_training(release: Release, ours: dict[str, Any], conditions: Sequence[Condition]) -> None:
-    """A trainer may mean something else by a name. On its own validation rows, that shows."""
-    if ours["rows"] != release.facts.get("validation_rows"):
+    """Warn if the trainer means something else by a metric's name. That shows on its own validation rows."""
+    if ours["rows"] != Facts.of(release.facts).validation_rows:
         return
     for name in dict.fromkeys(each.name for each in conditions):
         reported, computed = release.metrics.get(f"valid/{name}"), ours["metrics"].get(name)
@@ -155,17 +188,17 @@ def _compare_with_training(release: Release, ours: dict[str, Any], conditions: S
             )
 
 
-def _decision(conditions: Sequence[Condition], ours: dict[str, Any], theirs: dict[str, Any] | None) -> dict[str, Any]:
+def _decision(conditions: Sequence[Condition], ours: dict[str, Any], theirs: dict[str, Any] | None) -> Decision:
     checks = [_checked(condition, ours, theirs) for condition in conditions]
     failed = [check for check in checks if not check["holds"]]
-    return {
-        "promoted": not failed,
-        "reason": f"On {ours['rows']:,} held-out rows, {' and '.join(map(_sentence, failed or checks))}.",
+    reason = f"On {ours['rows']:,} held-out rows, {' and '.join(map(_sentence, failed or checks))}."
+    details = {
         "rows": ours["rows"],
         "conditions": checks,
         "candidate_metrics": ours["metrics"],
         "champion_metrics": theirs and theirs["metrics"],
     }
+    return Decision(not failed, reason, details)
 
 
 def _checked(condition: Condition, ours: dict[str, Any], theirs: dict[str, Any] | None) -> dict[str, Any]:

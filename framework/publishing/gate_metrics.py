@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from framework.contracts import Model, Monitor, Release
+from framework.contracts.facts import Facts
 from framework.contracts.monitor import known_mode
 from framework.core.errors import ConfigError
 
@@ -16,21 +17,25 @@ _USUAL = {"binary": "logloss", "multiclass": "mlogloss", "regression": "rmse", "
 
 
 def metric_names(release: Release) -> list[str]:
-    """Before training, only a fact tells whether the model's library will compute the metrics that it reports."""
+    """The metrics that a condition may name.
+
+    Before training, only a fact tells whether the model's library will compute those that it reports.
+    """
     from framework.models.metrics import names
 
-    has_evaluator = bool(release.files) or "metric_params" in release.facts
+    has_evaluator = bool(release.files) or Facts.of(release.facts).metric_params is not None
     return list(dict.fromkeys([*names(problem_of(release)), *(reported_names(release) if has_evaluator else ())]))
 
 
 def reported_names(release: Release) -> list[str]:
+    """The metrics that training reported, without their `valid/` or `train/`."""
     return [name.partition("/")[2] for name in release.metrics if name.startswith(("valid/", "train/"))]
 
 
 def problem_of(release: Release) -> str:
-    return str(
-        release.facts.get("problem") or ("binary" if len(release.facts.get("classes", ())) == 2 else "multiclass")
-    )
+    """What the model predicts. A trainer that does not say is taken for a classifier."""
+    facts = Facts.of(release.facts)
+    return facts.problem or ("binary" if len(facts.classes) == 2 else "multiclass")
 
 
 def monitored_name(monitor: Monitor, problem: str) -> str:
@@ -54,13 +59,15 @@ def cannot_compute(name: str) -> ConfigError:
 
 
 class GateMetrics:
-    """Measures the candidate and its rival alike."""
+    """Measures the candidate and the champion alike."""
 
     def __init__(self, release: Release, candidate: Model) -> None:
-        self._release, self._candidate = release, candidate
+        self._release = release
+        self._candidate = candidate
+        facts = Facts.of(release.facts)
         # Runs that were stored without the fact still have the parameters among their settings.
         given = release.settings.get("trainer", {}).get("params") or {}
-        self._params = release.facts.get("metric_params", {"objective": release.facts.get("objective"), **given})
+        self._params = {"objective": facts.objective, **given} if facts.metric_params is None else facts.metric_params
 
     def default(self, scored: Scored) -> Monitor:
         """The monitored metric. A model that comes without its run has its objective's, or else the usual one."""

@@ -1,18 +1,19 @@
 """Works out which of a repo's files an earlier export of ours wrote. All others are their owners'."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from hashlib import sha256
 
+from framework.contracts import ModelFiles
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError
-from framework.models.model_files import SCHEMA, exported_with
-from framework.models.versions.registered_model import is_model_file
+from framework.models.model_files import CARD, exported_with, has_usual_name
 from framework.publishing import card_edits
 
 
 @dataclass(frozen=True)
 class Changes:
+    """What a commit does to the files that the repo already has."""
+
     removed: list[str]
     """An earlier export's files that the new one lacks."""
     overwritten: list[str]
@@ -21,32 +22,35 @@ class Changes:
     """Other people's files that look like a model's."""
 
 
-def plan_changes(
-    files: Mapping[str, bytes], present: Collection[str], card: str, read: Callable[[str], bytes]
-) -> Changes:
-    """For a commit of `files` to a repo that has the files `present`, and this card."""
-    candidates = set(filter(is_model_file, present))
+def plan_changes(files: ModelFiles, present: ModelFiles, card: str) -> Changes:
+    """The changes for a commit of `files` to a repo that has the files `present`, and this card."""
     hashes = card_edits.recorded_files(card)
     named = set(hashes) or _named_in(card)
-    named |= (exported_with(read(SCHEMA)) if SCHEMA in candidates else None) or set()
+    named |= exported_with(present.get(SCHEMA_FILE)) or set()
 
     def is_ours(name: str) -> bool:
-        return name in named and (name not in hashes or sha256(read(name)).hexdigest().startswith(hashes[name]))
+        return name in named and (name not in hashes or present.sha256(name).startswith(hashes[name]))
 
-    leftovers = sorted(candidates - files.keys())
+    # A card is replaced or merged, and never removed.
+    leftovers = sorted(name for name in present if name not in files and name != CARD)
     removed = list(filter(is_ours, leftovers))
-    kept = [name for name in leftovers if name not in removed]
-    if rival := next(
-        (name for name in kept if name == SCHEMA or (name == "model.ubj" and "model.json" in files)), None
-    ):
-        raise ConfigError(
-            f"The repo holds a {rival} that no known export wrote, and that would be loaded with this model or in "
-            "its place. Rename or remove it there, or choose another publishing.repo_id."
-        )
-    return Changes(removed, sorted((candidates & files.keys()) - named), kept)
+    is_folder = not all(map(has_usual_name, files))  # its library may load any file that it finds
+    kept = [
+        name
+        for name in leftovers
+        if name not in removed and (has_usual_name(name) or (is_folder and not name.startswith(".")))
+    ]
+    for name in kept:
+        if name == SCHEMA_FILE or (name == "model.ubj" and "model.json" in files and not is_folder):
+            raise ConfigError(
+                f"The repo holds a {name} that no known export wrote, and that would be loaded with this model or in "
+                "its place. Rename or remove it there, or choose another publishing.repo_id."
+            )
+    overwritten = sorted(name for name in files if name in present and name not in named)
+    return Changes(removed, overwritten, kept)
 
 
 def _named_in(card: str) -> set[str]:
-    """A card that records no hashes has the names in a sentence, if it comes from the built-in template."""
+    """The model's files by a card that records no hashes. The built-in template names them in a sentence."""
     found = re.search(r"^The files are (.*)\.$", card_edits.generated_part(card), re.MULTILINE)
     return set(found[1].split(", ")) if found else set()

@@ -1,3 +1,5 @@
+"""The publisher behind `publishing=huggingface`."""
+
 from __future__ import annotations
 
 import logging
@@ -8,21 +10,24 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, FilePath, PositiveFloat
 
-from framework.contracts import Job, Publisher, Release
+from framework.contracts import Job, ModelFiles, Publisher, Release
+from framework.contracts.facts import Facts
 from framework.core.errors import ConfigError, require_extra
-from framework.models.versions.registered_model import CARD
+from framework.models.model_files import CARD
 from framework.publishing import card_edits
 from framework.publishing.card import CardError, make_card
 from framework.publishing.hub_files import Changes, plan_changes
 
 if TYPE_CHECKING:
+    from huggingface_hub import ModelInfo
+
     from framework.models.hub import Hub
 
 log = logging.getLogger(__name__)
 
 
 class HuggingFace(Publisher):
-    """Commits the model, its schema and its card to the Hub, together."""
+    """Commits the model's files and a card to the Hub, together. A model that brings its own card gets no other."""
 
     def __init__(
         self,
@@ -39,8 +44,14 @@ class HuggingFace(Publisher):
         license: str | None = None,
     ) -> None:
         require_extra("publishing=huggingface", "hub", "huggingface_hub")
-        self._repo_id, self._owner, self._token, self._private = repo_id, organization, token, private
-        self._message, self._branch, self._tag, self._license = commit_message, branch, tag, license
+        self._repo_id = repo_id
+        self._owner = organization
+        self._token = token
+        self._private = private
+        self._message = commit_message
+        self._branch = branch
+        self._tag = tag
+        self._license = license
         self._template: Path | None = card_template
         self.live_seconds = every_seconds if strategy == "every_save" else None
 
@@ -53,7 +64,8 @@ class HuggingFace(Publisher):
         return " ".join(filter(None, [self._owner, self._name(release), self._branch, self._tag]))
 
     def check(self, release: Release) -> None:
-        hub, name = self._hub, self._name(release)
+        hub = self._hub
+        name = self._name(release)
         if not hub.token:
             raise ConfigError("The Hub needs a token. Set HF_TOKEN or publishing.token, or run: hf auth login")
         user = hub.call("log in to the Hub", hub.api.whoami)
@@ -61,7 +73,8 @@ class HuggingFace(Publisher):
         hub.call(f"read hf://{self._repo}", self._refuse_if_public)
 
     def prepare(self, release: Release) -> None:
-        api, repo = self._hub.api, self._repo
+        api = self._hub.api
+        repo = self._repo
 
         def create() -> None:
             api.create_repo(repo, private=self._private, exist_ok=True)
@@ -71,9 +84,9 @@ class HuggingFace(Publisher):
         self._hub.call(f"create hf://{repo}", create)
 
     def publish(self, release: Release) -> dict[str, Any]:
-        size = sum(map(len, release.files.values()))
+        size = sum(map(release.files.size, release.files))
         result = self._hub.call(f"commit to hf://{self._repo}", lambda: self._commit(release), size)
-        if self._tag and not release.facts.get("is_interim"):
+        if self._tag and not Facts.of(release.facts).is_interim:
             self._hub.call(f"tag hf://{self._repo}", lambda: self._set_tag(result["commit"]))
         log.info("Published %s", result["url"])
         return result
@@ -95,18 +108,20 @@ class HuggingFace(Publisher):
             )
 
     def _commit(self, release: Release) -> dict[str, Any]:
-        """After a lost reply nothing has changed, and then the client makes no commit."""
+        """Make one commit. It is safe to repeat: after a lost reply nothing differs, and the client makes none."""
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
-        hub, repo = self._hub, self._repo
+        hub = self._hub
+        repo = self._repo
         self._refuse_if_public()
         head = hub.info(repo, self._branch)
-        parent, present = (head.sha, {file.rfilename for file in head.siblings or ()}) if head else (None, set())
-        existing = hub.read(repo, parent, CARD).decode(errors="replace") if CARD in present else ""
-        changes = plan_changes(release.files, present, existing, partial(hub.read, repo, parent))
+        parent = head.sha if head else None
+        present = self._files_at(head)
+        existing = present.get(CARD, b"").decode(errors="replace")
+        changes = plan_changes(release.files, present, existing)
 
-        def commit(files: dict[str, bytes]) -> dict[str, Any]:
-            additions = [CommitOperationAdd(name, content) for name, content in files.items()]
+        def commit(files: ModelFiles) -> dict[str, Any]:
+            additions = [CommitOperationAdd(name, files.content(name)) for name in files]
             message = self._message or f"Publish {release.name}"
             done = hub.api.create_commit(
                 repo,
@@ -115,28 +130,38 @@ class HuggingFace(Publisher):
                 revision=self._branch,
                 parent_commit=parent,
             )
+            files.verify()  # a file that changed during its upload may not be what was meant
             _log_changes(changes, repo, parent)
             return {"reference": f"hf://{repo}", "url": done.commit_url, "commit": done.oid}
 
+        if CARD in release.files:
+            return commit(release.files)
         reference = self._reference(release)
         try:
             card = make_card(release, repo.partition("/")[2], reference, self._template, self._license, existing)
-            return commit({**release.files, CARD: card.encode()})
+            return commit(release.files | {CARD: card.encode()})
         except CardError as error:
             fault = str(error)
         except ValueError as error:
             if "metadata" not in str(error).lower():
                 raise
             fault = f"the Hub rejected its card: {' '.join(str(error).split())[:300]}"
-        return commit(dict(release.files)) | {"incomplete": fault}
+        return commit(release.files) | {"incomplete": fault}
+
+    def _files_at(self, commit: ModelInfo | None) -> ModelFiles:
+        """The repo's files at a commit. Each is downloaded only if it is read."""
+        if not commit:
+            return ModelFiles()
+        names = [file.rfilename for file in commit.siblings or ()]
+        return ModelFiles({name: partial(self._hub.download, self._repo, commit.sha, name) for name in names})
 
     def _reference(self, release: Release) -> str:
-        """For the card, which cannot know its own commit. The tag stands in, unless it marks another model."""
-        hub, repo, revision = self._hub, self._repo, self._branch
-        if self._tag and not release.facts.get("is_interim"):
-            tagged = hub.info(repo, self._tag)
-            has_card = tagged and any(file.rfilename == CARD for file in tagged.siblings or ())
-            its_card = hub.read(repo, tagged.sha, CARD) if tagged and has_card else b""
+        """The card's reference. A card cannot know its commit, so the tag stands in, unless it marks another model."""
+        repo = self._repo
+        revision = self._branch
+        if self._tag and not Facts.of(release.facts).is_interim:
+            tagged = self._hub.info(repo, self._tag)
+            its_card = self._files_at(tagged).get(CARD, b"")
             if not tagged or card_edits.record_of(release.files).encode() in its_card:
                 revision = self._tag
         return f"hf://{repo}@{revision}" if revision else f"hf://{repo}"

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from framework.contracts import Publisher, Release
-from framework.core.errors import StorageError
+from framework.contracts.publishing import Receipt
+from framework.core.errors import PublishError, StorageError
 
 log = logging.getLogger(__name__)
 
@@ -13,8 +14,12 @@ log = logging.getLogger(__name__)
 def publish(
     publishers: Mapping[str, Publisher], release: Release, results: dict[str, Any], fence: Callable[[], None]
 ) -> None:
-    """Fills `results`, skipping the publishers that are in it already. One that fails does not stop the others."""
-    failures, is_cleared = [], True
+    """Publish, and put each publisher's result in `results`. Those that are in it already are skipped.
+
+    One that fails does not stop the others, unless it `decides`. PublishError is raised at the end.
+    """
+    failures = []
+    is_cleared = True
     for name, publisher in sorted(publishers.items(), key=lambda item: not item[1].decides):
         if name in results and not publisher.decides:
             continue
@@ -24,14 +29,15 @@ def publish(
             continue
         fence()
         try:
-            results[name] = result = publisher.publish(release)
+            results[name] = publisher.publish(release)
         except StorageError as error:
             failures.append(str(error))
             if publisher.decides:
                 break
             continue
-        is_cleared = bool(result.get("is_champion")) or not publisher.decides
-        if missing := result.get("incomplete"):
-            failures.append(f"The model went to {name}, but {missing}")
+        receipt = Receipt.of(results[name])
+        is_cleared = receipt.is_champion or not publisher.decides
+        if receipt.incomplete:
+            failures.append(f"The model went to {name}, but {receipt.incomplete}")
     if failures:
-        raise StorageError("\n".join([*failures, "The model is safe in storage. The same command only publishes."]))
+        raise PublishError(failures, "The model is safe in storage. The same command only publishes.")

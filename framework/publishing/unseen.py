@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from framework.contracts import Model, Release, Source
+from framework.contracts.facts import Facts
 from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.data import split
@@ -22,8 +23,14 @@ log = logging.getLogger(__name__)
 
 
 def unseen_by(champion: Model, its_facts: Mapping[str, Any], release: Release) -> Release:
-    """A row's side follows from its features and the seed. Where those differ, only rows that both hold out count."""
-    ours, theirs, held_out = release.facts.get("split"), its_facts.get("split"), release.held_out
+    """The release, with only those held-out rows that the champion held out too.
+
+    A row's side follows from its features and the seed, so the two can differ.
+    """
+    facts = Facts.of(release.facts)
+    ours = facts.split
+    theirs = Facts.of(its_facts).split
+    held_out = release.held_out
     if not (ours and held_out) or ours == theirs:
         return release
     if theirs and theirs["split"] == "hash" and isinstance(champion, TableModel):
@@ -38,7 +45,7 @@ def unseen_by(champion: Model, its_facts: Mapping[str, Any], release: Release) -
                 yield batch.filter(split.validation_rows(settings, examples.hashes, examples.group_hashes))
 
         try:
-            if champion.label == release.facts.get("label") and any(map(len, rows())):
+            if champion.label == facts.label and any(map(len, rows())):
                 return replace(release, held_out=replace(held, as_written=rows))
         except ConfigError:
             pass  # the gate says why the champion cannot read these rows

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from framework.contracts import Job
+from framework.contracts import Job, ModelFiles
 from framework.contracts.model import SCHEMA_FILE
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError
@@ -54,9 +54,12 @@ class OldRun:
 
     @classmethod
     def at(cls, folder: Store) -> "OldRun | None":
+        """The run in this folder, if it has format 1."""
         stored = folder.get(layout.IDENTITY)
-        values = None if stored is None else identities.decode(folder, stored)
-        return cls(folder, Identity(values)) if values and json.loads(stored or b"")["format"] == 1 else None
+        if stored is None:
+            return None
+        values = identities.decode(folder, stored)
+        return cls(folder, Identity(values)) if values and json.loads(stored)["format"] == 1 else None
 
     def differences(self, identity: Identity, job: Job) -> list[str]:
         """The keys in which a command differs from this run, as far as format 1 lets that be known."""
@@ -65,7 +68,8 @@ class OldRun:
         changed += [key for key in self._unrecorded(now) if not _was_left_out(key)]
         if reads_tables(identity) and set(changed) <= _DEPEND_ON_RULES:
             before = _missing_values(status.settings(self.folder) or job.config)
-            changed += [] if set(before) == set(_missing_values(job.config)) else [_MISSING]
+            if set(before) != set(_missing_values(job.config)):
+                changed.append(_MISSING)
         return changed or self._changed_elsewhere(self._unrecorded(now), now, job)
 
     def check(self, identity: Identity, job: Job) -> None:
@@ -97,7 +101,8 @@ class OldRun:
             log.warning(
                 "The run %s was stored in format 1, which did not record %s. If that has changed since, "
                 "choose another run.name.",
-                *(self.folder.name, ", ".join(unknown[:8]) + (", ..." if len(unknown) > 8 else "")),
+                self.folder.name,
+                ", ".join(unknown[:8]) + (", ..." if len(unknown) > 8 else ""),
             )
         if reads_tables(identity):
             log.info("The run keeps the rules of format 1: hours are UTC's, and cells match by their spelling.")
@@ -122,6 +127,7 @@ def _is_under_format_1(job: Job) -> bool:
 
 
 def reads_tables(identity: Identity) -> bool:
+    """Whether the run trains on tables, whose reading rules differ between the formats."""
     return "data.columns" in identity.values
 
 
@@ -165,7 +171,7 @@ def _may_be_due_to_rules(differences: set[str], run: OldRun, identity: Identity)
     return reads_tables(identity) and len(sizes) == 1 and differences <= _DEPEND_ON_RULES
 
 
-def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> Mapping[str, bytes]:
+def with_settings_of_run(files: ModelFiles, runs: Iterable[Store]) -> ModelFiles:
     """A model's files, with what a schema of format 1 lacks taken from the first of `runs` that trained it."""
     try:
         schema = json.loads(files.get(SCHEMA_FILE, b"{}"))
@@ -184,7 +190,7 @@ def with_settings_of_run(files: Mapping[str, bytes], runs: Iterable[Store]) -> M
             schema["conventions"] = {"missing": _missing_values(settings), "day_first": day_first}
             constraints = (key for key in values if re.fullmatch(r"trainer\.params\.\w+_constraints", key))
             schema["constraints"] = {key.rpartition(".")[2]: values[key] for key in constraints}
-            return {**files, SCHEMA_FILE: json.dumps(schema).encode()}
+            return files | {SCHEMA_FILE: json.dumps(schema).encode()}
     if schema.get("label"):
         log.info("The model has format 1, so repeat any data.missing, data.day_first or constraints of its training.")
     return files

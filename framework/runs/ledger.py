@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from hashlib import sha256
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,6 +19,7 @@ from framework.core.errors import DamageError
 from framework.runs import layout
 from framework.runs.claim import attempt_numbers
 from framework.storage import Store
+from framework.storage.hashing import sha256_of
 
 log = logging.getLogger(__name__)
 
@@ -60,22 +60,19 @@ class Ledger:
     def write(self, run: Store) -> None:
         run.put(layout.ledger(self.attempt), records.encode(asdict(self)))
 
-    def read(self, run: Store, name: str) -> bytes:
-        """One delivered file, checked."""
-        if (content := run.get(name)) is None:
-            raise DamageError(f"{name} is missing")
-        if sha256(content).hexdigest() != self.files[name]:
-            raise DamageError(f"{name} does not match its hash")
-        return content
+    @property
+    def model_hashes(self) -> dict[str, str]:
+        """The hashes of the exported model's files, by their names inside its folder."""
+        prefix = f"{layout.MODEL}/"
+        return {name.removeprefix(prefix): digest for name, digest in self.files.items() if name.startswith(prefix)}
 
     def verify(self, run: Store) -> list[str]:
-        """What is wrong with the delivered files, one line a file."""
+        """What is wrong with the stored files, one line a file."""
         faults = []
-        for name in self.files:
-            try:
-                self.read(run, name)
-            except DamageError as error:
-                faults.append(str(error))
+        for name, expected in self.files.items():
+            found = sha256_of(run, name)
+            if found != expected:
+                faults.append(f"{name} is missing" if found is None else f"{name} does not match its hash")
         return faults
 
 

@@ -18,7 +18,7 @@ from framework.core.scratch import temporary_folder
 from framework.registry import RETENTION
 from framework.runs import identity, layout
 from framework.runs.checkpoints import contents
-from framework.runs.checkpoints.manifest import Manifest
+from framework.runs.checkpoints.manifest import Manifest, Name
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.checkpoints.retention import kept
 from framework.runs.claim import attempt_numbers
@@ -79,10 +79,7 @@ def describe(run: Store) -> dict[str, Any] | None:
         {
             "step": name.step,
             "attempt": name.attempt,
-            "files": [
-                f"{layout.CHECKPOINTS}/{name}",
-                *(f"{layout.CHECKPOINTS}/{part.name}" for part in (manifest.parts if manifest else ())),
-            ],
+            "files": _files_of(name, manifest),
             "kept_by": reasons.get(manifest.record, []) if manifest else [],
             "metrics": manifest.record.metrics if manifest else {},
             "damaged": manifest is None,
@@ -127,6 +124,12 @@ def history(run: Store, step: int = 0) -> list[dict[str, Any]]:
         if CheckpointReader(run).restore(Path(scratch, "files"), Path(scratch, "journal")):
             return contents.lines(Path(scratch, "files", contents.METRICS))
     return []
+
+
+def _files_of(name: Name, manifest: Manifest | None) -> list[str]:
+    """A checkpoint's manifest and parts, relative to the run."""
+    parts = [part.name for part in manifest.parts] if manifest else []
+    return [f"{layout.CHECKPOINTS}/{file}" for file in (name, *parts)]
 
 
 def _reasons(run: Store, manifests: Iterable[Manifest]) -> dict[CheckpointRecord, list[str]]:

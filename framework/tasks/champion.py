@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from framework.contracts import Job, Task
-from framework.core.errors import StorageError
+from framework.core.errors import PublishError, StorageError
 from framework.models.versions.registered_model import SCHEME, RegisteredModel
 from framework.tasks.publish import publish_stored
 
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 
 class Promote(Task):
+    """Makes a version the champion, whatever the gate has said of it."""
+
     def __init__(self, version: PositiveInt, format: Literal["table", "json"] = "table") -> None:
         self._version, self.format = version, format
 
@@ -36,14 +38,15 @@ class Rollback(Task):
 
 
 def _announce(registered: RegisteredModel, job: Job) -> dict[str, Any]:
-    champion, reference = registered.history().champion, f"{SCHEME}{registered.name}@champion"
+    """Log the new champion, and send it to the other publishers that are on."""
+    champion = registered.history().champion
+    reference = f"{SCHEME}{registered.name}@champion"
     log.info("The champion of %s is now version %d.", registered.name, champion)
     others = {name: publisher for name, publisher in job.publishers.items() if not publisher.decides}
     try:
         published = publish_stored(reference, job, others) if others else {}
     except StorageError as error:
-        reason = str(error).partition("\nThe model is safe")[0]
-        raise StorageError(
-            f"{reason}\nThe champion has moved. Publish it with task=publish task.model={reference}"
-        ) from error
+        failures = error.failures if isinstance(error, PublishError) else [str(error)]
+        hint = f"The champion has moved. Publish it with task=publish task.model={reference}"
+        raise PublishError(failures, hint) from error
     return {"name": registered.name, "champion": champion, "published": published}

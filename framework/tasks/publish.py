@@ -1,12 +1,15 @@
+"""`task=publish`."""
+
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
 from framework.contracts import Job, Publisher, Release, Task
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError, StorageError
-from framework.models.model_files import SCHEMA, strays
+from framework.models.model_files import strays
 from framework.publishing.pipeline import publish
 from framework.publishing.releases import stored_release
 
@@ -26,6 +29,7 @@ class Publish(Task):
 
 
 def publish_stored(reference: str, job: Job, publishers: Mapping[str, Publisher]) -> dict[str, Any]:
+    """Take a stored model through these publishers, and return their results by name."""
     release = stored_release(reference, job, is_judged=any(each.decides for each in publishers.values()))
     release = _without_strays(release)
     results: dict[str, Any] = {}
@@ -42,10 +46,10 @@ def publish_stored(reference: str, job: Job, publishers: Mapping[str, Publisher]
 
 
 def _without_strays(release: Release) -> Release:
-    """A folder may hold its owner's `model.key` or `model.ipynb` too. A run's ledger vouches for each of its files."""
-    left_out = [] if release.run else strays(release.files, release.files.get(SCHEMA))
+    """The release without its owner's `model.key` or `model.ipynb`. A run's ledger vouches for each of its files."""
+    left_out = [] if release.run else strays(release.files, release.files.get(SCHEMA_FILE))
     if left_out:
         log.warning("Not publishing what is no part of the model: %s.", ", ".join(left_out))
-    files = {name: content for name, content in release.files.items() if name not in left_out}
+    files = release.files.only(name for name in release.files if name not in left_out)
     log.info("Publishing the model's files, and nothing that lies beside them: %s.", ", ".join(sorted(files)))
     return replace(release, files=files)

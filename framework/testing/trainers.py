@@ -1,8 +1,13 @@
+"""The contract suite for trainers."""
+
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
 
+from framework.contracts import ModelFiles
+from framework.contracts.facts import Facts
+from framework.contracts.model import SCHEMA_FILE
 from framework.models.reference import load_files, resolve
-from framework.models.versions.registered_model import is_model_file
 from framework.testing.fresh import run_afresh
 from framework.testing.trial import Trial, expect
 
@@ -40,17 +45,19 @@ class TrainerContract:
         import numpy as np
 
         trial = Trial(tmp_path, settings)
-        base, _ = trial.run("base", stop_at=4)
-        expect(
-            [name for name in base.files if not is_model_file(name)], [], "Exported files are named `model.<ending>`."
-        )
-        model, held_out = load_files(base.files), base.run.plan.held_out
-        if held_out:
+        base, job = trial.run("base", stop_at=4)
+        files = ModelFiles(base.files)
+        expect(SCHEMA_FILE in files, True, f"An export must have a {SCHEMA_FILE} that names its trainer.")
+        held_out = base.run.plan.held_out
+        model = load_files(files) if Facts.of(base.run.plan.facts).can_score else None
+        if model and held_out:
             rows = next(batch for batch in held_out() if len(batch) > 1)
             scores = model.scores(rows)
             shape = (len(rows), len(model.classes)) if model.classes else (len(rows),)
             expect(scores.shape, shape, "A model must give one score a row, or one a row and class.")
             alone = model.scores(rows[1:2])
             expect(np.allclose(alone, scores[1:2], atol=1e-5), True, "A row's score must not depend on the others.")
+        if not model and "base_model" not in inspect.signature(type(job.trainer)).parameters:
+            return  # a trainer that cannot load its own export need not go on from one either
         more, _ = trial.run("more", f"trainer.base_model={base.run.url}", stop_at=4)
         expect(more.files == base.files, False, "Training from `base_model` must go on from that model.")

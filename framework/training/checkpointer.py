@@ -7,8 +7,9 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import CheckpointRecord, Hook, Job, Snapshot
+from framework.contracts import CheckpointRecord, Hook, Job, ModelFiles, Snapshot
 from framework.core.errors import ConfigError, FrameworkError
+from framework.models.model_files import as_export
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.committer import Committer
 from framework.runs.checkpoints.pruner import Pruner
@@ -117,7 +118,7 @@ class Checkpointer:
         run.first_step = run.step = run.stored_step = record.step
         run.metrics, run.history = record.metrics, contents.lines(folder / contents.METRICS)
         run.epoch, run.best_step, run.stopped_early = state["epoch"], state["best_step"], state["stopped_early"]
-        run.best_files = contents.files_in(folder / contents.BEST)
+        run.best_files = as_export(ModelFiles.in_folder(folder / contents.BEST))
         self._restore_hooks(state["hooks"])
 
     def _restore_hooks(self, states: dict[str, Any]) -> None:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
-from framework.contracts import Job, Model, Result, Run
+from framework.contracts import Job, Model, ModelFiles, Result, Run
 from framework.core.errors import FrameworkError
 from framework.core.records import without_nan
 from framework.core.secrets import mask
+from framework.models.model_files import as_export
 from framework.models.reference import load_files
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger
@@ -31,12 +32,12 @@ class LiveRun(Run):
         self.status = "unfinished"
 
         self.wants_checkpoint = self.wants_last_checkpoint = self.stopped_early = False
-        self.best_files: Mapping[str, bytes] = {}
+        self.best_files: ModelFiles = ModelFiles()
         self.last_pause = 0.0
         self.ledger = ledger
         self._trainer = job.trainer
         self._owner: tuple[Claim, Writer] | None = None
-        self._exported: tuple[tuple[int, bool], Mapping[str, bytes]] | None = None
+        self._exported: tuple[tuple[int, bool], ModelFiles] | None = None
 
     def own(self, claim: Claim, writer: Writer) -> None:
         self.attempt, self._owner = claim.attempt, (claim, writer)
@@ -73,14 +74,14 @@ class LiveRun(Run):
 
     def mark_best(self) -> None:
         if not self.plan.rewinds:
-            self.best_files = self._trainer.export(self.step)
+            self.best_files = as_export(self._trainer.export(self.step))
         self.best_step = self.step  # only now, so that a failed export leaves the earlier best step whole
 
-    def export(self) -> Mapping[str, bytes]:
+    def export(self) -> ModelFiles:
         step = self.best_step or self.step
         moment = step, self.stopped_early  # a trainer may finish its model when it stops
         if not self._exported or self._exported[0] != moment:
-            self._exported = moment, self.best_files or self._trainer.export(step)
+            self._exported = moment, self.best_files or as_export(self._trainer.export(step))
         return self._exported[1]
 
     def model(self) -> Model:

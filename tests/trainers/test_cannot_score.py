@@ -76,5 +76,5 @@ def test_a_config_that_gives_no_image_classifier_cannot_score(train, runs, confi
 def test_a_classifier_can_score_even_if_its_schema_lists_files(train, runs):
     schema = train("tagger_config.py") / "schema.json"
     assert "can_score" not in Ledger.latest(runs / "a").facts
-    schema.write_text(json.dumps(json.loads(schema.read_text()) | {"files": ["model.safetensors"]}))
+    schema.write_text(json.dumps(json.loads(schema.read_text()) | {"model_files": ["model.safetensors"]}))
     assert MMCVTrainer.load(schema.parent).classes == ["a", "b", "c", "d"]

@@ -11,15 +11,19 @@ Action = Literal["promoted", "rejected", "promoted by hand", "rolled back"]
 
 
 class History:
-    """As it stood when it was listed. An entry is read only once it is needed."""
+    """A model's promotions, rejections and rollbacks, as they stood when they were listed.
+
+    An entry is read only once it is needed.
+    """
 
     def __init__(self, series: Series) -> None:
-        self._series, self._numbers = series, series.numbers()
+        self._series = series
+        self._numbers = series.numbers()
         self.last_number = max(self._numbers, default=0)
 
     @property
     def champion(self) -> int | None:
-        """The last entry tells, since each names the champion before it."""
+        """The current champion's version. The last entry tells, since each names the champion before it."""
         for _, entry in self._series.newest_first(self._numbers):
             champion: int | None = entry["previous" if entry["action"] == "rejected" else "version"]
             return champion
@@ -31,7 +35,7 @@ class History:
 
     @cached_property
     def stack(self) -> list[int]:
-        """The champion, last, behind those that rollbacks would return to."""
+        """A stack of champion versions. The last is current, and a rollback pops it."""
         stack: list[int] = []
         for entry in self.entries:
             if entry["action"] == "rolled back":
@@ -46,6 +50,9 @@ class History:
         return [entry for entry in entries.values() if entry["version"] == version]
 
     def append(self, action: Action, version: int, gate: Mapping[str, Any] | None = None) -> bool:
-        """False if the history has moved on since it was read. For a rollback, `version` is the one returned to."""
+        """Add an entry, and return False if the history has moved on since it was read.
+
+        For a rollback, `version` is the one returned to.
+        """
         entry = {"action": action, "version": version, "previous": self.champion, "time": time.time(), "gate": gate}
         return self._series.add(self.last_number + 1, entry)

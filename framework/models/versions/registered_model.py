@@ -1,66 +1,66 @@
-"""One model in the registry."""
+"""One model in the registry: its numbered versions, and which of them is the champion."""
 
 import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from hashlib import sha256
 from typing import Any
 
+from framework.contracts import ModelFiles
+from framework.contracts.publishing import Decision
 from framework.contracts.settings import check_folder_name
 from framework.core.errors import ConfigError, DamageError, suggest
-from framework.models.versions.champion import History
+from framework.models.model_files import CARD, digest
+from framework.models.versions.champion import Action, History
 from framework.models.versions.series import Record, Series
 from framework.storage import Store
 
-FOLDER, CARD, SCHEME = "models", "README.md", "models:/"
-Files = Mapping[str, bytes]
-Judge = Callable[[int | None], dict[str, Any]]
+FOLDER = "models"
+"""The registry's folder in the storage."""
+SCHEME = "models:/"
+Judge = Callable[[int | None], Mapping[str, Any]]
 """Gives the gate's decision against a champion, or against none."""
 Card = bytes | Callable[[int], bytes | None] | None
 """A card, or what makes one for a version's number."""
 
 
-def is_model_file(name: str) -> bool:
-    """Whatever else lies beside a model is its owner's, and is never read or sent."""
-    return name == "schema.json" or bool(
-        re.fullmatch(r"model\.(?!(csv|tsv|parquet|xlsx|jsonl|md|log|py|env|bak)$)\w+", name)
-    )
-
-
-def digest(files: Files) -> str:
-    return sha256(b"".join(sorted(sha256(content).digest() for content in files.values()))).hexdigest()
-
-
-def folder_of(files: Files) -> str:
-    """Files are stored before their version has a number, so their folder is named by their content."""
+def folder_of(files: ModelFiles) -> str:
+    """The folder of a version's files. It is named by their content, since they are stored before it has a number."""
     return f"files/{digest(files)[:32]}"
 
 
 def locate(reference: str, root: Store, key: str) -> tuple["RegisteredModel", int]:
     """The version that `models:/<name>@champion` or `models:/<name>/<version>` means now."""
-    if not (found := re.fullmatch(rf"{SCHEME}([^/]+?)(@champion|/(\d+))", reference)):
+    found = re.fullmatch(rf"{SCHEME}([^/]+?)(@champion|/(\d+))", reference)
+    if not found:
         raise ConfigError(f"{key} is '{reference}'. Write models:/<name>@champion or models:/<name>/<version>.")
     registered = RegisteredModel.existing(root, found[1], key)
-    if (number := int(found[3]) if found[3] else registered.history().champion) is None:
+    number = int(found[3]) if found[3] else registered.history().champion
+    if number is None:
         raise ConfigError(f"{key}: the model '{found[1]}' has no champion. Promote a version with task=promote.")
     registered.version(number)
     return registered, number
 
 
 class RegisteredModel:
+    """A named model's folder in the registry. Records are only ever added, so any number of processes may use it."""
+
     def __init__(self, root: Store, name: str) -> None:
         check_folder_name("model.name", name)
-        self.name, self.folder = name, root / f"{FOLDER}/{name}"
-        self._versions, self._moves = Series(self.folder / "versions"), Series(self.folder / "champion")
+        self.name = name
+        self.folder = root / f"{FOLDER}/{name}"
+        self._versions = Series(self.folder / "versions")
+        self._moves = Series(self.folder / "champion")
         self._added_after: dict[int, int] = {}
         """For the versions that were added here, the history's last entry before that. None up to it is about them."""
 
     @classmethod
     def existing(cls, root: Store, name: str | None, key: str = "model.name") -> "RegisteredModel":
+        """The model of this name. Raises ConfigError if it has no version."""
         if not name:
             raise ConfigError(f"{key} is required. Add {key}=<name>. {suggest('', root.folders(FOLDER))}")
-        if not (registered := cls(root, name)).folder.files("versions"):
+        registered = cls(root, name)
+        if not registered.folder.files("versions"):
             raise ConfigError(f"{key}: there is no model '{name}' in {root.url}. {suggest(name, root.folders(FOLDER))}")
         return registered
 
@@ -77,61 +77,78 @@ class RegisteredModel:
         return self._versions.newest_first(self._versions.numbers())
 
     def version(self, number: int) -> dict[str, Any]:
+        """A version's record. Raises ConfigError if there is none."""
         if found := self._versions.get(number):
             return found
         last = self._versions.last_number()
         raise ConfigError(f"The model '{self.name}' has no version {number}. Choose from 1 to {last}.")
 
-    def files(self, number: int) -> Files:
-        """Checked against their hashes."""
-        version, files = self.version(number), {}
-        for name, expected in version["files"].items():
-            files[name] = self.folder.get(f"{version['folder']}/{name}") or b""
-            if sha256(files[name]).hexdigest() != expected:
-                raise DamageError(
-                    f"{self.folder.url}/{version['folder']}/{name} is missing or does not match its hash."
-                )
-        return files
+    def files(self, number: int) -> ModelFiles:
+        """A version's files. Each is fetched, and checked against its hash, when it is first used."""
+        version = self.version(number)
+        return ModelFiles.stored(self.folder / version["folder"], version["files"])
 
-    def has(self, files: Files) -> bool:
+    def has(self, files: ModelFiles) -> bool:
+        """Whether some version is this very model."""
         return self._same(self._versions.numbers(), folder_of(files), None) is not None
 
-    def add(self, files: Files, card: Card, fields: Mapping[str, Any], judge: Judge) -> int:
-        """Store a version, unless there is one of the same model or cycle. It exists once its record does."""
+    def has_added(self, number: int) -> bool:
+        """Whether this object has stored the version, as opposed to finding it there."""
+        return number in self._added_after
+
+    def add(self, files: Mapping[str, bytes], card: Card, fields: Mapping[str, Any], judge: Judge) -> int:
+        """Store a version, unless there is one of the same model or cycle, and return its number.
+
+        A version exists once its record does. A model that brings its own card gets no other.
+        """
+        files = ModelFiles.of(files)
         number = self._record(files, fields, judge)
         # A card names its version, so it follows the record. After a crash between the two, a rerun makes up for it.
         folder = folder_of(files)
-        if self.version(number)["folder"] == folder and (content := card(number) if callable(card) else card):
-            self.folder.create(f"{folder}/{CARD}", content)
+        if CARD not in files and self.version(number)["folder"] == folder:
+            content = card(number) if callable(card) else card
+            if content:
+                self.folder.create(f"{folder}/{CARD}", content)
         return number
 
     def apply_decision(self, number: int, judge: Judge) -> None:
         """Act on a version's decision, once. If the champion has changed since, the new one is the one to beat."""
-        gate, after = self.version(number)["gate"], self._added_after.get(number, 0)
-        while gate["promoted"] and not (history := self.history()).about(number, after):
-            again = gate if gate["champion"] == history.champion else judge(history.champion)
-            history.append(
-                "promoted" if again["promoted"] else "rejected", number, again | {"champion": history.champion}
-            )
+        gate = self.version(number)["gate"]
+        if not Decision.of(gate).promoted:
+            return
+        while True:
+            history = self.history()
+            if history.about(number, after=self._added_after.get(number, 0)):
+                return
+            decision = Decision.of(gate if gate["champion"] == history.champion else judge(history.champion))
+            action: Action = "promoted" if decision.promoted else "rejected"
+            history.append(action, number, decision.as_dict() | {"champion": history.champion})
 
     def promote(self, number: int) -> None:
-        self.files(number)
+        """Make a version the champion, whatever the gate has said. It must be intact."""
+        self.files(number).verify()
         while (history := self.history()).champion != number:
             history.append("promoted by hand", number)
 
     def roll_back(self) -> None:
+        """Return to the champion before this one. It must be intact."""
         while True:
-            if len((history := self.history()).stack) < 2:
+            history = self.history()
+            if len(history.stack) < 2:
                 raise ConfigError(f"The model '{self.name}' has no earlier champion. Choose one with task=promote.")
-            self.files(history.stack[-2])
-            if history.append("rolled back", history.stack[-2]):
+            previous = history.stack[-2]
+            self.files(previous).verify()
+            if history.append("rolled back", previous):
                 return
 
     def describe_version(self, number: int) -> dict[str, Any]:
+        """One version, as `describe` lists it."""
         return _described(number, self.version(number), self.history().about(number, self._added_after.get(number, 0)))
 
     def describe(self) -> dict[str, Any]:
-        history, entries = self.history(), defaultdict(list)
+        """The model with its versions and history, as `task=status` returns it."""
+        history = self.history()
+        entries = defaultdict(list)
         for entry in history.entries:
             entries[entry["version"]].append(entry)
         versions = [_described(number, version, entries[number]) for number, version in self.versions().items()]
@@ -145,28 +162,32 @@ class RegisteredModel:
         }
 
     def verify(self) -> list[str]:
+        """What is wrong with the stored files, one line a damaged version."""
         faults = []
         for number in self.versions():
             try:
-                self.files(number)
+                self.files(number).verify()
             except DamageError as error:
                 faults.append(f"version {number}: {error}")
         return faults
 
-    def _record(self, files: Files, fields: Mapping[str, Any], judge: Judge) -> int:
-        folder, record = folder_of(files), None
+    def _record(self, files: ModelFiles, fields: Mapping[str, Any], judge: Judge) -> int:
+        """Judge and upload the model once, then try for the next free number until one is ours."""
+        folder = folder_of(files)
+        record = None
         while True:
             numbers = self._versions.numbers()
             if same := self._same(numbers, folder, fields.get("cycle")):
                 return same
             if not record:
                 history = self.history()
-                hashes = {name: sha256(content).hexdigest() for name, content in files.items()}
-                gate = judge(history.champion) | {"champion": history.champion}
-                record = {"parent": history.champion, **fields, "folder": folder, "files": hashes, "gate": gate}
-                for name, content in files.items():
-                    self.folder.put(f"{folder}/{name}", content)
-            if self._versions.add(number := max(numbers, default=0) + 1, {**record, "time": time.time()}):
+                gate = Decision.of(judge(history.champion)).as_dict() | {"champion": history.champion}
+                record = {"parent": history.champion, **fields, "folder": folder, "files": files.hashes(), "gate": gate}
+                for name in files:
+                    self.folder.put(f"{folder}/{name}", files.content(name))
+                files.verify()  # a file that changed during its upload would not match its hash
+            number = max(numbers, default=0) + 1
+            if self._versions.add(number, {**record, "time": time.time()}):
                 self._added_after[number] = history.last_number
                 return number
 

@@ -14,33 +14,36 @@ Record = dict[str, Any]
 
 
 class Series:
+    """The records `1.json`, `2.json` and so on in one folder. Each is read at most once."""
+
     def __init__(self, folder: Store, suffix: str = ".json") -> None:
-        self.folder, self.suffix = folder, suffix
+        self.folder = folder
+        self._suffix = suffix
         self._known: dict[int, Record] = {}
 
     def numbers(self) -> list[int]:
-        """In order, from one listing."""
-        matches = (re.fullmatch(rf"([1-9]\d*){re.escape(self.suffix)}", entry.name) for entry in self.folder.files())
+        """The numbers that exist now, in order, from one listing."""
+        matches = (re.fullmatch(rf"([1-9]\d*){re.escape(self._suffix)}", entry.name) for entry in self.folder.files())
         return sorted(int(match[1]) for match in matches if match)
 
     def last_number(self) -> int:
         return max(self.numbers(), default=0)
 
     def read(self, numbers: list[int] | None = None) -> dict[int, Record]:
-        """These records, or else all, in order."""
+        """The records with these numbers, or else all of them, in order."""
         numbers = self.numbers() if numbers is None else numbers
         with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
             return {number: found for number, found in zip(numbers, pool.map(self.get, numbers), strict=True) if found}
 
     def newest_first(self, numbers: list[int]) -> Iterator[tuple[int, Record]]:
-        """Reads each record only once it is asked for."""
+        """These records from the highest number down. Each is read only once it is asked for."""
         return ((number, found) for number in reversed(numbers) if (found := self.get(number)))
 
     def get(self, number: int) -> Record | None:
-        place = self.folder / f"{number}{self.suffix}"
-        if number not in self._known and (stored := place.get()) is not None:
+        file = self.folder / f"{number}{self._suffix}"
+        if number not in self._known and (stored := file.get()) is not None:
             try:
-                self._known[number] = records.decode_sealed(stored, place.url)
+                self._known[number] = records.decode_sealed(stored, file.url)
             except DamageError as error:
                 raise DamageError(f"{error}. Restore it from a copy.") from error
         return self._known.get(number)
@@ -50,8 +53,9 @@ class Series:
         self._known = {**copies, **self._known}
 
     def add(self, number: int, fields: Mapping[str, Any]) -> bool:
-        """False if the number holds another record."""
+        """Create a record, and return False if its number holds another one."""
         ours = records.encode_sealed(fields)
-        if is_added := self.folder.create(f"{number}{self.suffix}", ours) == ours:
+        is_added = self.folder.create(f"{number}{self._suffix}", ours) == ours
+        if is_added:
             self._known[number] = records.decode_sealed(ours, self.folder.url)
         return is_added

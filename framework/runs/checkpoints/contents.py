@@ -14,12 +14,10 @@ ATTEMPTS = "attempts.jsonl"
 
 
 def line(value: object) -> bytes:
+    """One line of a JSON Lines file."""
     return json.dumps(value, separators=(",", ":")).encode() + b"\n"
 
 
 def lines(path: Path) -> list[Any]:
+    """The values of a JSON Lines file."""
     return [json.loads(text) for text in path.read_bytes().splitlines()]
-
-
-def files_in(folder: Path) -> dict[str, bytes]:
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

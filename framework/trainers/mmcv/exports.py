@@ -57,7 +57,7 @@ class Description:
             check_format(SCHEMA_FILE, fields.pop("format"), FORMAT)
             if fields.pop("trainer") != "mmcv":
                 raise ConfigError("This model does not come from trainer=mmcv. Choose one that does.")
-            fields.pop("files", None)  # the list of an export's files says nothing about the network
+            fields.pop("model_files", None)  # the list of an export's files says nothing about the network
             return cls(**fields)
         except FileNotFoundError:
             raise ConfigError(f"The model has no {SCHEMA_FILE}. Name a run or a folder that it exported.") from None

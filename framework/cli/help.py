@@ -1,3 +1,5 @@
+"""The text of `--help`."""
+
 from framework.config.sources import BUILT_IN, Sources
 from framework.registry import plugins
 

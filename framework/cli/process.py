@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def run() -> NoReturn:
+    """Run the command, and exit with its code."""
     output = streams.protect()
     sys.unraisablehook = _report_unraisable
     code = main()
@@ -28,6 +29,6 @@ def run() -> NoReturn:
 
 
 def _report_unraisable(unraisable: Any) -> None:
-    """A signal that lands in a finalizer is sent again, so there is nothing to show."""
+    """Python's own report, except for a signal that lands in a finalizer, which is sent again."""
     if not isinstance(unraisable.exc_value, Interrupted):
         sys.__unraisablehook__(unraisable)

@@ -2,10 +2,12 @@
 
 import importlib
 import inspect
+import pickle
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,37 +15,68 @@ from typing import Any
 from framework.contracts import Gate, Hook, Job, Publisher, Task
 from framework.contracts.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
 from framework.core.errors import ConfigError, suggest
-from framework.core.secrets import mask, remember_environment
+from framework.core.secrets import known, mask, remember_environment
 from framework.core.validation import Faults, construct, nullable
 from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS
 from framework.storage import Storage
 
 
-def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> tuple[Task, Job]:
-    """Raises one ConfigError that lists every fault found."""
+@dataclass(frozen=True, kw_only=True)
+class RunnableJob(Job):
+    """A job with its task, which is all that `execute` needs.
+
+    It is pickled as its settings, and built again in the other process. So components need not be picklable, and
+    `custom_imports` are imported there too. The pickle holds the job's secrets, and must not be stored.
+    """
+
+    task: Task
+    as_built: Mapping[str, object] = field(repr=False)
+    """The fields as they came from the settings, by which a replaced one is noticed."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if replaced := [name for name, built in self.as_built.items() if getattr(self, name) is not built]:
+            raise pickle.PicklingError(
+                f"This job cannot go to another process, since its settings do not say its {' and '.join(replaced)}."
+            )
+        return _rebuild, (self.config, self.sweep, set(known.all_secrets), set(known.unmistakable))
+
+
+def _rebuild(config: Mapping[str, Any], sweep: Counter[str] | None, secrets: set[str], unmistakable: set[str]) -> Job:
+    """Unpickle a job. Some secrets are recognised only while the settings are composed, so they come along."""
+    known.all_secrets.update(secrets)
+    known.unmistakable.update(unmistakable)
+    return build_job(config, sweep)
+
+
+def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> RunnableJob:
+    """Build a job's components from its resolved settings. Raises one ConfigError that lists every fault found."""
     remember_environment()
     mask(config)
     import_custom_modules(config.get("custom_imports"))
 
-    faults, parts = Faults(), {}
-    known = [*_SECTIONS, *_OTHER_SECTIONS]
+    faults = Faults()
+    parts: dict[str, Any] = {"config": config}
+    sections = [*_SECTIONS, *_OTHER_SECTIONS]
     for key in config:
-        if key not in known:
-            faults.add(f"{key}: no such setting. {suggest(key, known)}")
+        if key not in sections:
+            faults.add(f"{key}: no such setting. {suggest(key, sections)}")
     for key, build in _SECTIONS.items():
         with faults.gathered():
             parts[key] = build({} if config.get(key) is None else config[key], key)
     faults.raise_any()
-    task, publishers = parts.pop("task"), parts.pop("publishing")
-    job = Job(config=config, sweep=sweep, publishers=publishers, **parts)
-    for component in (*job.hooks.values(), *publishers.values()):
-        component.bind(job)
-    return task, job
+    parts["publishers"] = parts.pop("publishing")
+    job = RunnableJob(sweep=sweep, as_built=parts, **parts)
+    for hook in job.hooks.values():
+        hook.bind(job)
+    for publisher in job.publishers.values():
+        publisher.bind(job)
+    return job
 
 
 def valid_hooks(config: Mapping[str, Any]) -> list[Hook]:
     """The hooks that can be built from settings that have faults, so that they can tell of the failure."""
-    hooks, settings = [], config.get("hooks")
+    hooks = []
+    settings = config.get("hooks")
     for hook in settings.values() if isinstance(settings, Mapping) else ():
         with suppress(ConfigError):
             hooks.append(HOOKS.build(hook))
@@ -53,7 +86,8 @@ def valid_hooks(config: Mapping[str, Any]) -> list[Hook]:
 def _build_hooks(settings: object, key: str) -> dict[str, Hook]:
     if not isinstance(settings, Mapping):
         raise ConfigError(f"{key}: expected hooks by name, such as {key}.<name>.type=<type>.")
-    faults, hooks = Faults(), {}
+    faults = Faults()
+    hooks = {}
     for name, hook in settings.items():
         if isinstance(hook, Mapping) and "type" not in hook:
             others = [other for other in settings if other != name]
@@ -66,23 +100,28 @@ def _build_hooks(settings: object, key: str) -> dict[str, Hook]:
 
 
 def _build_publishers(settings: object, key: str) -> dict[str, Publisher]:
-    """The publishers under `use` share the other keys. Each takes those that its constructor names."""
-    if not isinstance(settings, Mapping) or not isinstance(chosen := settings.get("use", {}), Mapping):
+    """Build the publishers that `use` turns on. They share the other keys: each takes those of its constructor."""
+    chosen = settings.get("use", {}) if isinstance(settings, Mapping) else None
+    if not isinstance(settings, Mapping) or not isinstance(chosen, Mapping):
         raise ConfigError(f"{key}: expected a group of settings. Choose one with {key}=<option>.")
-    faults, publishers, known = Faults(), {}, {"use"}
+    faults = Faults()
+    publishers = {}
+    taken = {"use"}
     for name in filter(chosen.get, chosen):
         with faults.gathered():
-            known |= (names := set(inspect.signature(PUBLISHERS.get(name)).parameters))
-            publishers[name] = PUBLISHERS.build({"type": name} | {n: settings[n] for n in names & set(settings)}, key)
-    for name in settings.keys() - known:
-        fix = suggest(name, sorted(known)) if chosen else f"Turn on the publisher that takes it with {key}=<option>."
+            parameters = set(inspect.signature(PUBLISHERS.get(name)).parameters)
+            taken |= parameters
+            own = {parameter: settings[parameter] for parameter in parameters & set(settings)}
+            publishers[name] = PUBLISHERS.build({"type": name} | own, key)
+    for name in settings.keys() - taken:
+        fix = suggest(name, sorted(taken)) if chosen else f"Turn on the publisher that takes it with {key}=<option>."
         faults.add(f"{key}.{name}: no such setting. {fix}")
     faults.raise_any()
     return publishers
 
 
 def _build_gate(settings: Any, key: str) -> Gate:
-    """Another type of gate does not inherit the built-in one's empty setting, and null leaves a default in place."""
+    """Build the gate. Null leaves a default in place, and another type does not inherit an empty `conditions`."""
     given = dict(settings) if isinstance(settings, Mapping) else {}
     with suppress(ConfigError):  # building reports an unknown type
         kind = GATES.get(str(given.get("type")))

@@ -1,12 +1,17 @@
-"""Logs go to standard error, with secrets removed and control characters escaped."""
+"""The console's log. It goes to standard error, with secrets removed and control characters escaped."""
 
 import logging
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from framework.core import printable
+from framework.core.errors import FrameworkError, Interrupted
+
+log = logging.getLogger(__name__)
 
 _XGBOOST_PREFIX = re.compile(r"^\[[\d:]+\] WARNING: \S+:\d+: ")
 
@@ -22,6 +27,9 @@ class _Console(logging.Handler):
 
 
 def set_up_logging() -> None:
+    """Take over the logs and warnings of a process that is ours. A second call changes nothing."""
+    if any(isinstance(handler, _Console) for handler in logging.root.handlers):
+        return
     console = _Console()
     console.setFormatter(printable.Formatter())
     logging.basicConfig(handlers=[console], force=True)
@@ -29,8 +37,37 @@ def set_up_logging() -> None:
     seen: set[str] = set()
 
     def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
-        if (text := _XGBOOST_PREFIX.sub("", str(message)).strip()) not in seen:
+        text = _XGBOOST_PREFIX.sub("", str(message)).strip()
+        if text not in seen:
             seen.add(text)
             logging.getLogger("framework").warning(text)  # without arguments, it may keep its lines
 
     warnings.showwarning = show_once
+
+
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+    """In a user's program that has set up no logging, print our warnings until the block ends.
+
+    Python does so by itself only where there is no handler at all, and the run's log file counts as one.
+    """
+    logger = logging.getLogger("framework")
+    console = logging.StreamHandler()
+    console.setLevel(logging.WARNING)
+    console.setFormatter(printable.Formatter("%(levelname)s: %(message)s"))
+    if not logger.hasHandlers():
+        logger.addHandler(console)
+    try:
+        yield
+    finally:
+        logger.removeHandler(console)
+
+
+def report(error: BaseException) -> None:
+    """Log why a job ended. Only an error that we did not foresee gets its traceback."""
+    if isinstance(error, Interrupted):
+        log.info("%s", error)
+    elif isinstance(error, FrameworkError):
+        log.error("%s", error)
+    else:
+        log.error("%s: %s", type(error).__name__, error, exc_info=error)

@@ -2,18 +2,17 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from framework.config import Composer
 from framework.config.host import globals_restored
-from framework.config.job import build_job, valid_hooks
-from framework.contracts import Hook, Job, Trainer
-from framework.core import printable
-from framework.core.errors import ConfigError, Interrupted, gravest
-from framework.training import train
+from framework.contracts import Hook, Job, Task, Trainer
+from framework.core import logs
+from framework.core.errors import Interrupted
+from framework.tasks.execution import Caller, build, execute
+from framework.training import follow, plan, train
 
 log = logging.getLogger(__name__)
 
@@ -36,22 +35,37 @@ def run_embedded(
     After SIGTERM or SIGINT the run is saved and the program exits with the command's code.
     """
     call = call or {}
-    with _warnings_shown():
-        job = _build(settings, {"storage.url": os.fspath(storage_url), "run.name": run_name}, call)
+    location = {"storage.url": os.fspath(storage_url), "run.name": run_name}
+    with logs.warnings_shown():
+        job = build(_compose(settings, location, call))
         # The defaults of `data` and `trainer` would describe a training that never took place.
         config = {name: section for name, section in job.config.items() if name != "data"}
         config["trainer"] = {**call, "type": job.config["trainer"]["type"]}
+        config["task"] = {**job.config["task"], "type": "train"}
+        job = replace(job, config=config, task=_TrainInProgram(), trainer=trainer, hooks={**job.hooks, **(hooks or {})})
         try:
-            _train(replace(job, config=config, trainer=trainer, hooks={**job.hooks, **(hooks or {})}))
+            execute(job, Caller.PROGRAM).unwrap()
         except Interrupted as stop:
             raise SystemExit(stop.exit_code) from None
 
 
-def _build(settings: Mapping[str, Any], place: Mapping[str, str], call: Mapping[str, Any]) -> Job:
+class _TrainInProgram(Task):
+    """Training for a program that goes on with the model, and so needs it even from a run that was finished before."""
+
+    def run(self, job: Job) -> dict[str, Any] | None:
+        if not job.trainer.leads:
+            follow(job)
+            return None
+        with plan(job) as planned:
+            return train(planned, restore_if_finished=True)
+
+
+def _compose(settings: Mapping[str, Any], location: Mapping[str, str], call: Mapping[str, Any]) -> dict[str, Any]:
+    """The resolved configuration. It warns of settings that the program's own arguments overrule."""
     with globals_restored():
         composer = Composer()
-        config = composer.settings({**settings, **place})
-        unused = _unused_keys(settings, place, call)
+        config = composer.settings({**settings, **location})
+        unused = _unused_keys(settings, location, call)
         if any(name in settings for name in _PRESETS):
             plain = composer.settings({key: value for key, value in settings.items() if key not in _PRESETS})
             unused += [f"the preset's {name}.*" for name in ("data", "trainer") if config[name] != plain[name]]
@@ -60,56 +74,13 @@ def _build(settings: Mapping[str, Any], place: Mapping[str, str], call: Mapping[
             "These settings have no effect, since your program's own arguments decide: %s. Remove them.",
             ", ".join(unused),
         )
-    try:
-        return build_job(config)[1]
-    except ConfigError as error:
-        _tell(valid_hooks(config), None, error)
-        raise
+    return config
 
 
-def _unused_keys(settings: Mapping[str, Any], place: Mapping[str, str], call: Mapping[str, Any]) -> list[str]:
+def _unused_keys(settings: Mapping[str, Any], location: Mapping[str, str], call: Mapping[str, Any]) -> list[str]:
     def is_unused(key: str, value: object) -> bool:
         if key == "trainer" and isinstance(value, str):
             return bool(value != call.get("type", value))
-        return key.partition(".")[0] in _DECIDED_BY_THE_PROGRAM or place.get(key, value) != value
+        return key.partition(".")[0] in _DECIDED_BY_THE_PROGRAM or location.get(key, value) != value
 
     return [key for key, value in settings.items() if is_unused(key, value)]
-
-
-def _train(job: Job) -> None:
-    try:
-        summary = train(job, always_restores=True)
-    except BaseException as error:
-        _tell(job.hooks.values(), getattr(error, "output", None), error)
-        raise
-    _tell(job.hooks.values(), summary, None)
-
-
-def _tell(hooks: Iterable[Hook], result: Any, failure: BaseException | None) -> None:
-    """Call every hook's `after_task`. A hook's own error is raised unless it would hide the task's."""
-    errors = []
-    for hook in hooks:
-        try:
-            hook.after_task("train", result, failure)
-        except Exception as error:
-            errors.append(error)
-    decisive = gravest(errors) if errors and failure is None else None
-    for other in errors:
-        if other is not decisive:
-            log.error("%s", other)
-    if decisive:
-        raise decisive
-
-
-@contextmanager
-def _warnings_shown() -> Iterator[None]:
-    """Python prints warnings for a program that has no log handler, but the run's log file would count as one."""
-    logger, console = logging.getLogger("framework"), logging.StreamHandler()
-    console.setLevel(logging.WARNING)
-    console.setFormatter(printable.Formatter("%(levelname)s: %(message)s"))
-    if not logger.hasHandlers():
-        logger.addHandler(console)
-    try:
-        yield
-    finally:
-        logger.removeHandler(console)

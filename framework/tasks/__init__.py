@@ -1,1 +1,1 @@
-"""One file a task."""
+"""What each command does, one file a task. `execution.py` runs a job's task."""

@@ -1,3 +1,5 @@
+"""`task=evaluate`."""
+
 import logging
 from typing import Any, Literal
 

@@ -1,3 +1,5 @@
+"""`task=mine`."""
+
 import json
 import logging
 from typing import Any, Literal

@@ -1,3 +1,5 @@
+"""`task=predict`."""
+
 from __future__ import annotations
 
 import logging

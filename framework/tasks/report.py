@@ -1,3 +1,5 @@
+"""`task=report`."""
+
 import logging
 from typing import Any, Literal
 

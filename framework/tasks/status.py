@@ -1,3 +1,5 @@
+"""`task=status`."""
+
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal

@@ -1,3 +1,5 @@
+"""`task=sync`."""
+
 import logging
 import time
 from pathlib import Path

@@ -1,9 +1,11 @@
+"""`task=train`, the default."""
+
 import logging
 from typing import Any, Literal
 
 from framework.contracts import Job, Task
 from framework.core.errors import Interrupted
-from framework.training import train
+from framework.training import follow, plan, train
 
 log = logging.getLogger(__name__)
 
@@ -15,19 +17,22 @@ class Train(Task):
         self.format = format
 
     def run(self, job: Job) -> dict[str, Any] | None:
+        if not job.trainer.leads:
+            follow(job)
+            return None
         try:
-            summary = train(job)
+            with plan(job) as planned:
+                summary = train(planned)
         except Interrupted as stop:
             if isinstance(stop.output, dict) and stop.output["status"] == "interrupted":
                 log.info("Stopped at step %d. Run the same command again to go on.", stop.output["step"])
             raise
-        if summary:
-            announce(summary, job)
+        _announce(summary, job)
         return summary
 
 
-def announce(summary: dict[str, Any], job: Job) -> None:
-    """The closing summary."""
+def _announce(summary: dict[str, Any], job: Job) -> None:
+    """Log how the run ended, and where its model is."""
     best = f", with the model of step {summary['best_step']}" if summary["best_step"] else ""
     metrics = "".join(f"  {name} {value:.5g}" for name, value in summary["metrics"].items() if value is not None)
     log.info("Finished %s at step %d%s.%s", summary["name"], summary["step"], best, metrics)

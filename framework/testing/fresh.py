@@ -54,7 +54,10 @@ class _Class:
 
 
 def run_afresh(trial: Trial, name: str, job: Job, suite: type) -> Outcome:
-    """`job` is an earlier one of this trial. The modules of its components and of the `suite` are imported first."""
+    """Make the next attempt at a run in a new process.
+
+    `job` is an earlier one of this trial. The modules of its components and of the `suite` are imported there first.
+    """
     classes = []
     for kind, registered_as in _registered(job):
         if not (file := _file_of(kind)):
@@ -69,22 +72,22 @@ def run_afresh(trial: Trial, name: str, job: Job, suite: type) -> Outcome:
         classes.insert(0, _Class(suite.__module__, file, suite.__qualname__))
 
     with temporary_folder() as folder:
-        letter = folder / "letter"
-        letter.write_bytes(pickle.dumps((classes, trial, name)))
-        command = [sys.executable, "-c", _PROGRAM, str(letter), *sys.path]
+        request = folder / "request"
+        request.write_bytes(pickle.dumps((classes, trial, name)))
+        command = [sys.executable, "-c", _PROGRAM, str(request), *sys.path]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise AssertionError(f"The same command must work in a new process.\n{done.stderr[-3000:]}")
-        outcome: Outcome = pickle.loads(letter.read_bytes())
+        outcome: Outcome = pickle.loads(request.read_bytes())
         return outcome
 
 
-def serve(letter: str) -> None:
+def serve(request: str) -> None:
     """The new process's side. It answers in the file that held the request."""
-    classes, trial, name = pickle.loads(Path(letter).read_bytes())
+    classes, trial, name = pickle.loads(Path(request).read_bytes())
     for each in classes:
         each.load()
-    Path(letter).write_bytes(pickle.dumps(Outcome.of(*trial.run(name))))
+    Path(request).write_bytes(pickle.dumps(Outcome.of(*trial.run(name))))
 
 
 def _registries() -> dict[str, registry.Components]:
@@ -100,6 +103,6 @@ def _registered(job: Job) -> Iterable[tuple[type, tuple[str, str]]]:
 
 
 def _file_of(kind: type) -> str | None:
-    """None for a class that exists only while some function or program runs."""
+    """The file that defines a class. None for one that exists only while some function or program runs."""
     is_reachable = "<locals>" not in kind.__qualname__ and kind.__module__ != "__main__"
     return getattr(sys.modules.get(kind.__module__), "__file__", None) if is_reachable else None

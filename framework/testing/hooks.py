@@ -1,3 +1,5 @@
+"""The contract suite for hooks."""
+
 import inspect
 import json
 import math
@@ -30,7 +32,8 @@ class HookContract:
         expect(resumed.files, unbroken.files, "A hook must not make the model depend on resumes.")
 
     def test_it_declares_its_effect_on_the_model(self, settings: Sequence[str], tmp_path: Path) -> None:
-        trial, plain = Trial(tmp_path, [*self.training, *settings]), Trial(tmp_path, self.training)
+        trial = Trial(tmp_path, [*self.training, *settings])
+        plain = Trial(tmp_path, self.training)
         declared = _identities(trial.job())
         hooked, job = trial.run("with")
         expect(_identities(job), declared, "`identity` must depend on the hook's settings alone.")
@@ -56,7 +59,7 @@ class HookContract:
 
 
 def _identities(job: Job) -> dict[str, str]:
-    """Those that are not empty, as JSON, by the hook's name."""
+    """The hooks' identities that are not empty, as JSON, by the hook's name."""
     found = {name: hook.identity() for name, hook in job.hooks.items()}
     try:
         return {name: json.dumps(dict(values), sort_keys=True) for name, values in found.items() if values}

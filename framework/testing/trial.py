@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from framework.config import Composer
-from framework.config.job import build_job
+from framework.config.job import RunnableJob, build_job
 from framework.contracts import Hook, Job, Run
-from framework.training import train
+from framework.tasks.execution import Caller, execute
 
 
 class BreakError(Exception):
@@ -18,8 +18,12 @@ class BreakError(Exception):
 
 
 class Watcher(Hook):
+    """Records an attempt's steps and exports. It can fail, stop, or mark the best model at a given step."""
+
     def __init__(self, fail_at: int | None, stop_at: int | None, best_at: int | None) -> None:
-        self._fail_at, self._stop_at, self._best_at = fail_at, stop_at, best_at
+        self._fail_at = fail_at
+        self._stop_at = stop_at
+        self._best_at = best_at
         self.steps: list[int] = []
         self.best_files: Mapping[str, bytes] = {}
         self.files: Mapping[str, bytes] = {}
@@ -37,13 +41,13 @@ class Watcher(Hook):
             raise BreakError
         if run.step == self._best_at:
             run.mark_best()
-            self.best_files = run.export()
+            self.best_files = dict(run.export())
         if run.step == self._stop_at:
             run.request_stop()
 
     def after_run(self, run: Run) -> None:
         if run.status == "finished":
-            self.files = run.export()
+            self.files = dict(run.export())
 
 
 @dataclass(frozen=True)
@@ -63,23 +67,28 @@ class Outcome:
 
 
 class Trial:
-    def __init__(self, folder: Path, settings: Sequence[str]) -> None:
-        self._folder, self._settings = folder.absolute(), ["hooks.checkpoint.every_n_steps=2", *settings]
+    """Runs jobs with the same settings in one folder, saving every second step."""
 
-    def job(self, *overrides: str) -> Job:
+    def __init__(self, folder: Path, settings: Sequence[str]) -> None:
+        self._folder = folder.absolute()
+        self._settings = ["hooks.checkpoint.every_n_steps=2", *settings]
+
+    def job(self, *overrides: str) -> RunnableJob:
+        """The trial's job with these further overrides, built and not run."""
         with chdir(self._folder):
             [composed], _ = Composer().jobs([*self._settings, *overrides], sweeping=False)
-            return build_job(composed.config)[1]
+            return build_job(composed.config)
 
     def run(self, name: str, *overrides: str, **steps: int) -> tuple[Watcher, Job]:
-        """`fail_at`, `stop_at` and `best_at` name the steps at which the watcher acts."""
+        """Make one attempt at a run. `fail_at`, `stop_at` and `best_at` name the steps at which the watcher acts."""
         watcher = Watcher(steps.get("fail_at"), steps.get("stop_at"), steps.get("best_at"))
         with chdir(self._folder), suppress(BreakError):
             job = self.job(f"run.name={name}", *overrides)
-            train(replace(job, hooks={**job.hooks, "watcher": watcher}))
+            execute(replace(job, hooks={**job.hooks, "watcher": watcher}), Caller.PROGRAM).unwrap()
         return watcher, job
 
 
 def expect(found: Any, expected: Any, rule: str) -> None:
+    """Fail with the rule that is broken. pytest does not explain the `assert` statements of an installed package."""
     if found != expected:
         raise AssertionError(f"{rule}\n  found:    {str(found)[:300]}\n  expected: {str(expected)[:300]}")

@@ -1,5 +1,9 @@
-"""Restores, trains, dispatches hooks, drains and finishes. It knows no hook and no trainer by name."""
+"""One attempt at a run. Start with `loop.py`, which tells it from top to bottom.
 
-from framework.training.loop import train
+This package imports no hook and no trainer: it knows them only by their contracts.
+"""
 
-__all__ = ["train"]
+from framework.training.loop import follow, train
+from framework.training.planning import Planned, plan
+
+__all__ = ["Planned", "follow", "plan", "train"]

@@ -2,20 +2,23 @@
 
 import json
 import logging
+import shutil
 import time
 from collections import deque
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from framework.contracts import CheckpointRecord, Hook, Job, ModelFiles, Snapshot
-from framework.core.errors import ConfigError, FrameworkError
+from framework.contracts import CheckpointRecord, Content, Hook, ModelFiles, Snapshot, Trainer
+from framework.core.errors import ConfigError, DamageError, FrameworkError
 from framework.models.model_files import as_export
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.committer import Committer
 from framework.runs.checkpoints.pruner import Pruner
 from framework.runs.checkpoints.reader import CheckpointReader
-from framework.runs.identity import Identity
-from framework.training.live_run import LiveRun
+from framework.storage import Store
+from framework.training.live_run import Progress
+from framework.training.planning import Planned
 from framework.training.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -25,25 +28,37 @@ _LARGEST_QUEUED = 32 * 2**20
 
 
 class Checkpointer:
-    def __init__(self, job: Job, run: LiveRun, identity: Identity, writer: Writer, scratch: Path) -> None:
-        """Restores the newest intact checkpoint, if there is one."""
-        self._job, self._run, self._writer = job, run, writer
+    """Saves and restores one attempt's checkpoints. `runs/checkpoints` has the stored format and the protocol."""
+
+    def __init__(self, planned: Planned, writer: Writer) -> None:
+        self._job = planned.job
+        self._run = planned.run
+        self._scratch = planned.workspace.scratch
+        self._writer = writer
         self._introduction: dict[str, Any] | None = {
-            "attempt": run.attempt,
-            "trainer": identity.values["trainer"],
-            "identity": identity.digest(),
-            "environment": dict(run.plan.environment),
+            "attempt": self._run.attempt,
+            "trainer": planned.identity.values["trainer"],
+            "identity": planned.identity.digest(),
+            "environment": dict(self._run.plan.environment),
         }
-        reader, folder, journal = CheckpointReader(run.folder), scratch / "restored", scratch / "journal"
-        if manifest := reader.restore(folder, journal):
-            self._compare(contents.lines(folder / contents.ATTEMPTS)[-1], self._introduction)
-            self._restore(manifest.record, dict(manifest.state), folder)
-        self._committer = Committer(reader.store, journal, run.fence)
-        self._pruner = Pruner(reader, run.attempt, job.retention, run.monitor, run.fence)
-        self._saved_step, self._was_large = run.step, False
+        """This attempt's line in `contents.ATTEMPTS`, until its first snapshot takes it."""
+        self._was_large = False
         self._snapshots_begun = self._commits_done = 0
-        self.committed: deque[int] = deque()
-        """Steps that are stored and that hooks have not heard of yet."""
+        self._committed: deque[int] = deque()
+
+    def restore(self) -> None:
+        """Give the trainer, the hooks and the run the newest intact checkpoint, if any. It must precede `save`."""
+        run = self._run
+        reader = CheckpointReader(run.folder)
+        folder = self._scratch / "restored"
+        journal = self._scratch / "journal"
+        if manifest := reader.restore(folder, journal):
+            assert self._introduction
+            self._compare(contents.lines(folder / contents.ATTEMPTS)[-1], self._introduction)
+            self._restore(manifest.record, manifest.state, folder)
+        self._committer = Committer(reader.store, journal, run.fence)
+        self._pruner = Pruner(reader, run.attempt, self._job.retention, run.monitor, run.fence)
+        self._saved_step = run.step
 
     def save(self) -> None:
         """Snapshot now, and commit in the background.
@@ -55,29 +70,39 @@ class Checkpointer:
             return
         if self._was_large:
             self._writer.drain()
-        started, predecessors = time.perf_counter(), self._snapshots_begun
+        started = time.perf_counter()
+        predecessors = self._snapshots_begun
         self._snapshots_begun += 1
         record = CheckpointRecord(run.attempt, run.step, round(time.time(), 3), run.metrics)
-        state, snapshot = self._state(), self._snapshot()
-        sizes = (len(file) if isinstance(file, bytes) else _LARGEST_QUEUED for file in snapshot.files.values())
-        self._saved_step, self._was_large = run.step, sum(sizes) >= _LARGEST_QUEUED
-        run.last_pause = time.perf_counter() - started
+        state = self._state()
+        snapshot = self._snapshot()
+        self._saved_step = run.step
+        self._was_large = _is_large(snapshot)
+        run.record_snapshot(time.perf_counter() - started)
 
         def commit() -> None:
             if self._commits_done != predecessors:
                 raise FrameworkError(f"Step {record.step} is not stored, since the checkpoint before it was lost.")
             manifest = self._committer.commit(record, state, snapshot)
             self._commits_done += 1
-            self.committed.append(record.step)
+            self._committed.append(record.step)
             self._pruner.after_commit(manifest, self._committer.in_use)
 
         self._writer.submit(commit)
 
-    def finish(self) -> None:
+    def newly_committed(self) -> Iterator[int]:
+        """The steps that have been stored since the last call."""
+        while self._committed:
+            yield self._committed.popleft()
+
+    def prune(self) -> None:
+        """In the background, delete all that retention does not name."""
         self._writer.submit(self._pruner.finish)
 
     def _state(self) -> dict[str, Any]:
-        run, hooks = self._run, {}
+        """The run's and the hooks' state, as JSON values for the manifest."""
+        run = self._run
+        hooks = {}
         for name, hook in self._job.hooks.items():
             if state := hook.state_dict():
                 try:
@@ -87,9 +112,11 @@ class Checkpointer:
         return {"epoch": run.epoch, "best_step": run.best_step, "stopped_early": run.stopped_early, "hooks": hooks}
 
     def _snapshot(self) -> Snapshot:
-        run, own = self._run, self._job.trainer.snapshot(self._run.step)
+        """The trainer's snapshot, together with the run's own files."""
+        run = self._run
+        own = self._job.trainer.snapshot(run.step)
         files = {f"{contents.TRAINER}/{name}": content for name, content in own.files.items()}
-        files |= {f"{contents.BEST}/{name}": content for name, content in run.best_files.items()}
+        files |= {f"{contents.BEST}/{name}": _content(run.best_files, name) for name in run.best_files}
         appended = {f"{contents.TRAINER}/{name}": content for name, content in own.appended.items()}
         appended[contents.METRICS] = b"".join(map(contents.line, run.history[self._saved_step :]))
         if self._introduction:
@@ -98,6 +125,7 @@ class Checkpointer:
         return Snapshot(files, appended)
 
     def _compare(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+        """Refuse another run's checkpoint, and warn of one that was made with other versions."""
         if earlier["identity"] != now["identity"]:
             raise ConfigError(
                 f"The checkpoints in {self._run.url} come from other data or settings. Choose another run.name, "
@@ -108,28 +136,36 @@ class Checkpointer:
                 log.warning(
                     "The checkpoint was made with %s %s, and this is %s. "
                     "The run resumes, but its model may differ from an unbroken run's.",
-                    *(name, before, value),
+                    name,
+                    before,
+                    value,
                 )
 
-    def _restore(self, record: CheckpointRecord, state: dict[str, Any], folder: Path) -> None:
-        run = self._run
+    def _restore(self, record: CheckpointRecord, state: Mapping[str, Any], folder: Path) -> None:
         (folder / contents.TRAINER).mkdir(exist_ok=True)
         self._job.trainer.restore(folder / contents.TRAINER)
-        run.first_step = run.step = run.stored_step = record.step
-        run.metrics, run.history = record.metrics, contents.lines(folder / contents.METRICS)
-        run.epoch, run.best_step, run.stopped_early = state["epoch"], state["best_step"], state["stopped_early"]
-        run.best_files = as_export(ModelFiles.in_folder(folder / contents.BEST))
+        progress = Progress(
+            step=record.step,
+            epoch=state["epoch"],
+            best_step=state["best_step"],
+            stopped_early=state["stopped_early"],
+            metrics=record.metrics,
+            history=contents.lines(folder / contents.METRICS),
+            best_files=as_export(ModelFiles.in_folder(folder / contents.BEST)),
+        )
+        self._run.resume(progress)
         self._restore_hooks(state["hooks"])
 
     def _restore_hooks(self, states: dict[str, Any]) -> None:
-        """State goes by the hook's name, so adding, renaming or removing a hook can leave some behind."""
+        """Give each hook its state. That goes by the hook's name, so renaming a hook leaves it behind."""
         for name, hook in self._job.hooks.items():
             if name in states:
                 hook.load_state_dict(states[name])
             elif _keeps_state(hook):
                 log.warning(
                     "The checkpoint holds no state for hooks.%s, so it starts afresh after step %d.",
-                    *(name, self._run.step),
+                    name,
+                    self._run.step,
                 )
         for name in sorted(states.keys() - self._job.hooks.keys()):
             log.warning(
@@ -137,6 +173,27 @@ class Checkpointer:
                 "A hook gets its state back only under the same name.",
                 name,
             )
+
+
+def restore_finished(trainer: Trainer, run: Store, scratch: Path) -> None:
+    """Give a trainer the last checkpoint of a finished run, without claiming the run."""
+    if not CheckpointReader(run).restore(scratch / "final", scratch / "journal"):
+        raise DamageError(f"{run.url} is finished but has no checkpoint. Load its model, or rename the run.")
+    trainer.restore(scratch / "final" / contents.TRAINER)
+
+
+def _content(files: ModelFiles, name: str) -> Content:
+    """A file for a snapshot. The function holds on to `files`, which keeps the file on disk until it is committed."""
+    content = files.content(name)
+    if not isinstance(content, Path):
+        return content
+    return lambda target: shutil.copyfile(cast(Path, files.content(name)), target)
+
+
+def _is_large(snapshot: Snapshot) -> bool:
+    """A file that a function writes has no size yet, and counts as large."""
+    sizes = (len(file) if isinstance(file, bytes) else _LARGEST_QUEUED for file in snapshot.files.values())
+    return sum(sizes) >= _LARGEST_QUEUED
 
 
 def _keeps_state(hook: Hook) -> bool:

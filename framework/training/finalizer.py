@@ -1,40 +1,36 @@
-"""Ends an attempt. Every step is tried whatever failed before it, and the gravest error decides the exit code."""
+"""Ends an attempt. Every part is tried whatever failed before it, and the gravest error decides the exit code."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
-from framework.contracts import Hook, Stage
+from framework.contracts import Result, Stage
 from framework.core import records
 from framework.core.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
+from framework.core.scratch import disk_full
 from framework.runs import layout
-from framework.runs.ledger import Ledger
+from framework.training.dispatch import Hooks
 from framework.training.live_run import LiveRun
 from framework.training.logfile import LogFile
-from framework.training.workspace import disk_full
 from framework.training.writer import Writer
 
 log = logging.getLogger(__name__)
 
 
-def dispatch(hooks: Mapping[str, Hook], event: str, run: LiveRun) -> None:
-    for name, hook in hooks.items():
-        try:
-            getattr(hook, event)(run)
-        except Exception as error:
-            if not isinstance(error, FrameworkError):
-                error.add_note(f"The hook '{name}' failed in {event}. Fix it, or remove it with hooks.{name}=null.")
-            raise
-
-
 class Finalizer:
-    def __init__(self, run: LiveRun, writer: Writer, log_file: LogFile) -> None:
-        self._run, self._writer, self._log = run, writer, log_file
+    """Collects an attempt's errors, calls `after_run` stage by stage, and records the result."""
+
+    def __init__(self, run: LiveRun, hooks: Hooks, writer: Writer, log_file: LogFile) -> None:
+        self._run = run
+        self._hooks = hooks
+        self._writer = writer
+        self._log_file = log_file
+        self._caught: list[BaseException] = []
         self._errors: list[BaseException] = []
-        self._noted: list[BaseException] = []
-        self._written: Ledger | None = None
-        self._is_delivered = False
+        """The caught errors as they are reported, with a full disk explained."""
+        self._recorded_result: Result | None = None
+        self._is_model_safe = False
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -46,55 +42,55 @@ class Finalizer:
         for failure in self._writer.failures:
             self.note(failure)
 
-    def note(self, error: BaseException) -> None:
-        if any(error is earlier for earlier in self._noted):
+    def note(self, caught: BaseException) -> None:
+        """Keep an error for the end, and update the run's status by it."""
+        if any(caught is earlier for earlier in self._caught):
             return
-        self._noted.append(error)
-        run = self._run
-        self._errors.append(disk_full(error) or error)
-        run.error = gravest(self._errors)
-        self._log.record(self._errors[-1])
+        error = disk_full(caught) or caught
+        self._caught.append(caught)
+        self._errors.append(error)
+        self._log_file.record(error)
+        self._run.record_error(gravest(self._errors))
         if isinstance(error, Interrupted):
-            run.status = "interrupted" if run.status == "unfinished" else run.status
+            self._run.mark_interrupted()
         # A model that is safely stored stays finished when only its publishing or an upload fails.
-        elif not (self._is_delivered and isinstance(self._errors[-1], StorageError)):
-            run.status = "failed"
+        elif not (self._is_model_safe and isinstance(error, StorageError)):
+            self._run.mark_failed()
 
-    def run(self, hooks: Mapping[str, Hook], settle: Callable[[], None]) -> None:
-        """`settle` waits for the checkpoints. `hooks` are those whose `before_run` was called."""
-        with self.guarded():
-            settle()
+    def run_stages(self) -> None:
+        """Call `after_run`. Each stage's writes are stored before the next stage begins."""
+        run = self._run
         for stage in Stage:
-            for name, hook in hooks.items():
-                if hook.stage is stage:
-                    with self.guarded():
-                        dispatch({name: hook}, "after_run", self._run)
+            for name in self._hooks.started(stage):
+                with self.guarded():
+                    self._hooks.call(name, "after_run", run)
             with self.guarded():
                 self._writer.drain()
             if stage is Stage.SAVE:
-                self._record(closed=False)
-                self._is_delivered = self._run.status == "finished"
-        self._record(closed=self._run.status == "finished" and not self._errors)
+                self._record_result(closed=False)
+                self._is_model_safe = run.status == "finished"
+        self._record_result(closed=run.status == "finished" and not self._errors)
 
-    def raise_any(self) -> None:
+    def raise_gravest(self) -> None:
+        """If anything failed, raise the error that decides the exit code, and log the others."""
         if not self._errors:
             return
         decisive = gravest(self._errors)
-        # A dead store fails every later write in the same words, and a takeover makes the rest moot.
-        others = dict.fromkeys(str(error) for error in self._errors if str(error) != str(decisive))
-        for text in () if isinstance(decisive, TakenOverError) else others:
-            log.error("%s", text)
+        if not isinstance(decisive, TakenOverError):  # a takeover makes the rest moot
+            # A dead store fails every later write in the same words.
+            for text in dict.fromkeys(map(str, self._errors)):
+                if text != str(decisive):
+                    log.error("%s", text)
         if isinstance(decisive, FrameworkError | Interrupted):
             decisive.output = self._run.summary()
         raise decisive
 
-    def _record(self, closed: bool) -> None:
+    def _record_result(self, closed: bool) -> None:
+        """Store `result.json` if it has changed, and then the ledger that vouches for it."""
         run = self._run
         with self.guarded():
-            if not self._written or self._written.result != run.result:
+            if run.result != self._recorded_result:
                 run.store({layout.RESULT: records.encode(asdict(run.result))})
                 self._writer.drain()
-            run.ledger = replace(run.ledger, result=run.result, stored_step=run.stored_step, closed=closed)
-            if run.ledger != self._written:
-                run.ledger.write(run.folder)
-                self._written = run.ledger
+            run.store_ledger(closed)
+            self._recorded_result = run.result

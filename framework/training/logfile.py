@@ -12,7 +12,7 @@ from framework.core.errors import FrameworkError, Interrupted
 
 
 class LogFile(logging.Handler):
-    """Lines wait in memory until the attempt has a number."""
+    """A log handler that writes to a file. Lines wait in memory until the attempt has a number to name it by."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class LogFile(logging.Handler):
         self._file.write(self._early.getvalue())
 
     def record(self, error: BaseException) -> None:
-        """The console shows an error only after the last upload, which would be too late for this file."""
+        """Log an error to this file alone. The console shows it only after the file's last upload."""
         is_expected = isinstance(error, FrameworkError | Interrupted)
         details = None if is_expected else (type(error), error, error.__traceback__)
         self.handle(logging.LogRecord("framework", logging.ERROR, "", 0, "%s", (error,), details))
@@ -43,7 +43,9 @@ class LogFile(logging.Handler):
 
 @contextmanager
 def captured() -> Iterator[LogFile]:
-    logger, file = logging.getLogger("framework"), LogFile()
+    """Copy the framework's log to a new `LogFile` until the block ends."""
+    logger = logging.getLogger("framework")
+    file = LogFile()
     level = logger.level
     logger.setLevel(level or logging.INFO)
     logger.addHandler(file)

@@ -1,62 +1,130 @@
-"""Brings a job's run to its end, from wherever it stands."""
+"""The story of one attempt: plan, claim, restore, train, finish.
 
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import replace
-from pathlib import Path
+with plan(job) as planned:
+    summary = train(planned)
+"""
+
+import logging
+from contextlib import ExitStack, closing
 from typing import Any
 
+import yaml
+
 from framework.contracts import Job, Setup
-from framework.core.errors import DamageError
-from framework.registry import TRAINERS
-from framework.runs.checkpoints import contents
-from framework.runs.checkpoints.reader import CheckpointReader
-from framework.training.attempt import Attempt
-from framework.training.logfile import captured
-from framework.training.planning import Findings, PlanAgainError, plan_run
-from framework.training.workspace import disk_full, scratch_folder
+from framework.core import records, signals
+from framework.core.errors import StorageError
+from framework.runs import layout
+from framework.runs.claim import Claim
+from framework.runs.ledger import has_stopped_at
+from framework.storage.refusal import is_refusal
+from framework.training.checkpointer import Checkpointer, restore_finished
+from framework.training.finalizer import Finalizer
+from framework.training.live_run import LiveRun
+from framework.training.planning import Planned, check_length
+from framework.training.steps import Steps
+from framework.training.workspace import scratch_folder
+from framework.training.writer import Writer
+
+log = logging.getLogger(__name__)
 
 
-def train(
-    job: Job, *, before_claim: Callable[[], None] = lambda: None, always_restores: bool = False
-) -> dict[str, Any] | None:
-    """Returns the run's summary, unless another process leads.
+def train(planned: Planned, *, restore_if_finished: bool = False) -> dict[str, Any]:
+    """Bring a planned run to its end, from wherever it stands, and return its summary.
 
-    `before_claim` is called once nothing is left to refuse. With `always_restores`, the trainer gets the last
-    checkpoint even if the run is finished.
+    However training ends, the run is saved and closed before the error or the signal is raised.
+    With `restore_if_finished`, the trainer gets the final state even if there is nothing left to do.
     """
-    findings = Findings()
-    while True:
-        try:
-            return _train(job, findings, before_claim, always_restores)
-        except PlanAgainError as again:
-            findings = again.findings
-            job = replace(job, trainer=TRAINERS.build(job.config["trainer"], "trainer"))
-        except OSError as error:
-            raise disk_full(error) or error from None
+    run = planned.run
+    hooks = planned.hooks
+    trainer = planned.job.trainer
+
+    # 1. The plan has refused all that can be refused, and has written nothing. A finished run is left alone.
+    if not _has_work(planned):
+        log.info("The run %s is already finished, so there is nothing to train.", run.name)
+        if restore_if_finished:
+            restore_finished(trainer, run.folder, planned.scratch)
+        return run.summary()
+
+    with ExitStack() as stack:
+        # 2. Claim the run. From here on, an older attempt can commit nothing more.
+        stack.enter_context(planned.workspace.held())
+        writer = stack.enter_context(closing(Writer()))
+        planned.identity.establish(run.folder)
+        run.own(Claim.take(run.folder, after=planned.last_attempt), writer)
+        _remove_partial_files(run)
+
+        # 3. Restore the newest intact checkpoint, if there is one.
+        checkpointer = Checkpointer(planned, writer)
+        checkpointer.restore()
+        check_length(run, run.step)  # an attempt that was still running may have gone further
+        if run.step and has_stopped_at(run.folder, run.ledger, run.step):
+            run.record_stop()
+        _announce_start(run, planned.last_stored_step)
+        run.record_start()
+
+        # 4. Train. Now there is work to lose, so a signal waits for the step to end, and an error for step 5.
+        stack.enter_context(signals.deferred())
+        steps = Steps(run, hooks, checkpointer, writer)
+        finalizer = Finalizer(run, hooks, writer, planned.log_file)
+        with finalizer.guarded():
+            planned.log_file.open(run.output_dir / layout.log(run.attempt))
+            _store_settings(run)
+            hooks.start(run)
+            if run.has_steps_left:
+                trainer.train(run.step, steps.step_done)
+            steps.end()
+        if signals.received():
+            run.mark_interrupted()
+
+        # 5. Finish: wait for the checkpoints, then export, publish and upload. Each is tried whatever failed before.
+        with finalizer.guarded():
+            steps.wait_for_checkpoints()
+        finalizer.run_stages()
+        if interruption := signals.received():
+            finalizer.note(interruption)
+        run.outcomes["paused_seconds"] = round(steps.paused_seconds, 3)
+        finalizer.raise_gravest()
+    return run.summary()
 
 
-def _train(
-    job: Job, findings: Findings, before_claim: Callable[[], None], always_restores: bool
-) -> dict[str, Any] | None:
-    with scratch_folder(job.run) as scratch, closing(job.trainer), captured() as log_file:
-        if not job.trainer.leads:
-            job.trainer.output_dir = scratch
-            job.trainer.follow(Setup(job.data, job.storage, scratch))
-            return None
-        attempt = Attempt(job, plan_run(job, scratch, findings))
-        job.trainer.output_dir = attempt.run.output_dir
-        before_claim()
-        if attempt.is_needed():
-            with attempt.running(log_file):
-                if attempt.has_steps_left:
-                    job.trainer.train(attempt.run.step, attempt.step_done)
-        elif always_restores:
-            _restore(job, attempt, scratch)
-        return attempt.run.summary()
+def follow(job: Job) -> None:
+    """Take part in a training that another process leads. Only the leader plans, stores and calls hooks."""
+    with scratch_folder(job.run) as scratch, closing(job.trainer):
+        job.trainer.output_dir = scratch
+        job.trainer.follow(Setup(job.data, job.storage, scratch))
 
 
-def _restore(job: Job, attempt: Attempt, scratch: Path) -> None:
-    if not CheckpointReader(attempt.run.folder).restore(scratch / "final", scratch / "journal"):
-        raise DamageError(f"{attempt.run.url} is finished but has no checkpoint. Load its model, or rename the run.")
-    job.trainer.restore(scratch / "final" / contents.TRAINER)
+def _has_work(planned: Planned) -> bool:
+    """Whether the run is unfinished or damaged, or a hook has something to catch up on."""
+    run = planned.run
+    is_trained = run.result.stopped_early or run.result.step == run.plan.total_steps
+    if not (is_trained and run.ledger.closed):
+        return True
+    if faults := run.ledger.verify(run.folder):
+        log.warning("Repairing the finished run %s: %s.", run.name, "; ".join(faults))
+        return True
+    return planned.hooks.have_work(run)
+
+
+def _remove_partial_files(run: LiveRun) -> None:
+    """Remove what killed attempts left half written, if the credentials allow it."""
+    try:
+        run.folder.sweep()
+    except StorageError as error:
+        if not is_refusal(error):
+            raise
+        log.warning("Half-written files of an earlier attempt stay, and do no harm. %s", error)
+
+
+def _announce_start(run: LiveRun, last_stored_step: int) -> None:
+    if last_stored_step > run.step:
+        log.warning("The checkpoint of step %d is missing or incomplete, so its steps are redone.", last_stored_step)
+    if run.step:
+        log.info("Resuming %s from step %d (attempt %d).", run.url, run.step, run.attempt)
+    else:
+        log.info("Starting %s.", run.url)
+
+
+def _store_settings(run: LiveRun) -> None:
+    settings = yaml.safe_dump(dict(run.settings), sort_keys=False, allow_unicode=True)
+    run.store({layout.SETTINGS: f"# format: {records.FORMAT}\n{settings}".encode()})

@@ -1,154 +1,98 @@
-"""Works out which run a command means: prepares the trainer, then derives the monitor, the identity and the name."""
+"""Plans an attempt: finds its run, and refuses all that can be refused, without writing to storage."""
 
-import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from framework.contracts import Job, Monitor, Plan, Setup
-from framework.contracts.monitor import known_mode
-from framework.core.errors import ConfigError, suggest
-from framework.core.secrets import without_credentials
-from framework.models.reference import fetch
-from framework.models.versions.registered_model import SCHEME, locate
-from framework.runs import compat, layout
-from framework.runs import identity as identities
+from framework.contracts import Job
+from framework.core.errors import ConfigError
+from framework.registry import TRAINERS
+from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.identity import Identity
-from framework.storage import Store
-
-_BASE, _VERSION = "trainer.base_model", "trainer.base_version"
+from framework.runs.ledger import Ledger, check_result_format
+from framework.training.dispatch import Hooks
+from framework.training.identification import Findings, Identified, identify
+from framework.training.live_run import LiveRun
+from framework.training.logfile import LogFile, captured
+from framework.training.workspace import Workspace, scratch_folder
 
 
 @dataclass(frozen=True)
 class Planned:
-    plan: Plan
-    monitor: Monitor | None
+    """An attempt that is ready to claim its run. It is valid until the `plan` block ends."""
+
+    job: Job
+    """The job, with its trainer prepared."""
     identity: Identity
-    folder: Store
+    run: LiveRun
+    hooks: Hooks
+    workspace: Workspace
+    scratch: Path
+    """The folder that the trainer got as `Setup.scratch`."""
+    log_file: LogFile
+    last_attempt: int
+    """The highest attempt of which a ledger or a checkpoint tells."""
+    last_stored_step: int
+    """The step that a checkpoint should exist for, judging by the ledger and the newest checkpoint file."""
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What an earlier pass has found out about the run that a command means."""
+@contextmanager
+def plan(job: Job) -> Iterator[Planned]:
+    """Read the input, work out which run the job means, and check that the job may go on with it.
 
-    base: str | None = None
-    """The version that was the champion when the run began."""
-    is_format_1: bool | None = None
-    """Whether the run is one of format 1. None while that is not known."""
-
-
-class PlanAgainError(Exception):
-    """The run must be planned again, with a new trainer, since what was found changes its input."""
-
-    def __init__(self, findings: Findings) -> None:
-        self.findings = findings
-
-
-def plan_run(job: Job, scratch: Path, findings: Findings) -> Planned:
-    """Reads the input and writes nothing to storage. `scratch` must last until training ends."""
-    old = compat.OldRun.at(job.storage.root / job.run.name) if job.run.name and job.sweep is None else None
-    if old or findings.is_format_1:
-        job = compat.under_format_1(job)
-    plan, values = _prepare(job, scratch, findings.base or _base(job))
-    monitor = _monitor(job, plan)
-    for name, hook in job.hooks.items():
-        added = without_credentials(hook.identity(), f"hooks.{name}.")
-        values |= {f"hooks.{name}.{key}": value for key, value in added.items()}
-        if added and hook.needs_monitor and monitor:
-            values |= {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}
-    identity = Identity(values)
-
-    name = _name(job, plan, identity)
-    if name != job.run.name and findings.is_format_1 is not False:
-        old = _old_run(job, plan, identity, findings)
-        name = old.folder.name if old else name
-    if _follows_champion(job) and (pinned := _pinned(job, name)) and pinned != values[_VERSION]:
-        raise PlanAgainError(replace(findings, base=pinned))
-    if old:
-        old.check(identity, job)
-        old.announce(identity)
-    return Planned(plan, monitor, old.identity if old else identity, job.storage.root / _distinct(job, name))
+    Nothing is written to storage, so a refused command never disturbs a healthy run.
+    The trainer is closed when the block ends.
+    """
+    findings = Findings()
+    while True:
+        with scratch_folder(job.run) as scratch, closing(job.trainer), captured() as log_file:
+            found = identify(job, scratch, findings)
+            if isinstance(found, Identified):
+                yield _checked(job, found, scratch, log_file)
+                return
+        # The stored run began with another base model or other reading rules, so a new trainer reads with those.
+        findings = found
+        job = replace(job, trainer=TRAINERS.build(job.config["trainer"], "trainer"))
 
 
-def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Plan, dict[str, Any]]:
-    """The trainer's plan, and the part of the identity that it and the base model decide."""
-    values: dict[str, Any] = {"trainer": job.config["trainer"]["type"]}
-    base_folder = None
-    if base:
-        base_folder = scratch / "base-model"
-        values[_BASE] = fetch(base, job.storage, base_folder, _BASE)
-    plan = job.trainer.prepare(Setup(job.data, job.storage, scratch, base_folder))
-    if base and base.startswith(SCHEME):
-        values[_VERSION] = base
-        plan = replace(plan, facts={**plan.facts, "base_version": base})
-    return plan, values | dict(plan.identity)
-
-
-def _old_run(job: Job, plan: Plan, identity: Identity, findings: Findings) -> compat.OldRun | None:
-    """The run that this command, which makes up its run's name, has begun in format 1."""
-    ignored = {_BASE, _VERSION} if _follows_champion(job) else set()
-    old = compat.find(job, identity, partial(_name, job, plan), ignored)
-    if compat.reads_tables(identity) and bool(old) != bool(findings.is_format_1):
-        raise PlanAgainError(replace(findings, is_format_1=bool(old)))
-    return old
-
-
-def _follows_champion(job: Job) -> bool:
-    return bool(re.fullmatch(f"{SCHEME}.*@champion", job.trainer.base_model or ""))
-
-
-def _base(job: Job) -> str | None:
-    if not _follows_champion(job):
-        return job.trainer.base_model
-    registered, champion = locate(str(job.trainer.base_model), job.storage.root, _BASE)
-    return (job.run.name and _pinned(job, job.run.name)) or registered.reference(champion)
-
-
-def _pinned(job: Job, name: str) -> str | None:
-    """The version that was the champion at the run's first attempt."""
-    run = job.storage.root / name
-    pinned = str(identities.decode(run, stored).get(_VERSION)) if (stored := run.get(layout.IDENTITY)) else ""
-    return pinned if pinned.rpartition("/")[0] == str(job.trainer.base_model).removesuffix("@champion") else None
-
-
-def _monitor(job: Job, plan: Plan) -> Monitor | None:
-    chosen = job.monitor.metric
-    if chosen and plan.metrics and chosen not in plan.metrics:
+def check_length(run: LiveRun, steps_done: int) -> None:
+    """Refuse to make a run shorter than it already is."""
+    if steps_done > run.plan.total_steps:
         raise ConfigError(
-            f"monitor.metric is '{chosen}', but this run reports only {', '.join(plan.metrics)}. "
-            f"{suggest(chosen, plan.metrics)} To get another metric, add it to the trainer's settings."
+            f"The run '{run.name}' has done {steps_done} steps, and {run.plan.length_key} now asks for "
+            f"{run.plan.total_steps}. Raise it again, or choose another run.name."
         )
-    metric = chosen or next((name for name in reversed(plan.metrics) if name.startswith("valid/")), None)
-    mode = job.monitor.mode or (known_mode(metric) if metric else None)
-    if metric and mode:
-        return Monitor(metric, mode)
-
-    users = [f"hooks.{name}" for name, hook in job.hooks.items() if hook.needs_monitor]
-    users += ["retention"] if job.retention.needs_monitor else []
-    if metric and (users or chosen):
-        raise ConfigError(f"It is not known whether a higher '{metric}' is better. Set monitor.mode to min or max.")
-    if users:
-        raise ConfigError(
-            f"{' and '.join(users)} must know what is best, but this run has no validation metric. "
-            "Set data.valid, data.valid_fraction or monitor.metric."
-        )
-    return None
 
 
-def _name(job: Job, plan: Plan, identity: Identity) -> str:
-    if job.run.name and job.sweep is None:
-        return job.run.name
-    if _follows_champion(job):  # the champion moves, and the same command must still find its run
-        identity = Identity(identity.values | {_BASE: job.trainer.base_model, _VERSION: None})
-    stem = job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
-    return f"{stem}-{identity.digest(plan.total_steps)[:8]}"
+def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile) -> Planned:
+    """Compare the job with what its run has stored, and let the hooks check it."""
+    folder = identified.folder
+    identified.identity.check(folder)
+    ledger = Ledger.latest(folder)
+    stored = CheckpointReader(folder).names()
+    if ledger.attempt:
+        check_result_format(folder)
 
+    workspace = Workspace(job.run, folder)
+    run = LiveRun(job, identified, workspace.output, ledger)
+    committed = [name.step for name in stored if name.is_manifest]
+    if committed:
+        check_length(run, committed[-1])
+    if ledger.result.status == "finished":
+        check_length(run, ledger.result.step)
 
-def _distinct(job: Job, name: str) -> str:
-    if job.sweep is None:
-        return name
-    # Jobs that differ only in what does not shape the model, such as retention, still get a run each.
-    place = (job.storage.root / name).url
-    job.sweep[place] += 1
-    return name if job.sweep[place] == 1 else f"{name}-{job.sweep[place]}"
+    hooks = Hooks(job.hooks)
+    hooks.call_all("check", run)
+    job.trainer.output_dir = run.output_dir
+    return Planned(
+        job=job,
+        identity=identified.identity,
+        run=run,
+        hooks=hooks,
+        workspace=workspace,
+        scratch=scratch,
+        log_file=log_file,
+        last_attempt=max([ledger.attempt, *(name.attempt for name in stored)]),
+        last_stored_step=max(ledger.stored_step or 0, stored[-1].step if stored else 0),
+    )

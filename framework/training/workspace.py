@@ -10,11 +10,13 @@ from filelock import FileLock, Timeout
 
 from framework.contracts.settings import RunSettings
 from framework.core import scratch
-from framework.core.errors import ConfigError, FrameworkError, StorageError, TakenOverError
+from framework.core.errors import ConfigError, FrameworkError, TakenOverError
 from framework.storage import Store
 
 
 class Workspace:
+    """The local folders of one run: `scratch` for its checkpoints, and `output` for the files that are synced."""
+
     def __init__(self, settings: RunSettings, run: Store) -> None:
         self._run = run
         # The same name may be in use under two storage URLs.
@@ -47,23 +49,18 @@ class Workspace:
 
 @contextmanager
 def scratch_folder(settings: RunSettings) -> Iterator[Path]:
-    """For the time before a run has a name. Folders that killed processes left are removed."""
+    """An empty folder in `run.work_dir`, for the time before a run has a name. It is removed afterwards."""
     with ExitStack() as stack:
         stack.enter_context(scratch.written_to(settings.work_dir.expanduser().absolute(), "run.work_dir"))
         try:
             folder = stack.enter_context(scratch.locked_folder(settings.work_dir))
         except OSError as error:
             raise _unwritable(error) from error
-        with scratch.inside(settings.work_dir), scratch.explained():
+        with scratch.explained():
             yield folder
 
 
 def _unwritable(error: OSError) -> FrameworkError:
-    return disk_full(error) or ConfigError(
+    return scratch.disk_full(error) or ConfigError(
         f"Cannot write to {error.filename}: {error.strerror}. Point run.work_dir or run.output_dir elsewhere."
     )
-
-
-def disk_full(error: BaseException) -> StorageError | None:
-    """The error that names the full folder, if that is what went wrong."""
-    return scratch.disk_full(error)

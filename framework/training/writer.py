@@ -8,7 +8,10 @@ _MOST_WAITING = 16
 
 
 class Writer:
-    """After a failure, the work behind it is dropped, and the next call on the training thread raises the error."""
+    """A queue of writes with its thread.
+
+    After a failure, the work behind it is dropped, and the next call on the training thread raises the error.
+    """
 
     def __init__(self) -> None:
         self._waiting: queue.Queue[Callable[[], object] | None] = queue.Queue(_MOST_WAITING)
@@ -23,15 +26,17 @@ class Writer:
         return self._waiting.unfinished_tasks > 0
 
     def submit(self, work: Callable[[], object]) -> None:
-        """Waits while the queue is full."""
+        """Queue work, and wait only if the queue is full."""
         self.check()
         self._waiting.put(work)
 
     def check(self) -> None:
+        """Raise the error of a failed write, if there is one."""
         if self._error:
             self.drain()
 
     def drain(self) -> None:
+        """Wait until all queued work is done, and raise its error if it failed."""
         self._waiting.join()
         error, self._error = self._error, None
         if error:

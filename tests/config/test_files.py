@@ -115,7 +115,7 @@ def test_a_gates_null_counts(cli, monkeypatch):
     Margin.__abstractmethods__ = frozenset()
     monkeypatch.setattr(GATES, "_module_dict", {"margin": Margin})
     config = Composer().settings({"gate.type": "margin", "gate.margin": None, "gate.tries": None})
-    assert build_job(config)[1].gate.values == (None, 3)
+    assert build_job(config).gate.values == (None, 3)
     assert "Did you mean 'conditions'?" in cli("gate.conditons=null", code=2).err
 
 

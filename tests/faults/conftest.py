@@ -86,15 +86,15 @@ def planted_bug(request, monkeypatch):
     from framework.runs.checkpoints.committer import Committer
     from framework.training.checkpointer import Checkpointer
 
-    is_early_manifest, start = "files" in request.param, Checkpointer.__init__
+    is_early_manifest, start = "files" in request.param, Checkpointer.restore
 
-    def start_broken(keeper, *arguments):
-        start(keeper, *arguments)
-        committer, pruner = keeper._committer, keeper._pruner
+    def start_broken(checkpointer, *arguments):
+        start(checkpointer, *arguments)
+        committer, pruner = checkpointer._committer, checkpointer._pruner
         store = committer._store = HeldBack(committer._store, ".zst" if is_early_manifest else ".ckpt")
         owner, name = (committer, Committer.commit.__name__) if is_early_manifest else (pruner, "after_commit")
         step = getattr(owner, name)
         setattr(owner, name, lambda *arguments: (step(*arguments), store.flush())[0])
 
-    monkeypatch.setattr(Checkpointer, "__init__", start_broken)
+    monkeypatch.setattr(Checkpointer, "restore", start_broken)
     return "a checkpoint is incomplete" if is_early_manifest else "retention names is gone"

@@ -10,9 +10,9 @@ from devtools.command import wait_for
 from framework import Hook, StorageError
 from framework.config import Composer
 from framework.config.job import build_job
+from framework.tasks.execution import Caller, execute
 from framework.testing import FaultyStorage
 from framework.trainers.xgboost.trainer import XGBoostTrainer
-from framework.training import train
 
 
 class Careless(Hook):
@@ -59,9 +59,9 @@ def attempt(scenario, runs, tmp_path):
             return operation.perform()
 
         [composed], _ = Composer().jobs([*scenario.settings, "run.name=a", f"run.work_dir={tmp_path}/w"], False)
-        job = build_job(composed.config)[1]
+        job = build_job(composed.config)
         hooks = {**job.hooks, "mine": hook or Hook()}
-        train(replace(job, hooks=hooks, storage=FaultyStorage(runs.url, rule)))
+        execute(replace(job, hooks=hooks, storage=FaultyStorage(runs.url, rule)), Caller.PROGRAM).unwrap()
 
     return attempt
 

@@ -9,8 +9,8 @@ from devtools.command import wait_for
 from framework import StorageError
 from framework.config import Composer
 from framework.config.job import build_job
+from framework.tasks.execution import Caller, execute
 from framework.testing import FaultyStorage
-from framework.training import train
 
 FAULTS = ["refused", "applied but reported as failed", "the last before a crash"]
 
@@ -38,9 +38,9 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
     [composed], _ = Composer().jobs([*scenario.settings, f"run.work_dir={tmp_path}/.framework"], sweeping=False)
 
     def attempt(name, fault):
-        job = build_job({**composed.config, "run": {**composed.config["run"], "name": name}})[1]
+        job = build_job({**composed.config, "run": {**composed.config["run"], "name": name}})
         try:
-            train(replace(job, storage=FaultyStorage(runs.url, fault)))
+            execute(replace(job, storage=FaultyStorage(runs.url, fault)), Caller.PROGRAM).unwrap()
         except StorageError as error:
             assert fault.has_struck and "injected" in str(error), f"another failure came first: {error}"
         else:

@@ -23,8 +23,8 @@ from framework.models.reference import resolve
 from framework.runs.checkpoints.manifest import Name
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.storage import Storage
+from framework.tasks.execution import Caller, execute
 from framework.testing import FaultyStorage
-from framework.training import train
 
 STEPS = 14
 CONFIG = Composer().settings({"run.name": "a", "hooks.checkpoint.every_n_steps": 1, "hooks.progress": None})
@@ -76,7 +76,7 @@ class Process:
 
     def run(self, job):
         try:
-            train(job)
+            execute(job, Caller.PROGRAM).unwrap()
         except Exception as error:
             self.error = error
         with self.turn:
@@ -122,7 +122,7 @@ class TwoWriters(RuleBasedStateMachine):
     def start(self):
         config = {**CONFIG, "run": {**CONFIG["run"], "work_dir": mkdtemp(dir=self.folder)}}
         config["retention"] = {**CONFIG["retention"], "keep_last": self.keep}
-        return Process(replace(build_job(config)[1], trainer=Counting()), self.run.parent.url, self.committed)
+        return Process(replace(build_job(config), trainer=Counting()), self.run.parent.url, self.committed)
 
     @initialize(keep=st.sampled_from([1, 2, 3]))
     def start_both(self, keep):

@@ -164,11 +164,11 @@ def test_a_crash_at_any_operation_gives_the_versions_of_an_unbroken_cycle(cli, a
         shutil.rmtree(tmp_path / "runs")
         shutil.copytree(tmp_path / "start", tmp_path / "runs")
         writes.clear()
-        task, job = build_job(composed.config)
+        job = build_job(composed.config)
         with monkeypatch.context() as faulty, suppress(framework.StorageError):
             storage = FaultyStorage(runs.url, crash)
             faulty.setitem(framework.config.job._SECTIONS, "storage", lambda *_, storage=storage: storage)
-            task.run(replace(job, storage=storage))
+            job.task.run(replace(job, storage=storage))
             break
         cli(*settings)
         assert versions(runs) == expected, writes[last].arguments[0]

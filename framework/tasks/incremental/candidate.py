@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from framework.config.job import build_job
+from framework.config.job import RunnableJob, build_job
 from framework.contracts import Job, WarmStart
 from framework.data import labels
 from framework.data.columns import as_text
@@ -33,14 +33,21 @@ class NotYetError(Exception):
 
 
 class Candidates:
+    """Makes each cycle's job from the settings of the incremental task."""
+
     def __init__(self, job: Job, cycles: Cycles, warm_start: WarmStart, held_cycles: int) -> None:
-        self._job, self._cycles, self._warm_start, self._held_cycles = job, cycles, warm_start, held_cycles
+        self._job = job
+        self._cycles = cycles
+        self._warm_start = warm_start
+        self._held_cycles = held_cycles
 
     @contextmanager
-    def job(self, cycle: Cycle, intake: Intake) -> Iterator[Job]:
+    def job(self, cycle: Cycle, intake: Intake) -> Iterator[RunnableJob]:
+        """The job that trains a cycle's candidate. Its data lasts until the block ends."""
         base = intake.reference if self._warm_start.continues else None
         with scratch_folder(self._job.run) as scratch:
-            job = build_job(self._config(cycle, base, self._data(cycle, intake, base, scratch)), sweep=Counter())[1]
+            data = self._data(cycle, intake, base, scratch)
+            job = build_job(self._config(cycle, base, data), sweep=Counter())
             job = replace(job, data=inheriting(job.data, intake.conventions_for(cycle.train)))
             registry = job.publishers["registry"]
             assert isinstance(registry, RegistryPublisher)
@@ -51,16 +58,18 @@ class Candidates:
 
     def _data(self, cycle: Cycle, intake: Intake, base: str | None, scratch: Path) -> dict[str, Any]:
         """Saves the training and held-out rows, and returns the `data` settings that read them."""
-        label, given, schema = intake.label or libsvm.LABEL, self._job.data, intake.schema
+        label = intake.label or libsvm.LABEL
+        given = self._job.data
+        schema = intake.schema
         earlier = _like(cycle.train, self._cycles.before(cycle, "train", with_near_misses=not base))
         training = joined(self._warm_start.rows(cycle.train, earlier), "task.inbox")
         held = self._held_out(cycle, intake, with_near_misses=not base)
         data = {"label": label, "problem": intake.problem}
         data |= {name: getattr(given, name) or getattr(schema, name, None) for name in ("weight", "group")}
         classes = intake.classes if base else _classes_in(training, data)
-        if lost := [
-            c for c in intake.classes if not labels.is_among(c, classes) and labels.is_among(c, as_text(held, label)[0])
-        ]:
+        missing = [each for each in intake.classes if not labels.is_among(each, classes)]
+        lost = [each for each in missing if labels.is_among(each, as_text(held, label)[0])]
+        if lost:
             raise NotYetError(
                 f"a refit would lose the class '{lost[0]}'. Add rows of it, or raise task.warm_start.cycles"
             )
@@ -74,7 +83,7 @@ class Candidates:
         return {**data, "text_columns": texts, **{key: str(path) for key, path in paths.items()}}
 
     def _held_out(self, cycle: Cycle, intake: Intake, with_near_misses: bool) -> pa.Table:
-        """The new batch alone would favour whatever fits that batch, even its mistakes."""
+        """The rows to judge by. Earlier ones join in, since the new batch alone would favour even its own mistakes."""
         tables = list(islice(self._cycles.before(cycle, "held", with_near_misses), self._held_cycles))
         if self._job.data.valid:
             with naming(source := self._job.source(self._job.data.valid, "data.valid")):
@@ -84,8 +93,9 @@ class Candidates:
         return joined([cycle.held, *_like(cycle.held, tables)], "task.inbox")
 
     def _config(self, cycle: Cycle, base: str | None, data: dict[str, Any]) -> dict[str, Any]:
-        """As in a sweep, the run's name gets a hash: a cycle that is taken up with other settings starts afresh."""
-        config, name = self._job.config, self._job.model.name
+        """The cycle's settings. As in a sweep, its run's name gets a hash, so with other settings it starts afresh."""
+        config = self._job.config
+        name = self._job.model.name
         publishing = dict(config.get("publishing") or {})
         publishing["use"] = {**publishing.get("use", {}), "registry": True}
         if "repo_id" in publishing:  # its default, the run's name, would make one repo a cycle
@@ -112,7 +122,7 @@ def _like(new: pa.Table, earlier: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _classes_in(rows: pa.Table, data: dict[str, Any]) -> Sequence[Any]:
-    """Empty for regression and ranking."""
+    """The classes that the rows hold. Empty for regression and ranking."""
     if not len(rows) or data["problem"] == "regression" or (data["group"] and not data["problem"]):
         return ()
     values = labels.distinct(rows, data["label"])
@@ -120,6 +130,7 @@ def _classes_in(rows: pa.Table, data: dict[str, Any]) -> Sequence[Any]:
 
 
 def _of_classes(rows: pa.Table, label: str, classes: Sequence[Any]) -> pa.Table:
+    """The rows whose label is one of `classes`, or all of them if there are no classes."""
     if not classes:
         return rows
     texts, indices = as_text(rows, label)

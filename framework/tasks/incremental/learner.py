@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
-from framework.contracts import Job, Source, Trigger, WarmStart
+from framework.contracts import Job, Source, Task, Trigger, WarmStart
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.models.versions.registered_model import RegisteredModel
 from framework.storage import Storage
+from framework.tasks.execution import Caller, execute
 from framework.tasks.incremental.blame import Search
 from framework.tasks.incremental.candidate import Candidates, NotYetError
 from framework.tasks.incremental.cycles import Cycle, Cycles
@@ -22,21 +23,46 @@ from framework.tasks.incremental.inbox import Inbox
 from framework.tasks.incremental.intake import Intake, Rows
 from framework.tasks.incremental.skips import Skips
 from framework.tasks.incremental.used import Batch
-from framework.training import train
+from framework.training import plan, train
 
 log = logging.getLogger(__name__)
 
 
-class _AcceptedError(Exception):
-    """Ends a trial at the point where nothing is left to refuse."""
+class _CycleTask(Task):
+    """Trains and publishes one cycle's candidate. Its result is what the hooks hear of the cycle."""
+
+    def __init__(self, cycle: Cycle, registered: RegisteredModel, begin: Callable[[], None]) -> None:
+        self._cycle = cycle
+        self._registered = registered
+        self._begin = begin
+
+    def run(self, job: Job) -> dict[str, Any]:
+        with plan(job) as planned:
+            self._begin()  # only now, so that a cycle that is refused uses up no batch
+            summary = train(planned)
+        version = summary["published"]["registry"]
+        return {
+            **summary,
+            **{name: version[name] for name in ("version", "parent", "promoted")},
+            "cycle": self._cycle.number,
+            "batches": [batch["name"] for batch in self._cycle.batches],
+            "champion": self._registered.history().champion,
+            **_relabelled(self._cycle.batches),
+        }
 
 
 class Learner:
+    """The incremental loop's state between two looks at the inbox."""
+
     def __init__(
         self, job: Job, source: Source, trigger: Trigger, warm_start: WarmStart, held_cycles: int, settle_seconds: float
     ) -> None:
-        self._job, self._source, self._trigger, self._settle = job, source, trigger, settle_seconds
-        self._registered, self._continues = RegisteredModel(job.storage.root, str(job.model.name)), warm_start.continues
+        self._job = job
+        self._source = source
+        self._trigger = trigger
+        self._settle = settle_seconds
+        self._continues = warm_start.continues
+        self._registered = RegisteredModel(job.storage.root, str(job.model.name))
         self._cycles = Cycles(self._registered)
         self._candidates = Candidates(job, self._cycles, warm_start, held_cycles)
         self._state: tuple[int, int | None] | None = None
@@ -50,9 +76,11 @@ class Learner:
                 return self._run(cycle, self._new_intake(cycle.parent), lambda: None)
             except NotYetError as error:
                 raise ConfigError(f"Cycle {cycle.number} cannot go on under these settings: {error}.") from None
-        state = last, champion = self._cycles.last_number(), self._registered.history().champion
-        if state != self._state:
-            self._state, self._intake = state, self._new_intake(champion)
+        last = self._cycles.last_number()
+        champion = self._registered.history().champion
+        if (last, champion) != self._state:
+            self._intake = self._new_intake(champion)
+            self._state = (last, champion)
             used = self._cycles.used(champion, not self._continues, self._reread)
             self._inbox = Inbox(self._source, self._intake, used, self._settle, self._skips)
         batches = self._inbox.unused()
@@ -76,7 +104,8 @@ class Learner:
 
     def _reread(self, rows: pa.Table) -> Rows:
         with temporary_folder() as scratch:
-            parquet.write_table(rows, path := Path(scratch, "rows.parquet"))
+            path = scratch / "rows.parquet"
+            parquet.write_table(rows, path)
             return self._intake.read(Source(Storage().open(path), self._source.key))
 
     def _start(self, number: int, parent: int | None, batches: Sequence[Batch]) -> dict[str, Any]:
@@ -90,15 +119,9 @@ class Learner:
     def _run(self, cycle: Cycle, intake: Intake, begin: Callable[[], None]) -> dict[str, Any]:
         with self._candidates.job(cycle, intake) as job:
             log.info("Cycle %d: %s new rows.", cycle.number, f"{len(cycle.train) + len(cycle.held):,}")
-            summary = train(job, before_claim=begin)
-        assert summary
-        version = summary["published"]["registry"]
-        result = summary | {name: version[name] for name in ("version", "parent", "promoted")}
-        result |= {"cycle": cycle.number, "batches": [batch["name"] for batch in cycle.batches]}
-        result |= {"champion": self._registered.history().champion} | _relabelled(cycle.batches)
-        for hook in self._job.hooks.values():  # before the cycle ends, so that a rerun makes up for a failed report
-            hook.after_task("incremental", result, None)
-        self._cycles.end(cycle, version["version"])
+            task = _CycleTask(cycle, self._registered, begin)
+            result: dict[str, Any] = execute(replace(job, task=task), Caller.TASK).unwrap()
+        self._cycles.end(cycle, result["version"])  # after the hooks, so that a rerun makes up for a failed report
         return result
 
     def _blame(self, number: int, parent: int | None, batches: Sequence[Batch]) -> bool:
@@ -112,6 +135,7 @@ class Learner:
         return True
 
     def _last_cycle_passes(self, number: int, parent: int | None) -> bool:
+        """Whether the previous cycle's rows pass under these settings, which then are not at fault."""
         if number == 1:
             return False
         try:
@@ -122,15 +146,11 @@ class Learner:
         return True
 
     def _try(self, cycle: Cycle) -> None:
-        """Raises what the cycle would before its first step, and stores nothing."""
-
-        def accept() -> None:
-            raise _AcceptedError
-
+        """Plan a cycle quietly, which raises what the cycle would before its first step and stores nothing."""
         logging.disable(logging.WARNING)
         try:
-            with suppress(_AcceptedError), self._candidates.job(cycle, self._intake) as job:
-                train(job, before_claim=accept)
+            with self._candidates.job(cycle, self._intake) as job, plan(job):
+                pass
         finally:
             logging.disable(logging.NOTSET)
 

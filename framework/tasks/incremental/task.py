@@ -1,3 +1,5 @@
+"""`task=incremental`. `learner.py` has the loop's logic."""
+
 import logging
 import time
 from typing import Any, Literal

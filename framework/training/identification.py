@@ -1,0 +1,171 @@
+"""Works out which run a job means: prepares the trainer, then derives the monitor, the identity and the name."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from framework.contracts import Job, Monitor, Plan, Setup
+from framework.contracts.monitor import known_mode
+from framework.core.errors import ConfigError, suggest
+from framework.core.secrets import without_credentials
+from framework.models.reference import can_load, fetch
+from framework.models.versions.registered_model import SCHEME, locate
+from framework.runs import compat, layout
+from framework.runs import identity as identities
+from framework.runs.identity import Identity
+from framework.storage import Store
+
+_BASE = "trainer.base_model"
+_VERSION = "trainer.base_version"
+
+
+@dataclass(frozen=True)
+class Identified:
+    """The run that a job means, and what its prepared trainer is going to do there."""
+
+    plan: Plan
+    monitor: Monitor | None
+    identity: Identity
+    folder: Store
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known about the stored run, and changes how the trainer must be prepared.
+
+    A default run name follows from the data, so these can only be found once the data has been read.
+    """
+
+    base: str | None = None
+    """The version that was the champion when the run began."""
+    is_format_1: bool | None = None
+    """Whether the run is one of format 1. None while that is not known."""
+
+
+def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findings:
+    """Prepare the trainer and find its run. New `Findings` mean: try again with those, and a new trainer.
+
+    It reads the input and writes nothing to storage. `scratch` must last until training ends.
+    """
+    has_fixed_name = job.run.name and job.sweep is None
+    old = compat.OldRun.at(job.storage.root / str(job.run.name)) if has_fixed_name else None
+    if old or findings.is_format_1:
+        job = compat.under_format_1(job)
+    plan, values = _prepare(job, scratch, findings.base or _base(job))
+    monitor = _monitor(job, plan)
+    identity = Identity(values | _hooks_identity(job, monitor))
+
+    name = _name(job, plan, identity)
+    if not has_fixed_name and findings.is_format_1 is not False:
+        ignored = {_BASE, _VERSION} if _follows_champion(job) else set()
+        old = compat.find(job, identity, partial(_name, job, plan), ignored)
+        if compat.reads_tables(identity) and bool(old) != bool(findings.is_format_1):
+            return replace(findings, is_format_1=bool(old))
+        if old:
+            name = old.folder.name
+    if _follows_champion(job):
+        pinned = _pinned(job, name)
+        if pinned and pinned != values[_VERSION]:
+            return replace(findings, base=pinned)
+    if old:
+        old.check(identity, job)
+        old.announce(identity)
+        identity = old.identity
+    return Identified(plan, monitor, identity, job.storage.root / _distinct(job, name))
+
+
+def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Plan, dict[str, Any]]:
+    """The trainer's plan, and the part of the identity that it and the base model decide."""
+    values: dict[str, Any] = {"trainer": job.config["trainer"]["type"]}
+    base_folder = None
+    if base:
+        base_folder = scratch / "base-model"
+        values[_BASE] = fetch(base, job.storage, base_folder, _BASE)
+    plan = job.trainer.prepare(Setup(job.data, job.storage, scratch, base_folder))
+    if base and base.startswith(SCHEME):
+        values[_VERSION] = base
+        plan = replace(plan, facts={**plan.facts, "base_version": base})
+    if not can_load(type(job.trainer)):
+        plan = replace(plan, facts={**plan.facts, "can_score": False})
+    return plan, values | dict(plan.identity)
+
+
+def _hooks_identity(job: Job, monitor: Monitor | None) -> dict[str, Any]:
+    """The part of the identity that hooks decide, such as early stopping's patience and metric."""
+    values: dict[str, Any] = {}
+    for name, hook in job.hooks.items():
+        added = without_credentials(hook.identity(), f"hooks.{name}.")
+        values |= {f"hooks.{name}.{key}": value for key, value in added.items()}
+        if added and hook.needs_monitor and monitor:
+            values |= {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}
+    return values
+
+
+def _follows_champion(job: Job) -> bool:
+    return bool(re.fullmatch(f"{SCHEME}.*@champion", job.trainer.base_model or ""))
+
+
+def _base(job: Job) -> str | None:
+    """The reference of the base model, with `@champion` replaced by a version."""
+    if not _follows_champion(job):
+        return job.trainer.base_model
+    registered, champion = locate(str(job.trainer.base_model), job.storage.root, _BASE)
+    return (job.run.name and _pinned(job, job.run.name)) or registered.reference(champion)
+
+
+def _pinned(job: Job, name: str) -> str | None:
+    """The version that was the champion at the run's first attempt."""
+    run = job.storage.root / name
+    stored = run.get(layout.IDENTITY)
+    if not stored:
+        return None
+    pinned = str(identities.decode(run, stored).get(_VERSION))
+    is_same_model = pinned.rpartition("/")[0] == str(job.trainer.base_model).removesuffix("@champion")
+    return pinned if is_same_model else None
+
+
+def _monitor(job: Job, plan: Plan) -> Monitor | None:
+    """What "best" means for this run. Raises ConfigError if that is needed and unknown."""
+    chosen = job.monitor.metric
+    if chosen and plan.metrics and chosen not in plan.metrics:
+        raise ConfigError(
+            f"monitor.metric is '{chosen}', but this run reports only {', '.join(plan.metrics)}. "
+            f"{suggest(chosen, plan.metrics)} To get another metric, add it to the trainer's settings."
+        )
+    metric = chosen or next((name for name in reversed(plan.metrics) if name.startswith("valid/")), None)
+    mode = job.monitor.mode or (known_mode(metric) if metric else None)
+    if metric and mode:
+        return Monitor(metric, mode)
+
+    users = [f"hooks.{name}" for name, hook in job.hooks.items() if hook.needs_monitor]
+    if job.retention.needs_monitor:
+        users.append("retention")
+    if metric and (users or chosen):
+        raise ConfigError(f"It is not known whether a higher '{metric}' is better. Set monitor.mode to min or max.")
+    if users:
+        raise ConfigError(
+            f"{' and '.join(users)} must know what is best, but this run has no validation metric. "
+            "Set data.valid, data.valid_fraction or monitor.metric."
+        )
+    return None
+
+
+def _name(job: Job, plan: Plan, identity: Identity) -> str:
+    """`run.name`. If that is not set, or in a sweep, the name ends in a hash of the identity and the length."""
+    if job.run.name and job.sweep is None:
+        return job.run.name
+    if _follows_champion(job):  # the champion moves, and the same command must still find its run
+        identity = Identity(identity.values | {_BASE: job.trainer.base_model, _VERSION: None})
+    stem = job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
+    return f"{stem}-{identity.digest(plan.total_steps)[:8]}"
+
+
+def _distinct(job: Job, name: str) -> str:
+    """In a sweep, jobs that differ only in what does not shape the model, such as retention, still get a run each."""
+    if job.sweep is None:
+        return name
+    url = (job.storage.root / name).url
+    job.sweep[url] += 1
+    return name if job.sweep[url] == 1 else f"{name}-{job.sweep[url]}"

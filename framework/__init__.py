@@ -9,31 +9,39 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from framework.contracts import (
         CheckpointRecord,
+        Content,
         Gate,
         Hook,
         Job,
         Miner,
         Model,
+        ModelFiles,
         Monitor,
         Plan,
+        Problem,
         Publisher,
         Release,
+        Result,
         RetentionPolicy,
         Run,
         Setup,
         Snapshot,
         Source,
         Stage,
+        Status,
         StepDone,
         Task,
         Trainer,
         Trigger,
         WarmStart,
     )
-    from framework.core.errors import ConfigError, FrameworkError, StorageError, TakenOverError
+    from framework.contracts.settings import DataSettings, ModelSettings, MonitorSettings, Reading, RunSettings
+    from framework.core.annotations import InputUrl, OutputPath, OutputUrl
+    from framework.core.errors import CannotScoreError, ConfigError, FrameworkError, StorageError, TakenOverError
     from framework.models.mining.inference import Inference
-    from framework.models.predictor import load
+    from framework.models.predictor import Predictor, load
     from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRIGGERS, WARM_STARTS
+    from framework.storage import Entry, Storage, Store
 
 __all__ = [
     "GATES",
@@ -45,27 +53,45 @@ __all__ = [
     "TRAINERS",
     "TRIGGERS",
     "WARM_STARTS",
+    "CannotScoreError",
     "CheckpointRecord",
     "ConfigError",
+    "Content",
+    "DataSettings",
+    "Entry",
     "FrameworkError",
     "Gate",
     "Hook",
     "Inference",
+    "InputUrl",
     "Job",
     "Miner",
     "Model",
+    "ModelFiles",
+    "ModelSettings",
     "Monitor",
+    "MonitorSettings",
+    "OutputPath",
+    "OutputUrl",
     "Plan",
+    "Predictor",
+    "Problem",
     "Publisher",
+    "Reading",
     "Release",
+    "Result",
     "RetentionPolicy",
     "Run",
+    "RunSettings",
     "Setup",
     "Snapshot",
     "Source",
     "Stage",
+    "Status",
     "StepDone",
+    "Storage",
     "StorageError",
+    "Store",
     "TakenOverError",
     "Task",
     "Trainer",
@@ -74,7 +100,16 @@ __all__ = [
     "load",
 ]
 
-_HOMES = ("core.errors", "contracts", "registry", "models.predictor", "models.mining.inference")
+_HOMES = (
+    "core.errors",
+    "core.annotations",
+    "contracts",
+    "contracts.settings",
+    "storage",
+    "registry",
+    "models.predictor",
+    "models.mining.inference",
+)
 
 if not TYPE_CHECKING:
 

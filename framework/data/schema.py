@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from framework.contracts import Problem
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, DamageError, check_format, nearest
 from framework.data import categories, dates, marks, missing
 from framework.data.columns import Kind, as_numbers, as_text, assumed_thousands, is_text, plain
@@ -22,7 +23,6 @@ from framework.data.formats import libsvm
 from framework.data.header import count_unnamed, layout_hint, spelled_as
 from framework.data.times import Times, read_times
 
-FILE = "schema.json"
 FORMAT = VERSION
 _ADDED_IN_FORMAT_2 = ("conventions", "empty", "sparse", "constraints")
 _BLOCK_ROWS = 2**13
@@ -72,15 +72,15 @@ class Schema:
     def load(cls, folder: Path) -> "Schema":
         """The schema in a model's folder, in this format or an earlier one."""
         try:
-            fields = json.loads((folder / FILE).read_bytes())
-            check_format(FILE, fields["format"], FORMAT)
+            fields = json.loads((folder / SCHEMA_FILE).read_bytes())
+            check_format(SCHEMA_FILE, fields["format"], FORMAT)
             if fields["format"] == 1:
                 fields["conventions"] = asdict(FORMAT_1) | fields.get("conventions", {})
                 fields["conventions"]["dates"] = {name: {"zone": "UTC"} for name in fields.get("dates", ())}
                 fields["sparse"] = bool(fields.get("width") and fields.get("label"))
             return TypeAdapter(cls).validate_python(fields)
         except (ValueError, KeyError, TypeError) as error:
-            raise DamageError(f"The model's {FILE} is damaged. Export or copy the model again.") from error
+            raise DamageError(f"The model's {SCHEMA_FILE} is damaged. Export or copy the model again.") from error
 
     @property
     def features(self) -> list[tuple[str, str]]:

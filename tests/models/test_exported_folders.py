@@ -1,0 +1,121 @@
+"""A trainer may export any files, as bytes, paths or functions, and need not score rows."""
+
+import json
+
+import pytest
+
+from devtools import stored
+from devtools.saboteur import sabotage
+from framework import TRAINERS, Plan, Snapshot, Trainer
+from framework.testing import TrainerContract
+
+LARGE = 2**20 + 1
+SETTINGS = [
+    "trainer.type=sharded",
+    "trainer.rounds=8",
+    "~trainer.params",
+    "~trainer.base_model",
+    "~trainer.training_metrics",
+]
+
+
+@TRAINERS.register_module("sharded", force=True)
+class Sharded(Trainer):
+    """Each step's export has a shard of another name, and it writes over the file that it exported last."""
+
+    def __init__(self, rounds: int = 8):
+        self.rounds, self.step = rounds, 0
+
+    def prepare(self, setup):
+        self.weights = setup.scratch / "weights"
+        return Plan("sharded", self.rounds, {}, ["valid/loss"])
+
+    def train(self, first_step, step_done):
+        for step in range(first_step + 1, self.rounds + 1):
+            self.step = step
+            self.weights.write_bytes(bytes([self.step]) * LARGE)
+            if not step_done({"valid/loss": abs(self.step - 3)}):
+                return
+
+    def export(self, step):
+        self.weights.write_bytes(bytes([self.step]) * LARGE)
+        return {
+            "schema.json": b'{"trainer": "sharded"}',
+            "README.md": b"# Mine\n",
+            f"unet/shard-{self.step}.bin": self.weights,
+            "unet/config.json": lambda path: path.write_text(str(self.step)),
+        }
+
+    def snapshot(self, step):
+        files = self.export(step) | {"unet/config.json": str(step).encode()}
+        return Snapshot(files | {f"unet/shard-{step}.bin": self.weights.read_bytes()})
+
+    def restore(self, folder):
+        self.step = int((folder / "unet/config.json").read_text())
+
+
+def model_at(step):
+    files = {"README.md": b"# Mine\n", "unet/config.json": b"%d" % step}
+    return files | {f"unet/shard-{step}.bin": bytes([step]) * LARGE}
+
+
+def files_in(folder):
+    files = stored.everything(folder)
+    assert json.loads(files.pop("schema.json"))["trainer"] == "sharded"
+    return files
+
+
+class TestSharded(TrainerContract):
+    @pytest.fixture
+    def settings(self):
+        return SETTINGS
+
+
+def test_the_best_step_survives_a_resume_and_later_writes(cli, runs):
+    settings = [*SETTINGS, "run.name=a", "hooks.early_stopping.patience=4", "hooks.checkpoint.every_n_steps=1"]
+    cli(*settings, *sabotage("raise", 6), code=1)
+    assert "from step 5 " in cli(*settings).err
+    assert files_in(runs / "a/model") == model_at(3)
+
+
+def test_a_run_keeps_no_file_of_an_earlier_export(cli, runs):
+    for rounds in (4, 6):
+        cli(*SETTINGS, "run.name=a", "hooks.export.every_n_steps=1", f"trainer.rounds={rounds}")
+        assert files_in(runs / "a/model") == model_at(rounds)
+        cli("task=status", "task.verify=true")
+
+
+def test_delivery_replaces_the_earlier_export_and_nothing_else(cli, runs, tmp_path):
+    served = stored.local(tmp_path / "served")
+    served.put("unet/notes.txt", b"theirs")
+    served.put("README.md", b"theirs")
+    deliver = [*SETTINGS, "run.name=a", "+hooks.deliver.type=deliver", "+hooks.deliver.destination=served"]
+    for rounds in (4, 6):
+        cli(*deliver, f"trainer.rounds={rounds}")
+        assert files_in(served) == model_at(rounds) | {"unet/notes.txt": b"theirs"}
+    assert runs.get("a/replaced/attempt-1/README.md") == b"theirs"
+    assert "already finished" in cli(*deliver, "trainer.rounds=6").err
+
+    for reference in ("served", "served/schema.json", "served/README.md", "runs/a", "runs/a@6"):
+        done = cli("task=publish", f"task.model={reference}", "publishing=registry", "model.name=m", "task.format=json")
+        receipt = done.json["published"]["registry"]
+        assert (receipt["version"], files_in(stored.local(receipt["url"]))) == (1, model_at(6)), reference
+
+
+def test_a_folder_is_not_delivered_to_one_file(cli, tmp_path):
+    done = cli(*SETTINGS, "+hooks.deliver.type=deliver", "+hooks.deliver.destination=out/m.safetensors", code=2)
+    assert "Name a folder" in done.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_is_promoted_unscored_and_conditions_are_refused_before_training(cli, runs, hub, penguins):
+    publishing = [*SETTINGS, "publishing=[registry,huggingface]", "publishing.repo_id=m", "model.name=m"]
+    for rounds in (2, 4):
+        assert "promoted. It was not scored" in cli(*publishing, f"trainer.rounds={rounds}").err
+    assert hub.files("me/m").keys() == {*model_at(4), "schema.json", ".gitattributes"}
+    assert hub.files("me/m").items() > model_at(4).items()
+
+    condition = "gate.conditions=[{metric:auc,operator:ge,threshold:0.5}]"
+    assert "cannot predict here" in cli(*publishing, "run.name=b", condition, code=2).err
+    assert not runs.files("b")
+    assert "loads no models" in cli("task=predict", "task.model=hf://me/m", f"task.input={penguins}", code=2).err

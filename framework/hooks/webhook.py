@@ -1,7 +1,9 @@
 """The hook that reports a task's outcome to a URL."""
 
 import json
+import logging
 import re
+from http import HTTPStatus
 from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -12,7 +14,11 @@ from framework.core.errors import ConfigError, StorageError
 from framework.core.records import without_nan
 from framework.core.secrets import redact, remember
 
+log = logging.getLogger(__name__)
+
 _SHORTEST_SECRET_PATH = 12
+# A server that has taken a POST may point to its answer. Some use 302 for that, which can also mean "moved".
+_SEE_OTHER = (HTTPStatus.SEE_OTHER, HTTPStatus.FOUND)
 _HEADER_VALUE = re.compile(r"[\t\x20-\xff]*")
 
 
@@ -72,6 +78,10 @@ class Webhook(Hook):
             # A socket's timeout starts anew with each byte, so `within` sets the deadline for the whole try.
             retrying(within, self._timeout, lambda: self._send(body))
         except failures as error:
+            if _status_of(error) in _SEE_OTHER:
+                if _status_of(error) == HTTPStatus.FOUND:
+                    log.warning("The webhook answered with a redirect (302). Check that it has taken the report.")
+                return
             reason = str(error) or "no answer"
             fix = "Run the same command again."
             if _status_of(error) in range(300, 400):

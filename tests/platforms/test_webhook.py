@@ -70,7 +70,7 @@ def test_a_server_that_trickles_gets_only_its_timeout():
         done.set()
 
 
-@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+@pytest.mark.parametrize("status", [301, 307, 308])
 def test_a_redirect_is_an_error(pauses, status):
     calls = []
 
@@ -81,6 +81,15 @@ def test_a_redirect_is_an_error(pauses, status):
     with serving(answer) as url, pytest.raises(StorageError, match="Redirects are not followed"):
         report(f"{url}/old")
     assert calls == [("POST", "/old")]
+
+
+@pytest.mark.parametrize(("status", "is_doubted"), [(302, True), (303, False)])
+def test_a_server_may_take_the_report_and_point_to_its_answer(caplog, status, is_doubted):
+    calls = []
+    with serving(lambda call: calls.append(call.method) or Reply(status, headers={"Location": "/done"})) as url:
+        report(url)
+    assert calls == ["POST"]
+    assert ("Check that it has taken the report" in caplog.text) == is_doubted
 
 
 def test_the_environments_proxy_is_used(listener, monkeypatch):

@@ -1,6 +1,6 @@
 """Finds out what kind of value a key takes, from the annotation in the constructor that receives it.
 
-A key's name counts only where the annotation leaves open whether the value is a password.
+A key's name counts only where the annotation leaves open whether the value is a password, or a conventional path.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,9 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import SecretStr
 
 from framework.config.job import PLAIN_SECTIONS
-from framework.contracts import Trainer
+from framework.contracts import Task, Trainer
 from framework.core import hints
-from framework.core.annotations import Direction, InputUrl
+from framework.core.annotations import Direction, InputUrl, OutputUrl
 from framework.core.errors import ConfigError
 from framework.core.secrets import grants_access, is_credential
 from framework.core.validation import remember_declared_secrets, type_hints
@@ -43,6 +43,14 @@ _COMPONENT_SECTIONS = {
     "miner": MINERS,
 }
 """The sections whose `type` chooses a class, each with its registry. Every `hooks.<name>` is another."""
+_CONVENTIONAL_PATHS: dict[type, dict[str, Any]] = {
+    Trainer: dict.fromkeys(("base_model", "config"), InputUrl),
+    Task: {
+        **dict.fromkeys(("model", "input", "images", "source", "inbox"), InputUrl),
+        **dict.fromkeys(("output", "destination", "hard_folder"), OutputUrl),
+    },
+}
+"""Parameters that are paths even as a plain `str`. Released plugins rely on that; a new one declares its paths."""
 _CLIENT_OPTIONS = (["storage", "options"], ["data", "options"])
 
 
@@ -155,8 +163,9 @@ def _annotation_in(constructor: Any, names: list[str]) -> Any:
     """The annotation of a parameter, or of a field or item within it. It is `Any` if there is none."""
     parameter, *fields = names
     hint = type_hints(constructor).get(parameter, Any)
-    if parameter == "base_model" and hints.is_a(constructor, Trainer) and _kind_of(hint) is Kind.TEXT:
-        hint = InputUrl  # the contract defines this parameter as a model reference, so a trainer need not say so again
+    for contract, known in _CONVENTIONAL_PATHS.items():
+        if parameter in known and hints.is_a(constructor, contract) and _kind_of(hint) is Kind.TEXT:
+            hint = known[parameter]
     for name in fields:
         candidates = (hints.inside(member, name) for member in hints.members(hint))
         hint = next(filter(None, candidates), Any)

@@ -146,6 +146,14 @@ def test_an_annotation_wins_over_a_keys_name(composer, monkeypatch):
     assert values(composer, "task.type=tag | task.labels.type=007") == ["007"]
 
 
+def test_a_released_tasks_output_is_never_swept(composer, monkeypatch):
+    class Plain(Task):
+        def __init__(self, output: str): ...
+
+    monkeypatch.setattr(TASKS, "_module_dict", {"plain": Plain})
+    assert values(composer, "task.type=plain | task.output=a.csv,b.csv", sweeping=True) == ["a.csv,b.csv"]
+
+
 def test_a_trainers_base_model_is_a_path_even_if_annotated_as_text(composer, monkeypatch):
     class Plain(Trainer):
         def __init__(self, base_model: str | None = None): ...

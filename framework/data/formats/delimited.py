@@ -4,8 +4,10 @@ import csv
 import io
 import logging
 import re
+import threading
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
@@ -26,6 +28,7 @@ from framework.data.header import Header, find_header
 log = logging.getLogger(__name__)
 
 LONGEST_LINE = 2**23
+_FIELD_LIMIT_LOCK = threading.Lock()
 _SAMPLE_ROWS = 1000
 _DELIMITERS = "\t;|,"  # on a tie the rarer sign wins, since commas also occur inside numbers
 
@@ -85,7 +88,8 @@ def _read_aligned(path: Path, encoding: str, reading: Reading) -> Iterator[pa.Ta
     with temporary_folder() as folder:
         with path.open(encoding=encoding) as file, (folder / path.name).open("w", encoding="utf-8", newline="") as copy:
             lines = (line.strip("\ufeff \t\n").replace("\t", " ") for line in file)
-            csv.writer(copy, delimiter="\t").writerows(csv.reader(lines, delimiter=" ", skipinitialspace=True))
+            with _long_fields_allowed():
+                csv.writer(copy, delimiter="\t").writerows(csv.reader(lines, delimiter=" ", skipinitialspace=True))
         yield from _read_delimited(folder / path.name, "utf-8", replace(reading, delimiter="\t"))
 
 
@@ -218,9 +222,20 @@ def _without_blank_rows(table: pa.Table) -> pa.Table:
 
 def _rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """The first rows, each with the number of its last line."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
     reader = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter)
-    return [(reader.line_num, cells) for cells in islice(reader, _SAMPLE_ROWS)]
+    with _long_fields_allowed():
+        return [(reader.line_num, cells) for cells in islice(reader, _SAMPLE_ROWS)]
+
+
+@contextmanager
+def _long_fields_allowed() -> Iterator[None]:
+    """Raise the csv module's limit for a while. It is global, and the process may be a user's program with threads."""
+    with _FIELD_LIMIT_LOCK:
+        limit = csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
+        try:
+            yield
+        finally:
+            csv.field_size_limit(limit)
 
 
 def _regularity(rows: list[list[str]]) -> tuple[int, int]:

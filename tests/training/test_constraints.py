@@ -16,8 +16,8 @@ def train(cli, tmp_path):
     """Sales fall with the price, but not steadily, so that a model without the constraint shows rises."""
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=500), PRICE: random.uniform(0, 10, 500)})
-    rows["CheckpointReader Size"] = random.uniform(0, 4, 500)
-    rows["y"] = 20 + rows["CheckpointReader Size"] - rows[PRICE] + 2 * np.sin(3 * rows[PRICE])
+    rows["Shelf Size"] = random.uniform(0, 4, 500)
+    rows["y"] = 20 + rows["Shelf Size"] - rows[PRICE] + 2 * np.sin(3 * rows[PRICE])
     rows.to_csv(tmp_path / "t.csv", index=False)
     usual = ["data.train=t.csv", "data.label=y", "trainer.rounds=20", "data.valid_fraction=0"]
     return lambda name, *settings, code=0: cli(*usual, f"run.name={name}", *settings, code=code)
@@ -25,7 +25,7 @@ def train(cli, tmp_path):
 
 @pytest.fixture
 def rises(runs):
-    rows = pd.DataFrame({"day": "2024-06-01", PRICE: np.linspace(0, 10, 100), "CheckpointReader Size": 2})
+    rows = pd.DataFrame({"day": "2024-06-01", PRICE: np.linspace(0, 10, 100), "Shelf Size": 2})
     return lambda name: (np.diff(framework.load(f"{runs.url}/{name}").predict(rows)["prediction"]) > 0).sum()
 
 

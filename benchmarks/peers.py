@@ -6,8 +6,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-sys.modules["sklearn"] = None  # type: ignore[assignment]  # our command skips this slow import, so its peers do too
-
 import pandas as pd
 import xgboost as xgb
 

@@ -17,7 +17,6 @@ from framework.storage import Storage
 OURS = [sys.executable, "-m", "framework"]
 BARE = """
 import json, sys
-sys.modules["sklearn"] = None
 import pandas as pd, xgboost
 model, rows = sys.argv[1], pd.read_parquet(sys.argv[2])
 schema = json.load(open(f"{model}/schema.json"))

@@ -77,10 +77,7 @@ class Tracker:
         """End the MLflow run, with the model as an artifact if training has finished."""
         if self._run.status == "finished":
             with TemporaryDirectory() as folder:
-                for name, content in self._run.export().items():
-                    path = Path(folder, name)
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(content)
+                self._run.export().copy_to(Path(folder))
                 self._client.log_artifacts(self._id, folder, "model")
         self._client.set_terminated(self._id, _STATUSES.get(self._run.status, "FAILED"))
 

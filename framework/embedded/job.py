@@ -2,8 +2,11 @@
 
 import logging
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from framework.config import Composer
@@ -36,7 +39,7 @@ def run_embedded(
     """
     call = call or {}
     location = {"storage.url": os.fspath(storage_url), "run.name": run_name}
-    with logs.warnings_shown():
+    with logs.warnings_shown(), _import_path_restored():
         job = build(_compose(settings, location, call))
         # The defaults of `data` and `trainer` would describe a training that never took place.
         config = {name: section for name, section in job.config.items() if name != "data"}
@@ -58,6 +61,18 @@ class _TrainInProgram(Task):
             return None
         with plan(job) as planned:
             return train(planned, restore_if_finished=True)
+
+
+@contextmanager
+def _import_path_restored() -> Iterator[None]:
+    """`custom_imports` adds the current folder to the import path, which belongs to the program."""
+    folder = str(Path.cwd())
+    was_there = folder in sys.path
+    try:
+        yield
+    finally:
+        if not was_there and folder in sys.path:
+            sys.path.remove(folder)
 
 
 def _compose(settings: Mapping[str, Any], location: Mapping[str, str], call: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 Run it as `host.py <scenario>`. It sets that state to values of its own first, so that a reset to a default shows too.
 """
 
+import csv
 import gc
 import hashlib
 import json
@@ -25,6 +26,7 @@ def digest(value):
 
 
 def python_state():
+    yield "csv", csv.field_size_limit()
     loggers = {"root": logging.root, **logging.root.manager.loggerDict}
     for name, logger in loggers.items():
         if isinstance(logger, logging.Logger):
@@ -132,7 +134,7 @@ def boosting(*states):
     xgboost.set_config(verbosity=0)
     rows = xgboost.DMatrix(numpy.eye(8), numpy.arange(8), feature_names=list("abcdefgh"))
     call = {"evals": [(rows, "valid")], "verbose_eval": False, "storage_url": "runs", "run_name": "a"}
-    settings = {"publishing": "registry", "model.name": "m"}
+    settings = {"publishing": "registry", "model.name": "m", "custom_imports": "json"}
     with watched("train", *states):
         train({"subsample": 0.5}, rows, 2, **call, settings=settings)
     with watched("resume", *states):

@@ -17,6 +17,8 @@ _XGBOOST_PREFIX = re.compile(r"^\[[\d:]+\] WARNING: \S+:\d+: ")
 
 
 class _Console(logging.Handler):
+    """Prints each record to standard error, with its level from a warning up."""
+
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.capitalize()}: "
         try:

@@ -114,9 +114,7 @@ class Conditions(Gate):
 
     def _decide(self, release: Release, champion: Model | None) -> Decision:
         if not Facts.of(release.facts).can_score:
-            self._refuse_conditions()
-            reason = "It was not scored, since it cannot predict here, and no conditions are set."
-            return Decision(True, reason, {"scored": False})
+            return self._unscored()
         conditions = [each for each in self._given or () if champion or not each.is_delta]
         must_be_no_worse = champion is not None and self._given is None
         if not conditions and not must_be_no_worse:
@@ -129,7 +127,10 @@ class Conditions(Gate):
         from framework.models.scoring import AlignedModel, score
         from framework.publishing.labels import check_labels
 
-        candidate = load_files(release.files)
+        try:
+            candidate = load_files(release.files)
+        except CannotScoreError:  # its trainer could not tell before training
+            return self._unscored()
         rows = HeldOut.of(release.held_out).for_comparing
         metrics = GateMetrics(release, candidate)
         scored = score(candidate, rows())
@@ -148,6 +149,12 @@ class Conditions(Gate):
             found = check_labels(candidate, AlignedModel(champion, candidate), rows(), release.new_rows)
             return _with_label_check(decision, found)
         return decision
+
+    def _unscored(self) -> Decision:
+        """The decision for a candidate that cannot score."""
+        self._refuse_conditions()
+        reason = "It was not scored, since it cannot predict here, and no conditions are set."
+        return Decision(True, reason, {"scored": False})
 
     def _refuse_conditions(self) -> None:
         """For a candidate that cannot score: raise if any condition is set."""

@@ -6,7 +6,7 @@ import pytest
 
 from devtools import stored
 from devtools.saboteur import sabotage
-from framework import TRAINERS, Plan, Snapshot, Trainer
+from framework import TRAINERS, CannotScoreError, Plan, Snapshot, Trainer
 from framework.testing import TrainerContract
 
 LARGE = 2**20 + 1
@@ -119,3 +119,13 @@ def test_it_is_promoted_unscored_and_conditions_are_refused_before_training(cli,
     assert "cannot predict here" in cli(*publishing, "run.name=b", condition, code=2).err
     assert not runs.files("b")
     assert "loads no models" in cli("task=predict", "task.model=hf://me/m", f"task.input={penguins}", code=2).err
+
+
+def test_a_model_may_turn_out_not_to_score_only_when_it_is_loaded(cli, few_flights, monkeypatch):
+    def refuse(folder):
+        raise CannotScoreError("It detects objects.")
+
+    monkeypatch.setattr("framework.trainers.xgboost.trainer.XGBoostTrainer.load", refuse)
+    publishing = [*few_flights, "publishing=registry", "model.name=m"]
+    cli(*publishing, "trainer.rounds=2")
+    assert "promoted. It was not scored" in cli(*publishing, "trainer.rounds=3").err

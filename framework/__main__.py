@@ -1,3 +1,5 @@
+"""`python -m framework`. Signals are handled before anything slow is imported."""
+
 import gc
 
 from framework.core import signals

@@ -24,7 +24,8 @@ class _Area:
     """One job's share of a work folder. It is made when it is first needed, so its cost is paid once."""
 
     def __init__(self, work_dir: Path, stack: ExitStack) -> None:
-        self.work_dir, self._stack = work_dir, stack
+        self.work_dir = work_dir
+        self._stack = stack
         self._folder: Path | None = None
         self._lock = threading.Lock()
 
@@ -47,7 +48,7 @@ class _Area:
 
 
 _areas: list[_Area] = []
-"""Those of the jobs under way, innermost last. It is shared by all threads, since a job has several."""
+"""The areas of the jobs under way, innermost last. It is shared by all threads, since a job has several."""
 _settings: list[tuple[Path, str]] = []
 """The folders that those jobs write to, each with the setting that moves it."""
 
@@ -138,7 +139,7 @@ def disk_full(error: BaseException, folder: Path | None = None) -> StorageError 
 
 
 def _likeliest(folder: Path | None) -> Path:
-    """A failed write names no file, and a library may have been writing somewhere else."""
+    """The folder that is most likely full. A failed write names no file, and a library may write anywhere."""
     candidates = [*([folder] if folder else []), *(path for path, _ in _settings), *_system_folders()]
     room = {}
     for candidate in candidates:

@@ -20,7 +20,9 @@ from framework.storage import Storage, Store
 
 log = logging.getLogger(__name__)
 
-PATH, LABEL, IMAGE = "path", "label", "image"
+PATH = "path"
+LABEL = "label"
+IMAGE = "image"
 SAMPLE = Path(__file__).with_name("digits_sample.parquet")
 
 EXTENSIONS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -137,7 +139,8 @@ def _index_entry(line: str, folder: Store) -> tuple[str, str | None, Store] | No
     A line is a path, relative to the index unless it is absolute, and then perhaps a class.
     """
     if line.lower().endswith(EXTENSIONS):
-        name, label = line, ""
+        name = line
+        label = ""
     else:
         name, _, label = line.replace("\t", " ").rpartition(" ")
     name = name.strip()

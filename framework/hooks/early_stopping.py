@@ -16,7 +16,8 @@ class EarlyStopping(Hook):
     """Stops once `patience` validations in a row bring no improvement. The best step's model is the one exported."""
 
     def __init__(self, patience: PositiveInt | None = None, min_delta: NonNegativeFloat = 0) -> None:
-        self._patience, self._min_delta = patience, min_delta
+        self._patience = patience
+        self._min_delta = min_delta
         self._waited = 0
         self.needs_monitor = patience is not None
 

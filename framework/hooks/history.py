@@ -20,7 +20,8 @@ class History(Hook):
 
     def __init__(self, every_seconds: NonNegativeFloat = 60) -> None:
         self._seconds = every_seconds
-        self._written_at, self._written_step = 0.0, 0
+        self._written_at = 0.0
+        self._written_step = 0
 
     def has_work(self, run: Run) -> bool:
         return run.folder.size(layout.METRICS) is None
@@ -39,4 +40,5 @@ class History(Hook):
     def _write(self, run: Run) -> None:
         rows = ({"step": step, **without_nan(metrics)} for step, metrics in enumerate(run.history, 1))
         run.store({layout.METRICS: "".join(f"{json.dumps(row)}\n" for row in rows).encode()})
-        self._written_at, self._written_step = time.monotonic(), run.step
+        self._written_at = time.monotonic()
+        self._written_step = run.step

@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_FRAMES = 0.25
 
 
 class Progress(Hook):
-    """A bar on a terminal and plain lines elsewhere, with the time left and the last stored step."""
+    """Shows a bar on a terminal and plain lines elsewhere, with the time left and the last stored step."""
 
     stage = Stage.SAVE  # the bar is gone before other hooks print their outcomes
 
@@ -36,7 +36,8 @@ class Progress(Hook):
             self._bar = _start_bar(run)
 
     def after_step(self, run: Run) -> None:
-        now, is_first = time.monotonic(), run.step == run.first_step + 1
+        now = time.monotonic()
+        is_first = run.step == run.first_step + 1
         if is_first:
             self._started = now  # the first step includes start-up work, which would distort the estimate
         if self._steps and not self._bar:
@@ -54,9 +55,11 @@ class Progress(Hook):
             self._bar.stop()
 
     def _show(self, run: Run) -> None:
-        self._shown_at, self._shown_step = time.monotonic(), run.step
+        self._shown_at = time.monotonic()
+        self._shown_step = run.step
         details = [f"{name} {value:.5g}" for name, value in run.metrics.items()]
-        if (timed := run.step - run.first_step - 1) > 0 and run.status == "unfinished":
+        timed = run.step - run.first_step - 1
+        if timed > 0 and run.status == "unfinished":
             left = (self._shown_at - self._started) / timed * (run.plan.total_steps - run.step)
             details.append(f"{timedelta(seconds=round(left))} left")
         details.append(f"stored step {run.stored_step}" if run.stored_step else "nothing stored yet")

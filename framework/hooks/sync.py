@@ -34,8 +34,11 @@ class Sync(Hook):
         every_n_epochs: PositiveInt | None = None,
     ) -> None:
         urls.check_spelling(destination or "", "The sync hook's destination")
-        self._folder, self._url, self._patterns = folder, destination, Patterns(allow_patterns, ignore_patterns)
-        self._steps, self._epochs = every_n_steps, every_n_epochs
+        self._folder = folder
+        self._url = destination
+        self._patterns = Patterns(allow_patterns, ignore_patterns)
+        self._steps = every_n_steps
+        self._epochs = every_n_epochs
         self._watch = not (every_seconds or every_n_steps or every_n_epochs) if watch is None else watch
         self._seconds = every_seconds or (RESCAN_SECONDS if self._watch else None)
 

@@ -27,9 +27,12 @@ def merge(existing: str, metadata: Mapping[str, Any], generated: str) -> str:
     merged = {name: value for name, value in theirs.items() if name != "model-index"} | {**metadata, **templated}
     tags = [tag for each in (metadata, templated, theirs) for tag in _listed(each.get("tags"))]
     merged["tags"] = list(dict.fromkeys(tags))
-    before, added, after = "", "", body
+    before = ""
+    added = ""
+    after = body
     if found := _BLOCK.search(body):
-        before, after = body[: found.start()], body[found.end() :]
+        before = body[: found.start()]
+        after = body[found.end() :]
         added = _additions(found[1].splitlines(), found[2].split())
     marks = " ".join(_mark(line) for line in generated.splitlines() if line.strip())
     front = yaml.safe_dump(merged, allow_unicode=True, width=float("inf"))

@@ -184,7 +184,8 @@ def _compare_with_training(release: Release, ours: dict[str, Any], conditions: S
     if ours["rows"] != Facts.of(release.facts).validation_rows:
         return
     for name in dict.fromkeys(each.name for each in conditions):
-        reported, computed = release.metrics.get(f"valid/{name}"), ours["metrics"].get(name)
+        reported = release.metrics.get(f"valid/{name}")
+        computed = ours["metrics"].get(name)
         if reported is not None and computed is not None and not math.isclose(reported, computed, rel_tol=0.01):
             log.warning(
                 "Training reported %s as %.4g, and the gate computes %.4g, which it judges by. "

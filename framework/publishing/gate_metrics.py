@@ -71,7 +71,8 @@ class GateMetrics:
 
     def default(self, scored: Scored) -> Monitor:
         """The monitored metric. A model that comes without its run has its objective's, or else the usual one."""
-        problem, monitor = self._candidate.problem, self._release.monitor
+        problem = self._candidate.problem
+        monitor = self._release.monitor
         if monitor:
             return Monitor(monitored_name(monitor, problem), monitor.mode)
         name = next(filter(known_mode, reversed(self._as_in_training(scored))), _USUAL[problem])

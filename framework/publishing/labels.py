@@ -18,17 +18,21 @@ _SIGNIFICANT, _SHORTFALL = 2.5, 2.0  # in standard errors
 
 
 def check_labels(candidate: Model, champion: Model, batches: Iterable[pa.Table], count: int) -> dict[str, Any]:
-    """Looks at the first `count` rows.
+    """Check the labels of the first `count` rows, and return the figures with `holds`.
 
     They fail if neither model's scores correlate with the labels, although the spread of the champion's says that
     they clearly should. A few rows, or hard examples that it scores all alike, prove nothing and pass.
     """
-    truths, scored, left = [], [], count
+    truths = []
+    scored = []
+    left = count
     for batch in batches:
-        if len(rows := batch[:left]):
+        rows = batch[:left]
+        if len(rows):
             truths.append(labels.encode(rows, str(candidate.label), candidate.classes))
             scored.append([model.scores(rows).reshape(len(rows), -1) for model in (candidate, champion)])
-        if not (left := left - len(rows)):
+        left -= len(rows)
+        if not left:
             break
     truth = np.concatenate(truths)
     ours, theirs = (_centred(np.concatenate(each)) for each in zip(*scored, strict=True))
@@ -36,7 +40,8 @@ def check_labels(candidate: Model, champion: Model, batches: Iterable[pa.Table],
     if not target.any():
         return {"rows": len(truth), "holds": True}
     found = max(float((scores * target).sum() / (_size(scores) * _size(target) or 1)) for scores in (ours, theirs))
-    expected, error = min(_size(theirs) / _size(target), 1), len(truth) ** -0.5
+    expected = min(_size(theirs) / _size(target), 1)
+    error = len(truth) ** -0.5
     holds = found >= min(_SIGNIFICANT * error, expected - _SHORTFALL * error)
     return {"rows": len(truth), "correlation": found, "expected": expected, "holds": holds}
 

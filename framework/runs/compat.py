@@ -63,7 +63,8 @@ class OldRun:
 
     def differences(self, identity: Identity, job: Job) -> list[str]:
         """The keys in which a command differs from this run, as far as format 1 lets that be known."""
-        then, now = self.identity.values, records.without_nan(identity.values)
+        then = self.identity.values
+        now = records.without_nan(identity.values)
         changed = [key for key in then if not _fits(then[key], key, now)]
         changed += [key for key in self._unrecorded(now) if not _was_left_out(key)]
         if reads_tables(identity) and set(changed) <= _DEPEND_ON_RULES:
@@ -185,7 +186,8 @@ def with_settings_of_run(files: ModelFiles, runs: Iterable[Store]) -> ModelFiles
         except (ConfigError, DamageError):
             continue
         if old and old.identity.values.get("data.columns") == schema["columns"]:
-            settings, values = status.settings(run), old.identity.values
+            settings = status.settings(run)
+            values = old.identity.values
             day_first = (settings.get("data") or {}).get("day_first")
             schema["conventions"] = {"missing": _missing_values(settings), "day_first": day_first}
             constraints = (key for key in values if re.fullmatch(r"trainer\.params\.\w+_constraints", key))

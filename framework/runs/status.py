@@ -40,7 +40,8 @@ def summarise(run: Store) -> dict[str, Any] | None:
         reader = CheckpointReader(run)
         manifests = (reader.manifests([name])[name] for name in reversed(reader.committed()))
         if newest := next(filter(None, manifests), None):
-            step, metrics = newest.record.step, newest.record.metrics
+            step = newest.record.step
+            metrics = newest.record.metrics
             result = replace(result, step=step, metrics=metrics, best_step=newest.state["best_step"])
     return {"format": records.FORMAT, "name": run.name, "url": run.url, **vars(result)}
 

@@ -17,7 +17,8 @@ class Promote(Task):
     """Makes a version the champion, whatever the gate has said of it."""
 
     def __init__(self, version: PositiveInt, format: Literal["table", "json"] = "table") -> None:
-        self._version, self.format = version, format
+        self._version = version
+        self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
         registered = RegisteredModel.existing(job.storage.root, job.model.name)

@@ -20,7 +20,9 @@ class Evaluate(Task):
     def __init__(self, models: Names, input: InputUrl, format: Literal["table", "json"] = "table") -> None:
         if not models:
             raise ConfigError("task.models is required. Add task.models=[<run or model>,...].")
-        self._models, self._input, self.format = models, input, format
+        self._models = models
+        self._input = input
+        self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
         from framework.models.scoring import evaluate
@@ -29,7 +31,8 @@ class Evaluate(Task):
         for reference in self._models:
             model = load_model(reference, job.storage, "task.models")
             model.label = job.data.label or model.label
-            model.weight, model.group = job.data.weight or model.weight, job.data.group or model.group
+            model.weight = job.data.weight or model.weight
+            model.group = job.data.group or model.group
             figures = evaluate(model, model.read(job.source(self._input, "task.input")))
             for note in model.notes():
                 log.warning("%s", note)

@@ -26,7 +26,10 @@ class Mine(Task):
         format: Literal["table", "json"] = "table",
     ) -> None:
         urls.check_spelling(output, "task.output")
-        self._input, self._output, self._images, self.format = input, output, images, format
+        self._input = input
+        self._output = output
+        self._images = images
+        self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
         import numpy as np
@@ -52,6 +55,7 @@ class Mine(Task):
 
 
 def _entries(job: Job, url: str, key: str, section: str, fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """The checked entries of a COCO file's `section`, or of a file that is one list. Each must have the `fields`."""
     place = job.source(url, key).place
     if (content := place.get()) is None:
         raise ConfigError(f"{key}: no file found at {place.url}. Check the path.")
@@ -59,7 +63,8 @@ def _entries(job: Job, url: str, key: str, section: str, fields: dict[str, Any])
         found = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{key}: {place.url} is not JSON: {error}. Correct the file.") from error
-    if not isinstance(entries := found.get(section) if isinstance(found, dict) else found, list):
+    entries = found.get(section) if isinstance(found, dict) else found
+    if not isinstance(entries, list):
         raise ConfigError(f"{key}: {place.url} holds no list of {section}. Give a file in COCO's format.")
     for number, entry in enumerate(entries, 1):
         for name, kind in fields.items():

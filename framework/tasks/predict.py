@@ -36,13 +36,19 @@ class Predict(Task):
     ) -> None:
         urls.check_spelling(output, "task.output")
         urls.check_spelling(hard_folder or "", "task.hard_folder")
-        self._model, self._input, self._output, self._keep, self.format = model, input, output, keep, format
-        self._hard_folder, self._hard = hard_folder, 0
+        self._model = model
+        self._input = input
+        self._output = output
+        self._keep = keep
+        self.format = format
+        self._hard_folder = hard_folder
+        self._hard = 0
 
     def run(self, job: Job) -> dict[str, Any]:
         from framework.data.writer import write_table
 
-        source, output = job.source(self._input, "task.input"), job.storage.open(self._output)
+        source = job.source(self._input, "task.input")
+        output = job.storage.open(self._output)
         if _is_input(output, source):
             raise ConfigError("task.output is a file of task.input, which would be lost. Choose another.")
         if self._hard_folder and not job.miner:
@@ -55,9 +61,8 @@ class Predict(Task):
         rows = write_table(self._predictions(model, source, job), output, "task.output")
         for note in model.notes():
             log.warning("%s", note)
-        log.info(
-            "Wrote %s predictions to %s.%s", f"{rows:,}", output.url, f" {self._hard:,} are hard." * bool(job.miner)
-        )
+        hard = f" {self._hard:,} are hard." if job.miner else ""
+        log.info("Wrote %s predictions to %s.%s", f"{rows:,}", output.url, hard)
         return {"output": output.url, "rows": rows, "hard": self._hard if job.miner else None, "notes": model.notes()}
 
     def _predictions(self, model: Model, source: Source, job: Job) -> Iterator[pa.Table]:
@@ -81,9 +86,11 @@ class Predict(Task):
         from framework.data.header import spelled_as
         from framework.models.scoring import prediction_columns
 
-        predicted = prediction_columns(model, scores := model.scores(rows))
+        scores = model.scores(rows)
+        predicted = prediction_columns(model, scores)
         if miner:
-            predicted["is_hard"] = pa.array(is_hard := miner.of_probabilities(scores), pa.bool_())
+            is_hard = miner.of_probabilities(scores)
+            predicted["is_hard"] = pa.array(is_hard, pa.bool_())
             self._hard += int(is_hard.sum())
         keep = list(dict.fromkeys(filter(None, [model.row_name, *self._keep])))
         rows = spelled_as(rows, keep)

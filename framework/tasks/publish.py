@@ -20,7 +20,8 @@ class Publish(Task):
     """Publishes an existing model, without training."""
 
     def __init__(self, model: InputUrl, format: Literal["table", "json"] = "table") -> None:
-        self._model, self.format = model, format
+        self._model = model
+        self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
         if not job.publishers:

@@ -18,12 +18,15 @@ class Report(Task):
 
     def __init__(self, output: OutputUrl = "report.html", format: Literal["table", "json"] = "table") -> None:
         urls.check_spelling(output, "task.output")
-        self._output, self.format = output, format
+        self._output = output
+        self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
         from framework.publishing.report import pages
 
-        root, metric, output = job.storage.root, job.monitor.metric, job.storage.open(self._output)
+        root = job.storage.root
+        metric = job.monitor.metric
+        output = job.storage.open(self._output)
         if job.run.name:
             page = pages.stored_run_page(root, job.run.name)
         elif job.model.name:

@@ -18,31 +18,42 @@ class Status(Task):
     """Shows one run or model, or lists all. With `verify` it reads every stored file and checks its hash."""
 
     def __init__(self, format: Literal["table", "json"] = "table", verify: bool = False) -> None:
-        self.format, self._verify = format, verify
+        self.format = format
+        self._verify = verify
 
     def run(self, job: Job) -> dict[str, Any]:
         root = job.storage.root
         if job.run.name:
             result = status.existing(root, job.run.name)
-            runs, models = [result], []
+            runs = [result]
+            models = []
         elif job.model.name:
             result = RegisteredModel.existing(root, job.model.name).describe()
-            runs, models = [], [result]
+            runs = []
+            models = [result]
         else:
-            runs, models = status.summarise_all(root), _models(root, is_strict=self._verify)
+            runs = status.summarise_all(root)
+            models = _models(root, is_strict=self._verify)
             result = {"url": root.url, "runs": runs, "models": models}
         if self._verify:
             _verify(root, runs, models, result)
         return result
 
     def show(self, result: dict[str, Any]) -> None:
-        (_show_all if "runs" in result else _show_model if "champion" in result else _show_run)(result)
+        if "runs" in result:
+            _show_all(result)
+        elif "champion" in result:
+            _show_model(result)
+        else:
+            _show_run(result)
         entries = [*result["runs"], *result["models"]] if "runs" in result else [result]
         if self._verify and not any(entry["damage"] for entry in entries):
             print("Every stored hash matches.")
 
 
 def _models(root: Store, is_strict: bool) -> list[dict[str, Any]]:
+    """Each registered model. Unless `is_strict`, one that cannot be read is skipped with a warning."""
+
     def describe(name: str) -> dict[str, Any] | None:
         try:
             return RegisteredModel(root, name).describe()
@@ -57,6 +68,7 @@ def _models(root: Store, is_strict: bool) -> list[dict[str, Any]]:
 
 
 def _verify(root: Store, runs: list[dict[str, Any]], models: list[dict[str, Any]], result: dict[str, Any]) -> None:
+    """Add each entry's `damage`, and raise DamageError if there is any."""
     for run in runs:
         run["damage"] = status.verify(root / run["name"])
     for model in models:
@@ -97,7 +109,8 @@ def _show_run(run: dict[str, Any]) -> None:
 def _show_model(model: dict[str, Any]) -> None:
     rows = []
     for each in model["versions"]:
-        state = "champion" if each["version"] == model["champion"] else "promoted" if each["promoted"] else "rejected"
+        verdict = "promoted" if each["promoted"] else "rejected"
+        state = "champion" if each["version"] == model["champion"] else verdict
         rows.append([each["version"], each["parent"], state, _metrics(each), each["gate"]["reason"]])
     title = f"{model['url']}: the champion is version {cell(model['champion'])}"
     print_table(title, ["version", "parent", "state", "metrics", "gate"], rows)

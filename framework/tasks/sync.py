@@ -33,8 +33,11 @@ class Sync(Task):
         format: Literal["table", "json"] = "table",
     ) -> None:
         urls.check_spelling(destination or "", "task.destination")
-        self._source, self._url, self.format = source.expanduser(), destination, format
-        self._patterns, self._watch = Patterns(allow_patterns, ignore_patterns), watch or bool(until)
+        self._source = source.expanduser()
+        self._url = destination
+        self.format = format
+        self._patterns = Patterns(allow_patterns, ignore_patterns)
+        self._watch = watch or bool(until)
         # A relative name may be meant from here, or from the source.
         self._markers = [folder / Path(name).expanduser() for name in until for folder in (Path(), self._source)]
 

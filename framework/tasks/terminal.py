@@ -7,7 +7,10 @@ from framework.core.printable import escaped
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A title that begins with a line break gets a blank line above it. Other control characters are escaped."""
+    """Print a table under a title, with control characters escaped.
+
+    A title that begins with a line break gets a blank line above it.
+    """
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -28,4 +31,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def cell(value: object) -> str:
-    return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+    """A value as a table shows it."""
+    if value is None:
+        return "-"
+    return f"{value:.5g}" if isinstance(value, float) else str(value)

@@ -12,13 +12,16 @@ from framework.storage.backends.base import Backend
 
 @dataclass(frozen=True)
 class Operation:
+    """One call to the storage, which has not been made yet."""
+
     number: int
-    """Counts from 0."""
+    """Its position among all calls to this storage, from 0."""
     name: str
     """`put`, `create`, `get`, `download`, `size`, `files`, `folders`, `delete` or `sweep`."""
     arguments: tuple[Any, ...]
-    """The path, or for `delete` the paths, comes first."""
+    """The call's arguments. The path, or for `delete` the paths, comes first."""
     perform: Callable[[], Any]
+    """Makes the call, and returns its result."""
 
 
 class FaultyStorage(Storage):
@@ -26,7 +29,8 @@ class FaultyStorage(Storage):
 
     def __init__(self, url: str, rule: Callable[[Operation], Any], options: dict[str, Any] | None = None) -> None:
         super().__init__(url, options)
-        self._rule, self._numbers = rule, count()
+        self._rule = rule
+        self._numbers = count()
 
     @property
     def root(self) -> Store:
@@ -34,8 +38,9 @@ class FaultyStorage(Storage):
         return replace(root, backend=cast(Backend, _Intercepted(root.backend, self._intercept)))
 
     def open(self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Store:
-        """Places outside the storage, such as the input, are left alone."""
-        place, root = super().open(url, options), self.root
+        """As `Storage.open`. URLs outside the storage, such as the input's, are left alone."""
+        place = super().open(url, options)
+        root = self.root
         return replace(place, backend=root.backend) if f"{place.url}/".startswith(f"{root.url}/") else place
 
     def _intercept(self, name: str, arguments: tuple[Any, ...], perform: Callable[[], Any]) -> Any:
@@ -44,6 +49,8 @@ class FaultyStorage(Storage):
 
 @dataclass(frozen=True)
 class _Intercepted:
+    """A backend whose every method goes through `intercept`."""
+
     backend: Backend
     intercept: Callable[[str, tuple[Any, ...], Callable[[], Any]], Any]
 

@@ -12,10 +12,13 @@ import pyarrow.compute as pc
 from framework.core.errors import ConfigError
 from framework.data.marks import UNTYPED
 
-LABEL, GROUP, WEIGHT = "label", "qid", "weight"
+LABEL = "label"
+GROUP = "qid"
+WEIGHT = "weight"
 HIGHEST_INDEX = 5_000_000
 """Learners keep some hundred bytes for every index up to the highest, whether or not it occurs."""
-_INDICES, _VALUES = "libsvm:indices", "libsvm:values"
+_INDICES = "libsvm:indices"
+_VALUES = "libsvm:values"
 _BLOCK_BYTES = 2**23
 _LINE = r"^(?P<label>[^\s:]*)(?:^|\s+|$)(?:qid:(?P<qid>\S+)\s*)?(?P<pairs>(?:\d+:[^\s:]+(?:\s+|$))*)$"
 

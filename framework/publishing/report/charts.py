@@ -11,6 +11,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Axis:
+    """Maps the values from `low` to `high` onto the pixels from `start` to `end`."""
+
     low: float
     high: float
     start: int
@@ -28,6 +30,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[float]:
+        """About six round values to label."""
         rough = (self.high - self.low) / 6
         unit = 10 ** math.floor(math.log10(rough))
         step = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough), self.is_whole)
@@ -36,15 +39,18 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
+    """Two axes, and the points of each line by its name."""
+
     x: Axis
     y: Axis
     lines: Mapping[str, Sequence[Point]]
 
 
 def chart(series: Mapping[str, Iterable[tuple[float, float | None]]]) -> Chart | None:
-    """None if there is nothing to draw. Gaps are left out."""
+    """A chart of these lines, without their missing values. None if there is nothing to draw."""
     lines = {name: [(x, y) for x, y in points if y is not None and math.isfinite(y)] for name, points in series.items()}
-    if not (everything := [point for points in lines.values() for point in points]):
+    everything = [point for points in lines.values() for point in points]
+    if not everything:
         return None
     xs, ys = zip(*everything, strict=True)
     thinned = {name: _thinned(points) for name, points in lines.items() if points}
@@ -52,7 +58,7 @@ def chart(series: Mapping[str, Iterable[tuple[float, float | None]]]) -> Chart |
 
 
 def _thinned(points: Sequence[Point]) -> Sequence[Point]:
-    """Keeps each stretch's extremes, so that a spike stays visible."""
+    """Fewer points to draw. Each stretch keeps its extremes, so that a spike stays visible."""
     size = math.ceil(len(points) / _MOST_POINTS)
     stretches = (points[start : start + size] for start in range(0, len(points), size))
     extremes = (pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max))

@@ -1,5 +1,6 @@
 """What the report shows of the model itself. It is worked out once, while the held-out rows are at hand."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,15 +11,23 @@ from framework.contracts import Model
 from framework.data import labels
 from framework.data.header import spelled_as
 
-_MOST_ROWS, _MOST_IMAGES, _MOST_CLASSES, _MOST_FEATURES, _BINS = 5000, 500, 30, 15, 31
+_MOST_ROWS = 5000
+_MOST_IMAGES = 500
+_MOST_CLASSES = 30
+_MOST_FEATURES = 15
+_BINS = 31
 
 
 def insights(model: Model, batches: Iterable[pa.Table], total: int) -> dict[str, Any]:
-    """Scores an even sample of the `total` held-out rows, so that the cost does not grow with the data."""
+    """The feature importance, and the residuals or the confusion matrix.
+
+    It scores an even sample of the `total` held-out rows, so that the cost does not grow with the data.
+    """
     found: dict[str, Any] = {"importance": dict(list(model.importance().items())[:_MOST_FEATURES])}
     if model.problem == "ranking" or not model.label or not total:
         return found
-    stride, label = -(-total // (_MOST_IMAGES if model.row_name else _MOST_ROWS)), model.label
+    stride = math.ceil(total / (_MOST_IMAGES if model.row_name else _MOST_ROWS))
+    label = model.label
     samples = [spelled_as(batch.take(np.arange(0, len(batch), stride)), [label]) for batch in batches if len(batch)]
     truth = np.concatenate([labels.encode(rows, label, model.classes) for rows in samples])
     scores = np.concatenate([model.scores(rows) for rows in samples])
@@ -29,7 +38,8 @@ def insights(model: Model, batches: Iterable[pa.Table], total: int) -> dict[str,
         counts = np.histogram(residuals.clip(-reach, reach), _BINS, (-reach, reach))[0]
         return found | {"residuals": {"reach": reach, "counts": counts.tolist()}}
     # Only the largest classes are counted, since a matrix of all grows with the square of their number.
-    true, predicted = truth.astype(np.intp), scores.argmax(axis=1)
+    true = truth.astype(np.intp)
+    predicted = scores.argmax(axis=1)
     shown = np.sort(np.argsort(-np.bincount(true, minlength=len(model.classes)), kind="stable")[:_MOST_CLASSES])
     matrix = (true == shown[:, None]).astype(int) @ (predicted[:, None] == shown)
     classes = [str(model.classes[number]) for number in shown]

@@ -26,13 +26,14 @@ History = Sequence[Mapping[str, Any]]
 def run_page(
     run: Mapping[str, Any], ledger: Ledger, settings: Mapping[str, Any], history: History, insights: Mapping[str, Any]
 ) -> str:
-    """`run` is as `status.describe` gives it."""
+    """The page about one run. `run` is as `status.describe` gives it."""
     names = dict.fromkeys(name for row in history for name in row)
     groups: dict[str, list[str]] = {}
     for name in names:
         groups.setdefault(name.partition("/")[2] or name, []).append(name)
     curves = {title: chart({name: _points(history, name) for name in group}) for title, group in groups.items()}
-    monitor, best = status.monitor(settings), run["best_step"]
+    monitor = status.monitor(settings)
+    best = run["best_step"]
     if monitor and not best and monitor.metric in names:
         best = max(_points(history, monitor.metric), key=lambda point: monitor.score(point[1]))[0]
     values = {"curves": curves, "best_step": best, "insights": insights, "settings": dict(_flat(settings))}
@@ -40,7 +41,10 @@ def run_page(
 
 
 def stored_run_page(root: Store, name: str) -> str:
-    run, folder, insights = status.existing(root, name), root / name, {}
+    """The page about a run, from its stored files alone."""
+    run = status.existing(root, name)
+    folder = root / name
+    insights = {}
     with suppress(DamageError):
         insights = records.decode(folder.get(layout.INSIGHTS) or b"", (folder / layout.INSIGHTS).url)
     current = insights if insights.get("step") == run["step"] else {}
@@ -48,13 +52,15 @@ def stored_run_page(root: Store, name: str) -> str:
 
 
 def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
-    """Ranks by the given metric, or else by the one that most runs monitor."""
+    """The page that ranks all runs by the given metric, or else by the one that most runs monitor."""
     runs = status.summarise_all(root)
     with ThreadPoolExecutor(16) as pool:
         settings = list(pool.map(lambda run: status.settings(root / run["name"]), runs))
     monitors = [each for each in map(status.monitor, settings) if each and metric in (None, each.metric)]
     monitor = max(monitors, key=monitors.count, default=None)
-    if (metric := metric or (monitor and monitor.metric) or None) and mode:
+    if monitor and not metric:
+        metric = monitor.metric
+    if metric and mode:
         monitor = status.monitor({"monitor": {"metric": metric, "mode": mode}})
     reported = sorted({name for run in runs for name in run["metrics"]})
     if metric and reported and metric not in reported:
@@ -73,6 +79,7 @@ def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
 
 
 def model_page(registered: RegisteredModel) -> str:
+    """The page about a registered model and its versions."""
     model = registered.describe()
     names = dict.fromkeys(name for version in model["versions"] for name in version["metrics"] if "train/" not in name)
     curves = {
@@ -93,6 +100,12 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _figure(value: object) -> object:
+    if value is None:
+        return "-"
+    return f"{value:.5g}" if isinstance(value, float) else value
+
+
 def _render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
@@ -101,8 +114,6 @@ def _render(template: str, **values: Any) -> str:
 def _environment() -> Environment:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters["figure"] = lambda value: (
-        "-" if value is None else f"{value:.5g}" if isinstance(value, float) else value
-    )
+    environment.filters["figure"] = _figure
     environment.filters["moment"] = lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
     return environment

@@ -35,8 +35,12 @@ class Incremental(Task):
         given = {name: value for name, value in {"min_rows": min_rows, "window": window}.items() if value is not None}
         self._trigger = TRIGGERS.build(given | _settings(trigger), "task.trigger")
         self._warm_start = WARM_STARTS.build(_settings(warm_start), "task.warm_start")
-        self._inbox, self._held_cycles, self.format = inbox, held_out_cycles, format
-        self._watch, self._poll, self._settle = watch, poll_seconds, settle_seconds
+        self._inbox = inbox
+        self._held_cycles = held_out_cycles
+        self.format = format
+        self._watch = watch
+        self._poll = poll_seconds
+        self._settle = settle_seconds
 
     def run(self, job: Job) -> dict[str, Any]:
         from framework.tasks.incremental.learner import Learner
@@ -47,7 +51,8 @@ class Incremental(Task):
             raise ConfigError(
                 "task=incremental feeds one process with its own data. Leave out torchrun and trainer.config."
             )
-        source, said = job.source(self._inbox, "task.inbox"), None
+        source = job.source(self._inbox, "task.inbox")
+        last_reason = None
         if source.place.size() is not None or (
             source.place.is_local and source.place.name not in source.place.parent.folders()
         ):
@@ -55,9 +60,9 @@ class Incremental(Task):
         learner = Learner(job, source, self._trigger, self._warm_start, self._held_cycles, self._settle)
         while True:
             result = learner.step()
-            if (reason := result.get("reason")) and reason != said:
+            if (reason := result.get("reason")) and reason != last_reason:
                 log.info("Waiting, since %s.", reason)
-            said = reason
+            last_reason = reason
             if not self._watch:
                 return result
             if reason:

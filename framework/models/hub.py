@@ -17,8 +17,10 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, DamageError, FrameworkError, StorageError
 from framework.core.scratch import temporary_folder
 from framework.core.secrets import remember
-from framework.models.model_files import declared_in, lone_xgboost_among, saved_in, strays, with_listing
+from framework.models.model_files import CARD, Header, declared_in, lone_xgboost_among, saved_in, strays, with_listing
 from framework.storage.retry import Retry, TransientError, within
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _TRANSIENT = (408, 412, 429)  # 412: someone else has just committed
@@ -80,9 +82,14 @@ class Hub:
 
         sizes = {file.rfilename: file.size or _ASSUMED_SIZE for file in info.siblings or ()}
         files = ModelFiles({name: partial(fetch, name, size) for name, size in sizes.items()})
-        if names := declared_in(_Repo(files)):
+        header = Header.of(files.get(SCHEMA_FILE))
+        # A repo also holds its owner's files, such as a licence, so here even a saved folder is what was published.
+        names = [SCHEMA_FILE, *header.listed] if header and header.listed is not None else declared_in(_Repo(files))
+        if names:
             if missing := [name for name in names if name not in files]:
                 raise DamageError(f"hf://{reference} lacks {missing[0]}, which its schema lists. Publish it again.")
+            if header and header.is_whole_folder:
+                _warn_of_later_files(reference, files.keys() - {*names, CARD})
             left_out = strays(names, files.get(SCHEMA_FILE))
             return files.only(name for name in names if name not in left_out)
         if name := lone_xgboost_among(files):
@@ -91,6 +98,11 @@ class Hub:
         if not names:
             raise ConfigError(f"{key}: hf://{reference} holds no model yet. Publish one first.")
         return with_listing(files.only(names))
+
+
+def _warn_of_later_files(reference: str, names: set[str]) -> None:
+    if shown := sorted(name for name in names if not name.startswith(".")):
+        log.warning("hf://%s also holds %s, which was not published with the model.", reference, ", ".join(shown))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ are the model's:
 - Otherwise they have the usual names, `model.<extension>`.
 
 Whatever else lies beside them is its owner's, and is never read or sent. Two kinds of model need no schema of ours:
-a plain XGBoost file, and a folder that another library has saved, which is taken whole.
+a plain XGBoost file, and a folder that another library has saved, which is taken whole. Its published copy
+gets a schema with `whole_folder`, so that it is taken whole again once someone has saved more into it.
 """
 
 import json
@@ -27,6 +28,8 @@ from framework.core import records
 from framework.core.errors import DamageError, check_format
 
 CARD = "README.md"
+GENERATED_CARD_MARK = "<!-- Generated text begins. What you add to this card survives the next publish. -->"
+"""The line by which a card is known to be ours, and so to be no file of the model's."""
 FOR_OPENMMLAB = "model.pth"
 """A second copy of a network's weights, which an export may hold for OpenMMLab's tools."""
 
@@ -35,6 +38,7 @@ _WEIGHTS = {"xgboost": "model.ubj", "mmcv": "model.safetensors", "lightgbm": "mo
 _PLAIN_XGBOOST = ("model.ubj", "model.json")
 _SAGEMAKER_XGBOOST = "xgboost-model"
 _USUAL_NAME = re.compile(r"model\.(?!(csv|tsv|parquet|xlsx|jsonl|md|log|py|env|bak)$)\w+")
+_NEVER_A_MODEL = re.compile(r".*\.(csv|tsv|parquet|xlsx|jsonl|log|md|ya?ml|py|ipynb)", re.IGNORECASE | re.DOTALL)
 _LARGEST_IN_MEMORY = 2**20
 
 WEIGHT_FILES = frozenset({*_WEIGHTS.values(), *_PLAIN_XGBOOST, FOR_OPENMMLAB})
@@ -49,6 +53,8 @@ class Header:
     listed: list[str] | None
     """The model's files apart from the schema, or None if they have the usual names."""
     has_pth: bool
+    is_whole_folder: bool = False
+    """Whether the list only records what a saved folder held when it was published, and nobody chose it."""
 
     @classmethod
     def of(cls, schema: bytes | None) -> "Header | None":
@@ -64,7 +70,7 @@ class Header:
             return cls(trainer, listed, bool(fields.get("pth")))
         if trainer is None and listed is not None:
             check_format(SCHEMA_FILE, fields.get("format"), records.FORMAT)
-            return cls(None, listed, has_pth=False)
+            return cls(None, listed, has_pth=False, is_whole_folder=bool(fields.get("whole_folder")))
         return None
 
 
@@ -84,17 +90,24 @@ def has_usual_name(name: str) -> bool:
     return name == SCHEMA_FILE or bool(_USUAL_NAME.fullmatch(name))
 
 
+def may_hold_a_model(name: str) -> bool:
+    """False for tables, logs, settings and code. A saved folder may have those, but not those alone."""
+    return not _NEVER_A_MODEL.fullmatch(name)
+
+
 def declared_in(folder: Folder) -> list[str]:
     """The files of the export or the plain XGBoost model in a folder. Empty if it holds neither."""
     schema = folder.read(SCHEMA_FILE) if folder.has(SCHEMA_FILE) else None
     header = Header.of(schema)
+    if header and header.is_whole_folder:
+        return []
     if header and header.listed is not None:
         return list(dict.fromkeys([SCHEMA_FILE, *header.listed]))
 
     plain = _plain_xgboost_in(folder)
     if schema is None:
         return [plain] if plain else []
-    if not header and not plain and _json_object(schema) is not None:
+    if not header and not plain and _is_json(schema):
         return []  # the schema.json is another library's
     names = list(filter(has_usual_name, folder.names()))
     if len(names) > 1:
@@ -106,21 +119,31 @@ def saved_in(folder: Folder) -> tuple[list[str], list[str]]:
     """For a folder in which `declared_in` finds nothing: the files that another library saved, and the hidden ones.
 
     Hidden files are left out, since they belong to tools such as git, and often hold credentials.
+    So are the schema and the card that an earlier publish has added.
     """
     schema = folder.read(SCHEMA_FILE)
-    if schema is not None and (Header.of(schema) or _json_object(schema) is None):
+    header = Header.of(schema)
+    if (header and not header.is_whole_folder) or (schema is not None and not _is_json(schema)):
         return [], []  # it is, or may be, one of our exports that has lost files
     names = folder.names()
     hidden = [name for name in names if any(part.startswith(".") for part in name.split("/"))]
-    saved = sorted(set(names) - set(hidden))
-    return ([] if saved == [CARD] else saved), hidden
+    saved = set(names) - set(hidden)
+    if header:
+        saved.remove(SCHEMA_FILE)
+        if CARD not in (header.listed or ()) and is_generated_card(folder.read(CARD)):
+            saved.remove(CARD)
+    return ([] if saved == {CARD} else sorted(saved)), hidden
+
+
+def is_generated_card(content: bytes | None) -> bool:
+    return GENERATED_CARD_MARK.encode() in (content or b"")
 
 
 def with_listing(files: ModelFiles) -> ModelFiles:
     """Another library's files, with a schema that lists them. A `schema.json` of the folder's own stays as it is."""
     if SCHEMA_FILE in files:
         return files
-    return files | {SCHEMA_FILE: records.encode({"trainer": None, _LISTING: sorted(files)})}
+    return files | {SCHEMA_FILE: records.encode({"trainer": None, "whole_folder": True, _LISTING: sorted(files)})}
 
 
 def as_export(given: Mapping[str, Content | Path]) -> ModelFiles:
@@ -150,7 +173,7 @@ def trainer_of(files: ModelFiles) -> str | None:
     if header := Header.of(schema):
         return header.trainer
     has_plain_model = not files.keys().isdisjoint((*_PLAIN_XGBOOST, _SAGEMAKER_XGBOOST))
-    if _json_object(schema) is None or (has_plain_model and len(files) == 2):
+    if not _is_json(schema) or (has_plain_model and len(files) == 2):
         raise DamageError(f"The model's {SCHEMA_FILE} is damaged. Export or copy the model again.")
     return None
 
@@ -233,6 +256,14 @@ def _plain_xgboost_in(folder: Folder) -> str | None:
 def _is_other_json(content: bytes) -> bool:
     """TensorFlow.js and Keras save a `model.json` too. A damaged one counts as XGBoost's, so that loading says so."""
     return b'"learner"' not in content and _json_object(content) is not None
+
+
+def _is_json(content: bytes) -> bool:
+    try:
+        json.loads(content)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _json_object(content: bytes | None) -> dict[str, object] | None:

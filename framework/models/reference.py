@@ -13,6 +13,7 @@ from framework.core.scratch import temporary_folder
 from framework.core.secrets import public_url
 from framework.models import search
 from framework.models.model_files import digest, trainer_of
+from framework.models.saved_folders import whole_folder
 from framework.models.versions.registered_model import SCHEME, locate
 from framework.registry import TRAINERS
 from framework.runs import compat, layout
@@ -23,10 +24,11 @@ HUB_SCHEME = "hf://"
 _SAVED_ELSEWHERE = "no installed trainer exported it, and it is no XGBoost file"
 
 
-def resolve(reference: str, storage: Storage, key: str) -> ModelFiles:
+def resolve(reference: str, storage: Storage, key: str, *, may_be_any_folder: bool = True) -> ModelFiles:
     """The files of the model that a reference names. Each is checked against its hash, wherever one is recorded.
 
-    `key` is the setting that holds the reference, for error messages.
+    `key` is the setting that holds the reference, for error messages. Unless it `may_be_any_folder`, a folder must
+    hold an export or an XGBoost file.
     """
     if reference.startswith(SCHEME):
         registered, number = locate(reference, storage.root, key)
@@ -41,8 +43,9 @@ def resolve(reference: str, storage: Storage, key: str) -> ModelFiles:
     files = search.model_at(location)
     if files is None and "/" not in reference:
         files = search.model_at(storage.root / reference)
-    if files is None:  # last, so that a folder of data never hides the run of the same name
-        files = search.saved_folder(location, storage.root, key)
+    # Last, so that a folder of data never hides the run of the same name. An unset variable gives an empty reference.
+    if files is None and may_be_any_folder and reference.strip():
+        files = whole_folder(location, storage.root, key)
     if files is None:
         raise ConfigError(f"{key}: no model found at {location.url}. Name a run's URL, a model folder or a model file.")
     return files

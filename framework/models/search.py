@@ -6,8 +6,6 @@
 import logging
 import re
 import time
-from dataclasses import dataclass
-from pathlib import Path
 
 from framework.contracts import ModelFiles
 from framework.contracts.model import SCHEMA_FILE
@@ -15,7 +13,7 @@ from framework.core.errors import ConfigError, DamageError
 from framework.core.scratch import temporary_folder
 from framework.models import model_files
 from framework.models.model_files import Header, as_export
-from framework.models.versions import registered_model
+from framework.models.saved_folders import StoredFolder
 from framework.registry import TRAINERS
 from framework.runs import layout
 from framework.runs.checkpoints import contents
@@ -49,37 +47,6 @@ def model_at(location: Store) -> ModelFiles | None:
     return None
 
 
-def saved_folder(folder: Store, root: Store, key: str) -> ModelFiles | None:
-    """A folder that another library has saved, taken whole. None if it is empty, or holds our own records."""
-    if folder.protocol.startswith("http") or _is_part_of_storage(folder, root):
-        return None
-    names, hidden = model_files.saved_in(_StoredFolder(folder))
-    if not names or any(f"/{name}".endswith(f"/{layout.claim(1)}") for name in names):
-        return None
-    if folder.is_local:
-        _refuse_unlisted_links(Path(folder.path), key)
-    if hidden:
-        shown = dict.fromkeys(re.sub(r"((?:^|/)\.[^/]*).*", r"\1", name) for name in hidden)
-        log.warning("Hidden files are no part of the model, and are left out: %s.", ", ".join(shown))
-    return model_files.with_listing(ModelFiles.stored(folder, dict.fromkeys(names)))
-
-
-@dataclass(frozen=True)
-class _StoredFolder:
-    """A folder in a store, as `model_files` looks at it."""
-
-    store: Store
-
-    def has(self, name: str) -> bool:
-        return self.store.size(name) is not None
-
-    def read(self, name: str) -> bytes | None:
-        return self.store.get(name)
-
-    def names(self) -> list[str]:
-        return [entry.name for entry in self.store.files()]
-
-
 def _of_run(run: Store) -> ModelFiles | None:
     """A run's export. It is fetched at once, since an attempt that is under way may replace it."""
     waits = list(_WAITS_FOR_LEDGER)
@@ -109,7 +76,7 @@ def _listed_only(files: ModelFiles) -> ModelFiles:
 def _of_folder(folder: Store) -> ModelFiles | None:
     if folder.name == layout.MODEL and (files := _of_run(folder.parent)):
         return files
-    names = model_files.declared_in(_StoredFolder(folder))
+    names = model_files.declared_in(StoredFolder(folder))
     return ModelFiles.stored(folder, dict.fromkeys(names)) if names else None
 
 
@@ -126,7 +93,7 @@ def _of_file(file: Store) -> ModelFiles:
     if (is_listed or file.name == SCHEMA_FILE) and (files := _of_folder(folder)):
         return files
     if file.name == SCHEMA_FILE or (header and header.listed is not None):
-        raise ConfigError(f"{file.url} is not a model, nor a file of one. Name the model's folder.")
+        raise ConfigError(f"{file.url} is not a model by itself. Name the model's folder.")
     return ModelFiles.stored(folder, {file.name: None}) | ({SCHEMA_FILE: schema} if schema else {})
 
 
@@ -159,23 +126,3 @@ def _without_training_state(files: ModelFiles, run: Store) -> ModelFiles:
     exported = Ledger.latest(run).model_hashes
     is_flat = bool(exported) and not any("/" in name for name in exported)
     return files.only(top_level) if is_flat else files
-
-
-def _is_part_of_storage(folder: Store, root: Store) -> bool:
-    """Whether the folder holds the storage, a registered model's records, or a run's own records."""
-    registry = root / registered_model.FOLDER
-    holds_storage = f"{root.url}/".startswith(f"{folder.url.rstrip('/')}/")
-    is_in_registry = registry.url in (folder.url, folder.parent.url, folder.parent.parent.url)
-    is_of_run = folder.name in (layout.CHECKPOINTS, layout.ATTEMPTS) and folder.parent.size(layout.IDENTITY) is not None
-    return holds_storage or is_in_registry or is_of_run
-
-
-def _refuse_unlisted_links(folder: Path, key: str) -> None:
-    """A listing skips these links, so the model would go out without what they stand for."""
-    for path in folder.rglob("*"):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.is_symlink() and not path.is_file() and not is_hidden:
-            raise ConfigError(
-                f"{key}: {path} is a link to a folder or to nothing, so the model would be incomplete. "
-                "Put the files themselves there, or remove the link."
-            )

@@ -10,10 +10,10 @@ from urllib.parse import quote, unquote
 import yaml
 
 from framework.contracts import ModelFiles
+from framework.models.model_files import GENERATED_CARD_MARK
 
-_START = "<!-- Generated text begins. What you add to this card survives the next publish. -->"
 _END = "<!-- Generated text ends. Its lines: {} -->"
-_BLOCK = re.compile(rf"{re.escape(_START)}(.*?){_END.format('([0-9a-f ]*)')}", re.DOTALL)
+_BLOCK = re.compile(rf"{re.escape(GENERATED_CARD_MARK)}(.*?){_END.format('([0-9a-f ]*)')}", re.DOTALL)
 _FILES = "<!-- Published with: {} -->"
 _OF_THE_MODEL = ("library_name", "pipeline_tag")
 _FRONT = re.compile(r"\s*---\n(.*?)^---$\n?", re.DOTALL | re.MULTILINE)
@@ -36,7 +36,15 @@ def merge(existing: str, metadata: Mapping[str, Any], generated: str) -> str:
         added = _additions(found[1].splitlines(), found[2].split())
     marks = " ".join(_mark(line) for line in generated.splitlines() if line.strip())
     front = yaml.safe_dump(merged, allow_unicode=True, width=float("inf"))
-    parts = [f"---\n{front}---", before, _START, generated, _END.format(marks), re.sub(r"\n{3,}", "\n\n", added), after]
+    parts = [
+        f"---\n{front}---",
+        before,
+        GENERATED_CARD_MARK,
+        generated,
+        _END.format(marks),
+        re.sub(r"\n{3,}", "\n\n", added),
+        after,
+    ]
     return "\n\n".join(part.strip() for part in parts if part.strip()) + "\n"
 
 

@@ -32,7 +32,8 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
 
     With `is_judged` it has held-out rows: `data.valid`, or else its run's own, where those are still there.
     """
-    files = resolve(reference, job.storage, "task.model")
+    # `task.model` defaults to `run.name`, which never means a folder that merely has the run's name.
+    files = resolve(reference, job.storage, "task.model", may_be_any_folder=reference != job.run.name)
     model = _scoring_model(files)
     files = with_usual_names(files)
     name = reference.rstrip("/").rpartition("/")[2].partition("@")[0]

@@ -26,6 +26,8 @@ ATTEMPTS = "attempts"
 """The folder with each attempt's claim and ledger."""
 OUTPUT = "output"
 """The folder to which `run.output_dir` is synced."""
+LOGS = "logs"
+"""The folder inside `OUTPUT` with each attempt's log."""
 REPLACED = "replaced"
 """The folder with copies of other people's files that a delivery has overwritten."""
 
@@ -45,7 +47,7 @@ def ledger(attempt: int) -> str:
 
 def log(attempt: int) -> str:
     """An attempt's log, relative to `OUTPUT`."""
-    return f"logs/attempt-{attempt}.log"
+    return f"{LOGS}/attempt-{attempt}.log"
 
 
 def replaced(attempt: int, name: str) -> str:

@@ -52,5 +52,5 @@ def _without_strays(release: Release) -> Release:
     if left_out:
         log.warning("Not publishing what is no part of the model: %s.", ", ".join(left_out))
     files = release.files.only(name for name in release.files if name not in left_out)
-    log.info("Publishing the model's files, and nothing that lies beside them: %s.", ", ".join(sorted(files)))
+    log.info("Publishing these files: %s.", ", ".join(sorted(files)))
     return replace(release, files=files)

@@ -45,7 +45,7 @@ def test_versions_promotion_and_rollback_on_s3(cli, saved, s3):
 
 
 def test_the_same_contents_under_other_names_are_another_model(cli, saved, runs):
-    own = {"schema.json": b'{"type": "object"}'}  # so that no listing of ours tells them apart
+    own = {"schema.json": b'[{"name": "a"}]', "model.safetensors": b"w"}  # so that no listing of ours tells them apart
     first = saved("first", **own, a=b"1", b=b"2")
     second = saved("second", **own, a=b"2", b=b"1")
     for folder in ("first", "second"):
@@ -147,10 +147,45 @@ def test_what_is_no_model_is_refused(cli, saved, few_flights, runs, tmp_path):
     shutil.copytree(tmp_path / "runs", tmp_path / "backup")
     (tmp_path / "nothing").mkdir()
     before = stored.everything(runs)
-    for folder in (".", "nothing", "runs", "backup", "runs/models", "runs/models/m", "runs/a/checkpoints"):
+    for folder in (
+        ".",
+        "nothing",
+        "runs",
+        "backup",
+        "runs/models",
+        "runs/models/m",
+        "runs/a/checkpoints",
+        "runs/a/output",
+        "runs/a/output/logs",
+    ):
         assert "no model found" in publish(cli, folder, *REGISTRY, code=2).err, folder
     assert "name the folder" in publish(cli, "first/model_index.json", *REGISTRY, code=2).err
     assert stored.everything(runs) == before
+
+
+def test_a_folder_is_never_sent_by_mistake(cli, saved, s3, tmp_path, penguins):
+    saved("first")
+    stored.local(tmp_path / "project").put("rows.csv", penguins.read_bytes())
+    stored.local(tmp_path / "project").put("conf/secret.yaml", b"a: b")
+    for settings in (["task.model="], ["run.name=first"], ["task.model=project"]):
+        assert "no model found" in cli("task=publish", "storage=s3", *settings, *REGISTRY, code=2).err
+    assert not s3.files()
+
+
+def test_a_copy_of_a_published_model_is_taken_as_it_is_now(cli, saved, runs, tmp_path):
+    saved("first")
+    shutil.copytree(publish(cli, "first", *REGISTRY).json["published"]["registry"]["url"], tmp_path / "copy")
+    assert publish(cli, "copy", *REGISTRY).json["published"]["registry"]["version"] == 1
+    (tmp_path / "copy/empty").unlink()
+    files = saved("copy", **{"tokenizer.json": b"{}", "empty": None})
+    assert "as it is now, without empty." in publish(cli, "copy", *REGISTRY).err
+    assert files_of("models:/m/2", runs) == files
+
+
+def test_a_list_of_ones_own_chooses_the_files(cli, saved, runs):
+    saved("first", **{"schema.json": b'{"trainer": null, "model_files": ["unet/config.json"]}'})
+    publish(cli, "first", *REGISTRY)
+    assert list(files_of("models:/m/1", runs)) == ["unet/config.json"]
 
 
 def test_a_folder_of_data_does_not_hide_the_run_of_its_name(cli, saved, few_flights, runs):

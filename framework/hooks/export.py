@@ -3,7 +3,8 @@
 from pydantic import PositiveInt
 
 from framework.contracts import Hook, ModelFiles, Run, Stage
-from framework.models.model_files import has_usual_name, schema_first
+from framework.contracts.model import SCHEMA_FILE
+from framework.models.model_files import Header, has_usual_name, schema_first
 from framework.runs import layout
 
 
@@ -33,21 +34,30 @@ class Export(Hook):
         if moment == self._exported:
             return
         files = schema_first(run.export())
-        leftovers = self._leftovers(run, files)
-        run.store(files.renamed(_in_model_folder))
-        if leftovers:
+        # First, since once the new schema is stored, nothing would tell a later attempt of them.
+        if leftovers := self._leftovers(run, files):
             run.discard(map(_in_model_folder, leftovers))
+        run.store(files.renamed(_in_model_folder))
         self._exported = moment
 
     def _leftovers(self, run: Run, files: ModelFiles) -> set[str]:
         """The files of earlier exports that this one lacks, such as the shards of weights that were cut otherwise."""
         if self._stored_names is None:
-            # A model with the usual names has the same files in every export, which saves a listing.
-            is_usual = all(map(has_usual_name, files))
-            self._stored_names = set() if is_usual else {entry.name for entry in run.folder.files(layout.MODEL)}
+            self._stored_names = _of_earlier_attempts(run, files)
         leftovers = self._stored_names - set(files)
         self._stored_names = set(files)
         return leftovers
+
+
+def _of_earlier_attempts(run: Run, files: ModelFiles) -> set[str]:
+    """The files in `model/` that earlier attempts have exported. Exports with the usual names never differ in them."""
+    if run.attempt == 1:
+        return set()
+    folder = run.folder / layout.MODEL
+    if all(map(has_usual_name, files)):
+        header = Header.of(folder.get(SCHEMA_FILE))
+        return set(header.listed or ()) if header else set()
+    return {entry.name for entry in folder.files()}
 
 
 def _in_model_folder(name: str) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, StorageError
-from framework.models.model_files import Header, exported_with
+from framework.models.model_files import RECORD, Header, written_earlier
 from framework.registry import TRAINERS
 from framework.runs.ledger import Ledger
 from framework.storage import Store
@@ -31,7 +31,7 @@ class EarlierExports:
 
     def include(self, name: str, *, is_replaced: bool) -> bool:
         """Whether a file in the folder was exported. One that a new export replaces needs no further proof."""
-        if name in self.declared and (is_replaced or name == SCHEMA_FILE):
+        if name in self.declared and (is_replaced or name in (SCHEMA_FILE, RECORD)):
             return True
         hashes = {digest for exported, digest in self._recorded if self._target(exported) == name}
         if hashes and self._digest(name) in hashes:
@@ -43,7 +43,7 @@ class EarlierExports:
     def declared(self) -> set[str]:
         """The files of the export whose schema lies in the folder."""
         schema = self._folder.get(SCHEMA_FILE)
-        if names := exported_with(schema):
+        if names := written_earlier(self._folder.get):
             return set(map(self._target, names))
         header = Header.of(schema)
         if not header:

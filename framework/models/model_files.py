@@ -12,9 +12,10 @@ gets a schema with `whole_folder`, so that it is taken whole again once someone 
 """
 
 import json
+import posixpath
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -32,7 +33,10 @@ GENERATED_CARD_MARK = "<!-- Generated text begins. What you add to this card sur
 """The line by which a card is known to be ours, and so to be no file of the model's."""
 FOR_OPENMMLAB = "model.pth"
 """A second copy of a network's weights, which an export may hold for OpenMMLab's tools."""
+RECORD = ".model_files.json"
+"""Lists a model at its destination, if its `schema.json` is another library's."""
 
+_SHARD_INDEX = ".index.json"
 _LISTING = "model_files"
 _WEIGHTS = {"xgboost": "model.ubj", "mmcv": "model.safetensors", "lightgbm": "model.txt"}
 _PLAIN_XGBOOST = ("model.ubj", "model.json")
@@ -218,6 +222,38 @@ def strays(names: Collection[str], schema: bytes | None) -> list[str]:
     if exported and exported - {FOR_OPENMMLAB} <= set(names):
         return sorted(set(names) - exported)
     return []
+
+
+def shadowing(model: Collection[str], others: Collection[str]) -> list[str]:
+    """The files among `others` that `from_pretrained` would load in place of a model's, if they lay beside them."""
+    folders_with_weights = {posixpath.dirname(name) for name in model if name.endswith((".safetensors", ".bin"))}
+    folders_with_safetensors = {posixpath.dirname(name) for name in model if name.endswith(".safetensors")}
+
+    def is_preferred(name: str) -> bool:
+        folder, file = posixpath.split(name)
+        if name + _SHARD_INDEX in model or name.removesuffix(_SHARD_INDEX) in model:
+            return True  # the same weights, sharded or not
+        if folder not in folders_with_weights:
+            return False
+        is_safetensors = file.removesuffix(_SHARD_INDEX).endswith(".safetensors")
+        return file == "adapter_config.json" or (is_safetensors and folder not in folders_with_safetensors)
+
+    return sorted(name for name in others if name not in model and is_preferred(name))
+
+
+def with_record(files: ModelFiles) -> ModelFiles:
+    """For a destination that later models will overwrite: the files, with a hidden list unless their schema has one."""
+    if all(map(has_usual_name, files)) or exported_with(files.get(SCHEMA_FILE)):
+        return files
+    return files | {RECORD: records.encode({"trainer": None, _LISTING: sorted(files)})}
+
+
+def written_earlier(read: Callable[[str], bytes | None]) -> set[str] | None:
+    """The files of the model that was last written to a destination, by its schema or its hidden list."""
+    header = Header.of(read(RECORD))
+    if header and header.listed is not None:
+        return {RECORD, *header.listed}
+    return exported_with(read(SCHEMA_FILE))
 
 
 def schema_first(files: ModelFiles) -> ModelFiles:

@@ -53,8 +53,8 @@ def _of_run(run: Store) -> ModelFiles | None:
     while True:
         ledger = Ledger.latest(run)
         try:
-            files = _listed_only(ModelFiles.stored(run / layout.MODEL, ledger.model_hashes, may_change=True))
-            files.verify()
+            files = ModelFiles.stored(run / layout.MODEL, ledger.model_hashes, may_change=True)
+            _check_whole(files)
         except DamageError as error:
             if ledger.closed or not waits:
                 raise DamageError(f"{error} Run the training command of {run.name} again to repair it.") from error
@@ -65,12 +65,13 @@ def _of_run(run: Store) -> ModelFiles | None:
         return files or None
 
 
-def _listed_only(files: ModelFiles) -> ModelFiles:
-    """Without the files of an earlier export, which stay in the ledger until the newer one is whole."""
+def _check_whole(files: ModelFiles) -> None:
+    """Fetch an export's files. Raises DamageError unless all that its schema lists are there, and intact."""
+    files.verify()
     header = Header.of(files.get(SCHEMA_FILE))
-    if not header or header.listed is None:
-        return files
-    return files.only(name for name in files if name == SCHEMA_FILE or name in header.listed)
+    for name in (header.listed or ()) if header else ():
+        if name not in files:
+            raise DamageError(f"The export lacks {name}.")
 
 
 def _of_folder(folder: Store) -> ModelFiles | None:

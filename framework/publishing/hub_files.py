@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from framework.contracts import ModelFiles
 from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError
-from framework.models.model_files import CARD, exported_with, has_usual_name
+from framework.models.model_files import CARD, has_usual_name, shadowing, written_earlier
 from framework.publishing import card_edits
 
 
@@ -26,7 +26,7 @@ def plan_changes(files: ModelFiles, present: ModelFiles, card: str) -> Changes:
     """The changes for a commit of `files` to a repo that has the files `present`, and this card."""
     hashes = card_edits.recorded_files(card)
     named = set(hashes) or _named_in(card)
-    named |= exported_with(present.get(SCHEMA_FILE)) or set()
+    named |= written_earlier(present.get) or set()
 
     def is_ours(name: str) -> bool:
         return name in named and (name not in hashes or present.sha256(name).startswith(hashes[name]))
@@ -40,8 +40,9 @@ def plan_changes(files: ModelFiles, present: ModelFiles, card: str) -> Changes:
         for name in leftovers
         if name not in removed and (has_usual_name(name) or (is_folder and not name.startswith(".")))
     ]
+    rivals = shadowing(files, kept) if is_folder else []
     for name in kept:
-        if name == SCHEMA_FILE or (name == "model.ubj" and "model.json" in files and not is_folder):
+        if name in rivals or name == SCHEMA_FILE or (name == "model.ubj" and "model.json" in files and not is_folder):
             raise ConfigError(
                 f"The repo holds a {name} that no known export wrote, and that would be loaded with this model or in "
                 "its place. Rename or remove it there, or choose another publishing.repo_id."

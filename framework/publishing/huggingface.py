@@ -13,7 +13,7 @@ from pydantic import Field, FilePath, PositiveFloat
 from framework.contracts import Job, ModelFiles, Publisher, Release
 from framework.contracts.facts import Facts
 from framework.core.errors import ConfigError, require_extra
-from framework.models.model_files import CARD
+from framework.models.model_files import CARD, with_record
 from framework.publishing import card_edits
 from framework.publishing.card import CardError, make_card
 from framework.publishing.hub_files import Changes, plan_changes
@@ -118,7 +118,8 @@ class HuggingFace(Publisher):
         parent = head.sha if head else None
         present = self._files_at(head)
         existing = present.get(CARD, b"").decode(errors="replace")
-        changes = plan_changes(release.files, present, existing)
+        model = with_record(release.files)
+        changes = plan_changes(model, present, existing)
 
         def commit(files: ModelFiles) -> dict[str, Any]:
             additions = [CommitOperationAdd(name, files.content(name)) for name in files]
@@ -135,18 +136,18 @@ class HuggingFace(Publisher):
             return {"reference": f"hf://{repo}", "url": done.commit_url, "commit": done.oid}
 
         if CARD in release.files:
-            return commit(release.files)
+            return commit(model)
         reference = self._reference(release)
         try:
             card = make_card(release, repo.partition("/")[2], reference, self._template, self._license, existing)
-            return commit(release.files | {CARD: card.encode()})
+            return commit(model | {CARD: card.encode()})
         except CardError as error:
             fault = str(error)
         except ValueError as error:
             if "metadata" not in str(error).lower():
                 raise
             fault = f"the Hub rejected its card: {' '.join(str(error).split())[:300]}"
-        return commit(release.files) | {"incomplete": fault}
+        return commit(model) | {"incomplete": fault}
 
     def _files_at(self, commit: ModelInfo | None) -> ModelFiles:
         """The repo's files at a commit. Each is downloaded only if it is read."""
@@ -180,4 +181,4 @@ def _log_changes(changes: Changes, repo: str, parent: str | None) -> None:
         names = ", ".join(changes.overwritten)
         log.warning("The model replaces %s, which no known export wrote. Commit %s still has that.", names, parent)
     if changes.kept:
-        log.info("hf://%s also holds %s, which is no part of this model and stays.", repo, ", ".join(changes.kept))
+        log.warning("hf://%s also holds %s, which is no part of this model and stays.", repo, ", ".join(changes.kept))

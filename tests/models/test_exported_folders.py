@@ -129,3 +129,12 @@ def test_a_model_may_turn_out_not_to_score_only_when_it_is_loaded(cli, few_fligh
     publishing = [*few_flights, "publishing=registry", "model.name=m"]
     cli(*publishing, "trainer.rounds=2")
     assert "promoted. It was not scored" in cli(*publishing, "trainer.rounds=3").err
+
+
+def test_a_later_export_with_the_usual_names_replaces_the_shards(cli, runs, monkeypatch):
+    cli(*SETTINGS, "run.name=a", "trainer.rounds=2")
+    usual = {"schema.json": b'{"trainer": "sharded"}', "model.bin": b"whole"}
+    monkeypatch.setattr(Sharded, "export", lambda trainer, step: usual)
+    cli(*SETTINGS, "run.name=a", "trainer.rounds=3")
+    assert stored.everything(runs / "a/model") == usual
+    cli("task=status", "task.verify=true")

@@ -8,6 +8,7 @@ import pytest
 
 import framework
 from devtools import stored
+from devtools.hub_server import Repo
 from framework.models.reference import resolve
 from framework.storage import Storage
 from framework.storage.backends.local import LocalBackend
@@ -83,8 +84,6 @@ def test_a_card_on_the_hub_is_kept(cli, saved, hub):
 
 
 def test_a_repo_that_we_never_wrote_is_a_model(cli, saved, hub, runs):
-    from devtools.hub_server import Repo
-
     files = saved("first")
     hub.repos["me/theirs"] = Repo(private=True)
     hub.repos["me/theirs"].commit("main", files, "By hand")
@@ -242,3 +241,29 @@ def test_format_1_stays_readable(cli, runs, tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "data/format-1-folder", tmp_path, dirs_exist_ok=True)
     assert files_of("models:/m@champion", runs) == stored.everything(stored.local(tmp_path / "saved"))
     assert publish(cli, "saved", *REGISTRY).json["published"]["registry"]["version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("model.safetensors", "model.safetensors.index.json"),
+        ("unet/weights.safetensors.index.json", "unet/weights.safetensors"),
+        ("model.safetensors", "pytorch_model.bin"),
+        ("adapter_config.json", "model.safetensors"),
+    ],
+)
+def test_weights_that_would_be_loaded_instead_are_refused(cli, saved, hub, theirs, ours):
+    hub.repos["me/m"] = Repo(private=True)
+    hub.repos["me/m"].commit("main", {theirs: b"{}"}, "By hand")
+    saved("first", **{ours: b"new"})
+    assert f"holds a {theirs} that no known export wrote" in publish(cli, "first", *HUB, code=2).err
+    assert ours not in hub.files("me/m")
+
+
+def test_a_folder_with_its_own_schema_and_card_leaves_nothing_stale(cli, saved, hub, runs):
+    own = {"schema.json": b"{}", "README.md": b"# Mine"}
+    saved("first", **own, **{"old.bin": b"1"})
+    files = saved("second", **own)
+    for folder in ("first", "second"):
+        publish(cli, folder, *HUB)
+    assert dict(resolve("hf://me/m", Storage(runs.url), "model")) == files

@@ -122,6 +122,17 @@ class ModelFiles(Mapping[str, bytes]):
         """These files and the others, which win where the names are the same."""
         return self._holding(self._files | ModelFiles.of(others)._files)
 
+    def __ror__(self, others: Mapping[str, Content | Path]) -> ModelFiles:
+        return ModelFiles.of(others) | self
+
+    def copy(self) -> dict[str, bytes]:
+        """All files in memory, as a dict that may be changed."""
+        return dict(self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle or a deep copy holds the files' bytes, since temporary files would not outlive this object."""
+        return ModelFiles, (dict(self),)
+
     @classmethod
     def _holding(cls, files: dict[str, _File]) -> ModelFiles:
         made = cls()

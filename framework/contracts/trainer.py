@@ -146,7 +146,8 @@ class Trainer(ABC):
     def export_snapshot(cls, folder: Path) -> Mapping[str, Content | Path]:
         """Turn a snapshot's files into an export's, so that a checkpoint can be named as a model.
 
-        The default suits a trainer whose snapshot is its export.
+        The default gives all of them, so override it if a snapshot holds more than the export, such as an optimiser.
+        Subfolders are dropped if the run's export has none.
         """
         return ModelFiles.in_folder(folder)
 

@@ -156,8 +156,11 @@ def as_export(given: Mapping[str, Content | Path]) -> ModelFiles:
         given = {name: given.content(name) for name in given}
     files = ModelFiles({name: _detached(content) for name, content in given.items()})
     files.verify()
-    if SCHEMA_FILE not in files or all(map(has_usual_name, files)):
+    if all(map(has_usual_name, files)):
         return files
+    if SCHEMA_FILE not in files:
+        is_xgboost = len(files) == 1 or not files.keys().isdisjoint(_PLAIN_XGBOOST)
+        return files if is_xgboost else files | {SCHEMA_FILE: _listing_of(files)}
 
     fields = _json_object(files[SCHEMA_FILE])
     if fields is None or "trainer" not in fields:
@@ -245,7 +248,7 @@ def with_record(files: ModelFiles) -> ModelFiles:
     """For a destination that later models will overwrite: the files, with a hidden list unless their schema has one."""
     if all(map(has_usual_name, files)) or exported_with(files.get(SCHEMA_FILE)):
         return files
-    return files | {RECORD: records.encode({"trainer": None, _LISTING: sorted(files)})}
+    return files | {RECORD: _listing_of(files)}
 
 
 def written_earlier(read: Callable[[str], bytes | None]) -> set[str] | None:
@@ -270,6 +273,11 @@ def digest(files: ModelFiles) -> str:
     if len(files.keys() - {SCHEMA_FILE}) > 1 and not all(map(has_usual_name, files)):
         parts.append(json.dumps(files.hashes(), sort_keys=True).encode())
     return sha256(b"".join(parts)).hexdigest()
+
+
+def _listing_of(files: ModelFiles) -> bytes:
+    """A schema that names no trainer, and only lists the files."""
+    return records.encode({"trainer": None, _LISTING: sorted(files)})
 
 
 def _detached(content: Content | Path) -> Content:

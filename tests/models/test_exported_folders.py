@@ -1,12 +1,14 @@
 """A trainer may export any files, as bytes, paths or functions, and need not score rows."""
 
 import json
+import pickle
+from copy import deepcopy
 
 import pytest
 
 from devtools import stored
 from devtools.saboteur import sabotage
-from framework import TRAINERS, CannotScoreError, Plan, Snapshot, Trainer
+from framework import TRAINERS, CannotScoreError, ModelFiles, Plan, Snapshot, Trainer
 from framework.testing import TrainerContract
 
 LARGE = 2**20 + 1
@@ -138,3 +140,18 @@ def test_a_later_export_with_the_usual_names_replaces_the_shards(cli, runs, monk
     cli(*SETTINGS, "run.name=a", "trainer.rounds=3")
     assert stored.everything(runs / "a/model") == usual
     cli("task=status", "task.verify=true")
+
+
+def test_the_files_do_what_a_dict_did_for_released_plugins(tmp_path):
+    (tmp_path / "file").write_bytes(b"1")
+    files = ModelFiles({"a": tmp_path / "file"})
+    assert {"b": b"2"} | files == files | {"b": b"2"} == {"a": b"1", "b": b"2"}
+    assert files.copy() == deepcopy(files) == pickle.loads(pickle.dumps(files)) == {"a": b"1"}
+
+
+def test_an_export_without_a_schema_is_a_model_that_cannot_score(cli, monkeypatch):
+    export = Sharded.export
+    monkeypatch.setattr(Sharded, "export", lambda *given: dict(list(export(*given).items())[1:]))
+    for rounds in (2, 3):
+        done = cli(*SETTINGS, "publishing=registry", "model.name=m", f"trainer.rounds={rounds}")
+        assert "promoted. It was not scored" in done.err

@@ -222,7 +222,7 @@ def strays(names: Collection[str], schema: bytes | None) -> list[str]:
         plain = next((name for name in _PLAIN_XGBOOST if name in names), None)
         return sorted(set(names) - {plain}) if plain else []
     exported = exported_with(schema)
-    if exported and exported - {FOR_OPENMMLAB} <= set(names):
+    if exported and exported - {FOR_OPENMMLAB, CARD} <= set(names):
         return sorted(set(names) - exported)
     return []
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -86,13 +87,16 @@ class RegistryPublisher(Publisher):
 
         if not champion:
             return self._gate.decide(release, None)
-        try:
-            model = load_files(registered.files(champion))
-        except CannotScoreError as error:
-            return self._gate.decide(release, _Unscorable(error, release))
+        its_facts = registered.version(champion)["facts"]
+        model = None
+        if Facts.of(its_facts).can_score:
+            with suppress(CannotScoreError):
+                model = load_files(registered.files(champion))
+        if not model:
+            return self._gate.decide(release, _Unscorable(champion, release))
         if not Facts.of(release.facts).can_score:
             log.warning("The champion of %s can predict here, and this model cannot.", registered.name)
-        judged = unseen_by(model, registered.version(champion)["facts"], replace(release, new_rows=self.new_rows))
+        judged = unseen_by(model, its_facts, replace(release, new_rows=self.new_rows))
         return self._gate.decide(judged, model)
 
     def _fields(self, release: Release, registered: RegisteredModel) -> dict[str, Any]:
@@ -120,12 +124,12 @@ class RegistryPublisher(Publisher):
 class _Unscorable(Model):
     """A champion that cannot predict. A gate that needs no scores of it can still decide."""
 
-    def __init__(self, reason: CannotScoreError, candidate: Release) -> None:
+    def __init__(self, version: int, candidate: Release) -> None:
         facts = Facts.of(candidate.facts)
         self.problem = facts.problem or "regression"
         self.label = facts.label
         self.classes = facts.classes
-        self._reason = str(reason)
+        self._reason = f"Version {version} cannot predict here. Replace it with task=promote."
 
     def read(self, source: Source) -> NoReturn:
         raise CannotScoreError(self._reason)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from framework.contracts import Job, Model, ModelFiles, Release, Setup, Source
+from framework.contracts.facts import Facts
 from framework.contracts.model import SCHEMA_FILE
 from framework.contracts.settings import DataSettings
 from framework.core.errors import CannotScoreError, ConfigError
 from framework.core.scratch import temporary_folder
 from framework.core.validation import construct
-from framework.models.model_files import with_usual_names
+from framework.models.model_files import CARD, is_generated_card, with_usual_names
 from framework.models.reference import HUB_SCHEME, load_files, resolve
 from framework.models.versions.registered_model import SCHEME, locate
 from framework.runs import identity, layout, status
@@ -34,36 +35,43 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
     """
     # `task.model` defaults to `run.name`, which never means a folder that merely has the run's name.
     files = resolve(reference, job.storage, "task.model", may_be_any_folder=reference != job.run.name)
-    model = _scoring_model(files)
-    files = with_usual_names(files)
-    name = reference.rstrip("/").rpartition("/")[2].partition("@")[0]
-    release = Release(name, files)
-    if model:
-        release = replace(
-            release, facts={"problem": model.problem, "classes": list(model.classes), "label": model.label}
-        )
-
+    release = Release(reference.rstrip("/").rpartition("/")[2].partition("@")[0], with_usual_names(files))
     runs = []
     if reference.startswith(SCHEME):
         registered, number = locate(reference, job.storage.root, "task.model")
         version = registered.version(number)
-        facts = {**release.facts, **version["facts"]}
-        release = replace(release, name=registered.name, metrics=version["metrics"], facts=facts)
+        release = replace(release, name=registered.name, metrics=version["metrics"], facts=version["facts"])
         if version["run"]:
             runs = [job.storage.root / version["run"]]
     elif not reference.startswith((HUB_SCHEME, "http")):
         runs = _possible_runs(reference, job.storage)
-    if run := next((run for run in runs if _has_exported(run, files)), None):
-        release = _with_run(release, run, model if is_judged and not job.data.valid else None, job)
+    run = next((run for run in runs if _has_exported(run, release.files)), None)
+    if run:
+        release = _with_run(release, run)
         if not reference.startswith(SCHEME):
             release = replace(release, name=run.name)
 
+    # A model that is known not to score needs no loading, and so goes out even where its trainer is not installed.
+    model = _scoring_model(files) if Facts.of(release.facts).can_score else None
     if not model:
-        return replace(release, facts={**release.facts, "can_score": False})
+        release = replace(release, facts={**release.facts, "can_score": False})
+        is_folder = not run and not reference.startswith((SCHEME, HUB_SCHEME, "http"))
+        return _as_in_its_folder(release, job.storage.open(reference)) if is_folder else release
+
+    facts = {"problem": model.problem, "classes": list(model.classes), "label": model.label, **release.facts}
     if job.data.valid:
-        held_out = _read_once(model, job.source(job.data.valid, "data.valid"))
-        return replace(release, held_out=held_out, facts={**release.facts, "split": None})
-    return release
+        given = _read_once(model, job.source(job.data.valid, "data.valid"))
+        return replace(release, held_out=given, facts={**facts, "split": None})
+    held_out = _held_out(run, release.settings, model, job) if run and is_judged else None
+    return replace(release, held_out=held_out, facts=facts)
+
+
+def _as_in_its_folder(release: Release, folder: Store) -> Release:
+    """A model that cannot score, with its folder's real name and the card that someone wrote for it there."""
+    files = release.files
+    if CARD not in files and (card := folder.get(CARD)) and not is_generated_card(card):
+        files |= {CARD: card}
+    return replace(release, name=folder.name, files=files)
 
 
 def _scoring_model(files: ModelFiles) -> Model | None:
@@ -113,8 +121,8 @@ def _has_exported(run: Store, files: ModelFiles) -> bool:
     return all(name in exported and exported[name] == files.sha256(name) for name in files)
 
 
-def _with_run(release: Release, run: Store, to_judge: Model | None, job: Job) -> Release:
-    """The release with what its run has stored. Held-out rows are read only for a model `to_judge`."""
+def _with_run(release: Release, run: Store) -> Release:
+    """The release with what its run has stored."""
     ledger = Ledger.latest(run)
     settings = status.settings(run)
     return replace(
@@ -125,11 +133,10 @@ def _with_run(release: Release, run: Store, to_judge: Model | None, job: Job) ->
         monitor=status.monitor(settings),
         facts={**release.facts, **ledger.facts},
         settings=settings,
-        held_out=_held_out(run, settings, to_judge, job) if to_judge else None,
     )
 
 
-def _held_out(run: Store, settings: dict[str, Any], model: Model, job: Job) -> Any:
+def _held_out(run: Store, settings: Mapping[str, Any], model: Model, job: Job) -> Any:
     """A reader of a table run's own validation rows. None unless its data is still there, and unchanged."""
     from framework.data.conventions import inheriting
     from framework.data.dataset import load_dataset

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from framework.contracts import Job, Task
-from framework.core.errors import PublishError, StorageError
+from framework.core.errors import ConfigError, PublishError, StorageError
 from framework.models.versions.registered_model import SCHEME, RegisteredModel
 from framework.tasks.publish import publish_stored
 
@@ -44,10 +44,12 @@ def _announce(registered: RegisteredModel, job: Job) -> dict[str, Any]:
     reference = f"{SCHEME}{registered.name}@champion"
     log.info("The champion of %s is now version %d.", registered.name, champion)
     others = {name: publisher for name, publisher in job.publishers.items() if not publisher.decides}
+    hint = f"The champion has moved. Publish it with task=publish task.model={reference}"
     try:
         published = publish_stored(reference, job, others) if others else {}
     except StorageError as error:
         failures = error.failures if isinstance(error, PublishError) else [str(error)]
-        hint = f"The champion has moved. Publish it with task=publish task.model={reference}"
         raise PublishError(failures, hint) from error
+    except ConfigError as error:  # running a rollback again would go one further back
+        raise ConfigError(f"{error}\n{hint}") from error
     return {"name": registered.name, "champion": champion, "published": published}

@@ -9,7 +9,7 @@ from framework.contracts import Job, Publisher, Release, Task
 from framework.contracts.model import SCHEMA_FILE
 from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError, StorageError
-from framework.models.model_files import strays
+from framework.models.model_files import CARD, strays
 from framework.publishing.pipeline import publish
 from framework.publishing.releases import stored_release
 
@@ -48,7 +48,7 @@ def publish_stored(reference: str, job: Job, publishers: Mapping[str, Publisher]
 
 def _without_strays(release: Release) -> Release:
     """The release without its owner's `model.key` or `model.ipynb`. A run's ledger vouches for each of its files."""
-    left_out = [] if release.run else strays(release.files, release.files.get(SCHEMA_FILE))
+    left_out = [] if release.run else strays(release.files.keys() - {CARD}, release.files.get(SCHEMA_FILE))
     if left_out:
         log.warning("Not publishing what is no part of the model: %s.", ", ".join(left_out))
     files = release.files.only(name for name in release.files if name not in left_out)

@@ -155,3 +155,21 @@ def test_an_export_without_a_schema_is_a_model_that_cannot_score(cli, monkeypatc
     for rounds in (2, 3):
         done = cli(*SETTINGS, "publishing=registry", "model.name=m", f"trainer.rounds={rounds}")
         assert "promoted. It was not scored" in done.err
+
+
+def test_it_is_published_where_its_trainer_is_not_installed(cli, hub, monkeypatch):
+    for name, rounds in (("a", 2), ("b", 3)):
+        cli(*SETTINGS, f"run.name={name}", f"trainer.rounds={rounds}")
+    monkeypatch.delitem(TRAINERS.module_dict, "sharded")
+    for name in ("a", "b"):
+        cli("task=publish", f"task.model={name}", "publishing=registry", "model.name=m")
+    cli("task=rollback", "model.name=m", "publishing=huggingface")
+    assert hub.files("me/m").items() > model_at(2).items()
+
+
+def test_a_card_that_was_written_beside_it_is_kept(cli, hub, tmp_path):
+    files = {"schema.json": b'{"trainer": "sharded"}', "model.bin": b"weights", "README.md": b"# Mine"}
+    for name, content in files.items():
+        stored.local(tmp_path / "copy").put(name, content)
+    cli("task=publish", "task.model=copy/.", "publishing=huggingface")
+    assert hub.files("me/copy").items() > files.items()

@@ -50,6 +50,6 @@ def log(attempt: int) -> str:
     return f"{LOGS}/attempt-{attempt}.log"
 
 
-def replaced(attempt: int, name: str) -> str:
-    """The copy of a file that this attempt's delivery has overwritten."""
-    return f"{REPLACED}/attempt-{attempt}/{name}"
+def replaced(attempt: int) -> str:
+    """The folder with copies of the files that this attempt's delivery has overwritten."""
+    return f"{REPLACED}/attempt-{attempt}"

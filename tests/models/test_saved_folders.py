@@ -267,3 +267,39 @@ def test_a_folder_with_its_own_schema_and_card_leaves_nothing_stale(cli, saved, 
     for folder in ("first", "second"):
         publish(cli, folder, *HUB)
     assert dict(resolve("hf://me/m", Storage(runs.url), "model")) == files
+
+
+@pytest.mark.parametrize("own", [{}, {"schema.json": b"{}"}])
+def test_delivery_follows_the_champion(cli, saved, tmp_path, own):
+    first = saved("first", **own, **{"unet/old.bin": b"1"})
+    second = saved("second", seed=1, **own)
+    served = stored.local(tmp_path / "served")
+    served.put("unet/notes.txt", b"theirs")
+    served.put("model_index.json", b"theirs too")
+    settings = ["publishing=[registry,folder]", "publishing.destination=served", "model.name=m"]
+
+    def check(files):
+        found = {name: content for name, content in stored.everything(served).items() if not name.startswith(".")}
+        assert found == {"schema.json": found["schema.json"], "unet/notes.txt": b"theirs", **files}
+
+    for folder, files in (("first", first), ("second", second)):
+        publish(cli, folder, *settings)
+        check(files)
+    cli("task=rollback", *settings)
+    check(first)
+    assert list(stored.everything(served / ".replaced").values()) == [b"theirs too"]
+    assert "already lies in" in publish(cli, "served", *settings, code=2).err
+
+
+def test_delivery_refuses_weights_that_would_be_loaded_instead(cli, saved, tmp_path):
+    saved("first", **{"model.safetensors.index.json": b"{}"})
+    stored.local(tmp_path / "served").put("model.safetensors", b"theirs")
+    done = publish(cli, "first", "publishing=folder", "publishing.destination=served", code=2)
+    assert "would be loaded in place" in done.err
+    assert stored.everything(stored.local(tmp_path / "served")) == {"model.safetensors": b"theirs"}
+
+
+def test_the_deliver_hook_says_that_it_needs_a_run(cli, saved):
+    saved("first")
+    done = publish(cli, "first", *REGISTRY, "+hooks.deliver.type=deliver", "+hooks.deliver.destination=served")
+    assert "add publishing=folder" in done.err

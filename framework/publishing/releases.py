@@ -71,7 +71,7 @@ def _as_in_its_folder(release: Release, folder: Store) -> Release:
     files = release.files
     if CARD not in files and (card := folder.get(CARD)) and not is_generated_card(card):
         files |= {CARD: card}
-    return replace(release, name=folder.name, files=files)
+    return replace(release, name=folder.name.partition("@")[0], files=files)
 
 
 def _scoring_model(files: ModelFiles) -> Model | None:

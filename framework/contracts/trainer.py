@@ -146,10 +146,12 @@ class Trainer(ABC):
     def export_snapshot(cls, folder: Path) -> Mapping[str, Content | Path]:
         """Turn a snapshot's files into an export's, so that a checkpoint can be named as a model.
 
-        The default gives all of them, so override it if a snapshot holds more than the export, such as an optimiser.
-        Subfolders are dropped if the run's export has none.
+        The default suits a trainer whose snapshot is its export. It gives all files, except that subfolders beside a
+        `model.<extension>` are taken for training state, unless the run's export has them too.
         """
-        return ModelFiles.in_folder(folder)
+        files = ModelFiles.in_folder(folder)
+        top_level = [name for name in files if "/" not in name]
+        return files.only(top_level) if any(name.startswith("model.") for name in top_level) else files
 
     def follow(self, setup: Setup) -> None:
         """On a rank other than 0: train as the leading process directs, and stop when it does."""
@@ -164,3 +166,8 @@ class Trainer(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what `prepare` started. Always called."""
+
+
+def implements(trainer: type[Trainer], method: str) -> bool:
+    """Whether a trainer has its own version of an optional method."""
+    return any(method in vars(kind) for kind in trainer.__mro__ if kind is not Trainer)

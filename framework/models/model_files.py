@@ -152,10 +152,20 @@ def with_listing(files: ModelFiles) -> ModelFiles:
 
 def as_export(given: Mapping[str, Content | Path]) -> ModelFiles:
     """What a trainer has exported, copied so that training may go on, and listed in the schema if need be."""
+    return with_names_listed(copy_of(given))
+
+
+def copy_of(given: Mapping[str, Content | Path]) -> ModelFiles:
+    """The files as they are now, whatever later happens to their paths or to what their functions read."""
     if isinstance(given, ModelFiles):
         given = {name: given.content(name) for name in given}
     files = ModelFiles({name: _detached(content) for name, content in given.items()})
     files.verify()
+    return files
+
+
+def with_names_listed(files: ModelFiles) -> ModelFiles:
+    """A trainer's files, with their list in the schema unless all have the usual names."""
     if all(map(has_usual_name, files)):
         return files
     if SCHEMA_FILE not in files:
@@ -264,13 +274,13 @@ def schema_first(files: ModelFiles) -> ModelFiles:
     return files.only(sorted(files, key=lambda name: name != SCHEMA_FILE))
 
 
-def digest(files: ModelFiles) -> str:
+def digest(files: ModelFiles, *, with_names: bool = True) -> str:
     """One hash for a whole model. It is part of stored identities and folder names, so it must never change.
 
-    The usual names do not count, nor does that of a single file, so a renamed copy of one is the same model.
+    The usual names never count, nor does that of a single file, so a renamed copy of one is the same model.
     """
     parts = sorted(bytes.fromhex(files.sha256(name)) for name in files)
-    if len(files.keys() - {SCHEMA_FILE}) > 1 and not all(map(has_usual_name, files)):
+    if with_names and len(files.keys() - {SCHEMA_FILE}) > 1 and not all(map(has_usual_name, files)):
         parts.append(json.dumps(files.hashes(), sort_keys=True).encode())
     return sha256(b"".join(parts)).hexdigest()
 

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from framework.contracts import Model, ModelFiles, Trainer
+from framework.contracts import Model, ModelFiles
+from framework.contracts.trainer import implements
 from framework.core.errors import CannotScoreError, ConfigError, require_extra
 from framework.core.scratch import temporary_folder
 from framework.core.secrets import public_url
@@ -60,7 +61,7 @@ def fetch(reference: str, storage: Storage, folder: Path, key: str) -> str:
             "Name a run, or a model that one exported."
         )
     compat.with_settings_of_run(files, _runs_behind(reference, storage, key)).copy_to(folder)
-    return digest(files)
+    return digest(files, with_names=False)  # as the identities of stored runs have it
 
 
 def load_model(reference: str, storage: Storage, key: str) -> Model:
@@ -80,7 +81,7 @@ def load_files(files: ModelFiles) -> Model:
             f"This model cannot predict here, since {_SAVED_ELSEWHERE}. Load it with the library that saved it."
         )
     trainer = TRAINERS.get(name)
-    if not can_load(trainer):  # known before a large model is copied for nothing
+    if not implements(trainer, "load"):  # known before a large model is copied for nothing
         raise CannotScoreError(
             f"This model cannot predict here, since its trainer, {name}, loads no models. Use the trainer's library."
         )
@@ -88,11 +89,6 @@ def load_files(files: ModelFiles) -> Model:
         files.copy_to(folder)
         model: Model = trainer.load(folder)
         return model
-
-
-def can_load(trainer: type[Trainer]) -> bool:
-    """Whether a trainer implements `load`. The models of one that does not cannot score."""
-    return any("load" in vars(kind) for kind in trainer.__mro__ if kind is not Trainer)
 
 
 def _runs_behind(reference: str, storage: Storage, key: str) -> Iterator[Store]:

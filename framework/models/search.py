@@ -4,15 +4,17 @@
 """
 
 import logging
+import posixpath
 import re
 import time
 
 from framework.contracts import ModelFiles
 from framework.contracts.model import SCHEMA_FILE
+from framework.contracts.trainer import implements
 from framework.core.errors import ConfigError, DamageError
 from framework.core.scratch import temporary_folder
 from framework.models import model_files
-from framework.models.model_files import Header, as_export
+from framework.models.model_files import Header, copy_of
 from framework.models.saved_folders import StoredFolder
 from framework.registry import TRAINERS
 from framework.runs import layout
@@ -115,15 +117,22 @@ def _of_checkpoint(run: Store, step: int, attempt: int | None = None) -> ModelFi
         except DamageError as error:
             raise DamageError(f"The checkpoint of step {step} is damaged: {error}. Choose another.") from error
         trainer = TRAINERS.get(contents.lines(folder / contents.ATTEMPTS)[-1]["trainer"])
-        files = ModelFiles.of(trainer.export_snapshot(folder / contents.TRAINER))
-        return as_export(_without_training_state(files, run))
+        snapshot = folder / contents.TRAINER
+        files = ModelFiles.of(trainer.export_snapshot(snapshot))
+        if not implements(trainer, "export_snapshot"):
+            files = _with_exported_subfolders(files, ModelFiles.in_folder(snapshot), run)
+        return copy_of(files)
 
 
-def _without_training_state(files: ModelFiles, run: Store) -> ModelFiles:
-    """If the run's export has no subfolders, those of its snapshots hold something else, such as an optimiser."""
-    top_level = [name for name in files if "/" not in name]
-    if len(top_level) == len(files):
+def _with_exported_subfolders(files: ModelFiles, snapshot: ModelFiles, run: Store) -> ModelFiles:
+    """Put back the subfolders that the default `export_snapshot` has left out, if the run's export has them too."""
+    left_out = [name for name in snapshot if name not in files]
+    if not left_out:
         return files
-    exported = Ledger.latest(run).model_hashes
-    is_flat = bool(exported) and not any("/" in name for name in exported)
-    return files.only(top_level) if is_flat else files
+    exported = {posixpath.dirname(name) for name in Ledger.latest(run).model_hashes}
+    if not exported:
+        log.warning(
+            "The checkpoint's %s is taken for training state. If it is part of the model, finish the run first.",
+            ", ".join(dict.fromkeys(f"{name.partition('/')[0]}/" for name in left_out)),
+        )
+    return files | snapshot.only(name for name in left_out if posixpath.dirname(name) in exported)

@@ -15,7 +15,7 @@ from framework.contracts.settings import DataSettings
 from framework.core.errors import CannotScoreError, ConfigError
 from framework.core.scratch import temporary_folder
 from framework.core.validation import construct
-from framework.models.model_files import CARD, is_generated_card, with_usual_names
+from framework.models.model_files import CARD, is_generated_card, with_names_listed, with_usual_names
 from framework.models.reference import HUB_SCHEME, load_files, resolve
 from framework.models.versions.registered_model import SCHEME, locate
 from framework.runs import identity, layout, status
@@ -50,6 +50,8 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
         release = _with_run(release, run)
         if not reference.startswith(SCHEME):
             release = replace(release, name=run.name)
+    if not reference.startswith(SCHEME):
+        release = replace(release, files=with_names_listed(release.files))  # a checkpoint's files have no list yet
 
     # A model that is known not to score needs no loading, and so goes out even where its trainer is not installed.
     model = _scoring_model(files) if Facts.of(release.facts).can_score else None

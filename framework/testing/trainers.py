@@ -7,6 +7,7 @@ from pathlib import Path
 from framework.contracts import ModelFiles
 from framework.contracts.facts import Facts
 from framework.contracts.model import SCHEMA_FILE
+from framework.models.model_files import with_names_listed
 from framework.models.reference import load_files, resolve
 from framework.testing.fresh import run_afresh
 from framework.testing.trial import Trial, expect
@@ -38,7 +39,7 @@ class TrainerContract:
         second, job = trial.run("a", stop_at=6)
         expect(second.steps, [5, 6], "Training must end when `step_done` returns False.")
         expect(dict(second.files), dict(first.best_files), "The best step's model must be the one exported.")
-        saved = resolve(f"{second.run.url}@2", job.storage, "checkpoint")
+        saved = with_names_listed(resolve(f"{second.run.url}@2", job.storage, "checkpoint"))
         expect(dict(saved), dict(first.best_files), "A checkpoint must export as the model of its step.")
 
     def test_the_export_scores_rows_and_can_be_continued(self, settings: Sequence[str], tmp_path: Path) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 from framework.contracts import Job, Monitor, Plan, Setup
 from framework.contracts.monitor import known_mode
+from framework.contracts.trainer import implements
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import without_credentials
-from framework.models.reference import can_load, fetch
+from framework.models.reference import fetch
 from framework.models.versions.registered_model import SCHEME, locate
 from framework.runs import compat, layout
 from framework.runs import identity as identities
@@ -87,7 +88,7 @@ def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Plan, dict[str,
     if base and base.startswith(SCHEME):
         values[_VERSION] = base
         plan = replace(plan, facts={**plan.facts, "base_version": base})
-    if not can_load(type(job.trainer)):
+    if not implements(type(job.trainer), "load"):
         plan = replace(plan, facts={**plan.facts, "can_score": False})
     return plan, values | dict(plan.identity)
 

@@ -3,12 +3,14 @@
 import json
 import pickle
 from copy import deepcopy
+from hashlib import sha256
 
 import pytest
 
 from devtools import stored
 from devtools.saboteur import sabotage
-from framework import TRAINERS, CannotScoreError, ModelFiles, Plan, Snapshot, Trainer
+from framework import TRAINERS, CannotScoreError, ModelFiles, Plan, Snapshot, Storage, Trainer
+from framework.models.reference import fetch, resolve
 from framework.testing import TrainerContract
 
 LARGE = 2**20 + 1
@@ -173,3 +175,21 @@ def test_a_card_that_was_written_beside_it_is_kept(cli, hub, tmp_path):
         stored.local(tmp_path / "copy").put(name, content)
     cli("task=publish", "task.model=copy/.", "publishing=huggingface")
     assert hub.files("me/copy").items() > files.items()
+
+
+def test_a_released_plugins_checkpoint_is_the_model_that_it_was(cli, runs, tmp_path, monkeypatch):
+    flat = {"schema.json": b'{"trainer": "sharded"}', "model.bin": b"weights", "state.json": b"{}"}
+    monkeypatch.setattr(Sharded, "snapshot", lambda *_: Snapshot(flat | {"optimizer/state.bin": b"moments"}))
+    cli(*SETTINGS, "run.name=a", "hooks.checkpoint.every_n_steps=1", *sabotage("raise", 3), code=1)
+    digest = fetch("a@2", Storage(runs.url), tmp_path / "base", "trainer.base_model")
+    assert stored.everything(stored.local(tmp_path / "base")) == flat
+    # The identity of a run that went on from it holds this formula's result.
+    assert digest == sha256(b"".join(sorted(sha256(content).digest() for content in flat.values()))).hexdigest()
+
+
+def test_a_checkpoint_has_the_subfolders_of_its_runs_export(cli, runs, monkeypatch):
+    model = {"schema.json": b'{"trainer": "sharded"}', "model.bin": b"weights", "tokenizer/vocab.txt": b"a"}
+    monkeypatch.setattr(Sharded, "export", lambda *_: model)
+    monkeypatch.setattr(Sharded, "snapshot", lambda *_: Snapshot(model | {"optimizer/state.bin": b"moments"}))
+    cli(*SETTINGS, "run.name=a")
+    assert resolve("a@8", Storage(runs.url), "model") == model

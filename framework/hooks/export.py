@@ -6,6 +6,7 @@ from framework.contracts import Hook, ModelFiles, Run, Stage
 from framework.contracts.model import SCHEMA_FILE
 from framework.models.model_files import Header, has_usual_name, schema_first
 from framework.runs import layout
+from framework.runs.ledger import Ledger
 
 
 class Export(Hook):
@@ -53,11 +54,11 @@ def _of_earlier_attempts(run: Run, files: ModelFiles) -> set[str]:
     """The files in `model/` that earlier attempts have exported. Exports with the usual names never differ in them."""
     if run.attempt == 1:
         return set()
-    folder = run.folder / layout.MODEL
+    names = set(Ledger.latest(run.folder).model_hashes)
     if all(map(has_usual_name, files)):
-        header = Header.of(folder.get(SCHEMA_FILE))
-        return set(header.listed or ()) if header else set()
-    return {entry.name for entry in folder.files()}
+        header = Header.of(run.folder.get(_in_model_folder(SCHEMA_FILE)))
+        return names if header and header.listed is not None else set()
+    return names
 
 
 def _in_model_folder(name: str) -> str:

@@ -34,7 +34,7 @@ GENERATED_CARD_MARK = "<!-- Generated text begins. What you add to this card sur
 FOR_OPENMMLAB = "model.pth"
 """A second copy of a network's weights, which an export may hold for OpenMMLab's tools."""
 RECORD = ".model_files.json"
-"""Lists a model at its destination, if its `schema.json` is another library's."""
+"""Lists a model at its destination, if no `schema.json` of ours does."""
 
 _SHARD_INDEX = ".index.json"
 _LISTING = "model_files"
@@ -237,13 +237,20 @@ def strays(names: Collection[str], schema: bytes | None) -> list[str]:
     return []
 
 
-def shadowing(model: Collection[str], others: Collection[str]) -> list[str]:
-    """The files among `others` that `from_pretrained` would load in place of a model's, if they lay beside them."""
+def shadowing(model: Collection[str], others: Collection[str], is_folder: bool = True) -> list[str]:
+    """The files among `others` that we or `from_pretrained` would load in place of a model's, if beside them.
+
+    Only a model that `is_folder` is loaded by `from_pretrained`.
+    """
     folders_with_weights = {posixpath.dirname(name) for name in model if name.endswith((".safetensors", ".bin"))}
     folders_with_safetensors = {posixpath.dirname(name) for name in model if name.endswith(".safetensors")}
 
     def is_preferred(name: str) -> bool:
         folder, file = posixpath.split(name)
+        if name == SCHEMA_FILE or (name == "model.ubj" and "model.json" in model):
+            return True
+        if not is_folder:
+            return False
         if name + _SHARD_INDEX in model or name.removesuffix(_SHARD_INDEX) in model:
             return True  # the same weights, sharded or not
         if folder not in folders_with_weights:
@@ -254,9 +261,13 @@ def shadowing(model: Collection[str], others: Collection[str]) -> list[str]:
     return sorted(name for name in others if name not in model and is_preferred(name))
 
 
-def with_record(files: ModelFiles) -> ModelFiles:
-    """For a destination that later models will overwrite: the files, with a hidden list unless their schema has one."""
-    if all(map(has_usual_name, files)) or exported_with(files.get(SCHEMA_FILE)):
+def with_record(files: ModelFiles, *, even_if_usual: bool = False) -> ModelFiles:
+    """For a destination that later models will overwrite: the files, with a hidden list unless their schema tells.
+
+    Files with the usual names need one only where neither a run's ledger nor a card records them.
+    """
+    is_known = RECORD in files or exported_with(files.get(SCHEMA_FILE))
+    if is_known or (all(map(has_usual_name, files)) and not even_if_usual):
         return files
     return files | {RECORD: _listing_of(files)}
 
@@ -271,7 +282,7 @@ def written_earlier(read: Callable[[str], bytes | None]) -> set[str] | None:
 
 def schema_first(files: ModelFiles) -> ModelFiles:
     """The files in the order in which to write them, so that whoever finds a model can also read it."""
-    return files.only(sorted(files, key=lambda name: name != SCHEMA_FILE))
+    return files.only(sorted(files, key=lambda name: name not in (SCHEMA_FILE, RECORD)))
 
 
 def digest(files: ModelFiles, *, with_names: bool = True) -> str:

@@ -10,6 +10,7 @@ from framework.core.scratch import temporary_folder
 from framework.models.exports import EarlierExports
 from framework.models.model_files import (
     FOR_OPENMMLAB,
+    RECORD,
     WEIGHT_FILES,
     has_usual_name,
     schema_first,
@@ -69,9 +70,12 @@ class Delivery:
         for name in sorted((present - exported) & (new | rivals)):
             self._keep_copy(name, files, backup / name)
         exported |= rivals
+        # Files with unusual names go first: once the old list is overwritten, a rerun could not tell them from others'.
+        listed_only = {name for name in exported - new if not has_usual_name(name) and name != RECORD}
+        self._remove(sorted(listed_only))
         for name in schema_first(files):
             self._folder.put(name, files.content(name))
-        self._remove(sorted(exported - new))
+        self._remove(sorted(exported - new - listed_only))
         if others := sorted(present - exported - new):
             log.warning(
                 "%s also holds %s, which this model does not include. Nothing shows that an export left them "

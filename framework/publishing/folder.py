@@ -9,6 +9,7 @@ from framework.contracts import Job, Publisher, Release
 from framework.core import urls
 from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError
+from framework.models.model_files import with_record
 from framework.publishing.delivery import Delivery
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,8 @@ class Folder(Publisher):
 
     def publish(self, release: Release) -> dict[str, Any]:
         folder = self._storage.open(self._url)
-        Delivery(folder, self._storage.root).write(release.files, backup=folder / f"{_REPLACED}/{uuid4().hex[:8]}")
+        files = with_record(release.files, even_if_usual=True)
+        Delivery(folder, self._storage.root).write(files, backup=folder / f"{_REPLACED}/{uuid4().hex[:8]}")
         release.files.verify()  # a file that changed while it was copied may not be what was meant
         log.info("Delivered the model to %s.", folder.url)
         return {"url": folder.url}

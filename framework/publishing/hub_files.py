@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 from framework.contracts import ModelFiles
-from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError
 from framework.models.model_files import CARD, has_usual_name, shadowing, written_earlier
 from framework.publishing import card_edits
@@ -40,13 +39,11 @@ def plan_changes(files: ModelFiles, present: ModelFiles, card: str) -> Changes:
         for name in leftovers
         if name not in removed and (has_usual_name(name) or (is_folder and not name.startswith(".")))
     ]
-    rivals = shadowing(files, kept) if is_folder else []
-    for name in kept:
-        if name in rivals or name == SCHEMA_FILE or (name == "model.ubj" and "model.json" in files and not is_folder):
-            raise ConfigError(
-                f"The repo holds a {name} that no known export wrote, and that would be loaded with this model or in "
-                "its place. Rename or remove it there, or choose another publishing.repo_id."
-            )
+    if rivals := shadowing(files, kept, is_folder):
+        raise ConfigError(
+            f"The repo holds a {rivals[0]} that no known export wrote, and that would be loaded with this model or in "
+            "its place. Rename or remove it there, or choose another publishing.repo_id."
+        )
     overwritten = sorted(name for name in files if name in present and name not in named)
     return Changes(removed, overwritten, kept)
 

@@ -85,7 +85,8 @@ def test_the_best_step_survives_a_resume_and_later_writes(cli, runs):
 def test_a_run_keeps_no_file_of_an_earlier_export(cli, runs):
     for rounds in (4, 6):
         cli(*SETTINGS, "run.name=a", "hooks.export.every_n_steps=1", f"trainer.rounds={rounds}")
-        assert files_in(runs / "a/model") == model_at(rounds)
+        runs.put("a/model/notes.txt", runs.get("a/model/notes.txt") or b"since step %d" % rounds)
+        assert files_in(runs / "a/model") == model_at(rounds) | {"notes.txt": b"since step 4"}
         cli("task=status", "task.verify=true")
 
 

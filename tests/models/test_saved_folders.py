@@ -303,3 +303,35 @@ def test_the_deliver_hook_says_that_it_needs_a_run(cli, saved):
     saved("first")
     done = publish(cli, "first", *REGISTRY, "+hooks.deliver.type=deliver", "+hooks.deliver.destination=served")
     assert "add publishing=folder" in done.err
+
+
+def test_a_delivery_that_failed_half_way_leaves_nothing_stale(cli, saved, tmp_path, monkeypatch):
+    saved("first", **{"added_tokens.json": b"{}"})
+    files = saved("second", seed=1)
+    settings = ["publishing=folder", "publishing.destination=served"]
+    publish(cli, "first", *settings)
+    put = LocalBackend.put
+
+    def fail_on_weights(backend, path, content):
+        if path.endswith(".safetensors"):
+            raise framework.StorageError("planted")
+        put(backend, path, content)
+
+    with monkeypatch.context() as broken:
+        broken.setattr(LocalBackend, "put", fail_on_weights)
+        publish(cli, "second", *settings, code=3)
+    publish(cli, "second", *settings)
+    assert stored.everything(stored.local(tmp_path / "served")).keys() == {*files, "schema.json"}
+
+
+def test_a_delivered_xgboost_file_replaces_one_of_another_format(cli, tmp_path):
+    import xgboost
+
+    settings = ["publishing=folder", "publishing.destination=served"]
+    for name, label in (("one.ubj", 1), ("two.json", 100)):
+        xgboost.train({}, xgboost.DMatrix([[0.0]], [label], feature_names=["x"]), 1).save_model(tmp_path / name)
+        publish(cli, name, *settings)
+        assert framework.load(tmp_path / "served").predict({"x": [0.0]})["prediction"].to_pylist() == [label]
+
+    shutil.copy(tmp_path / "one.ubj", tmp_path / "served/model.ubj")
+    assert "would be loaded in place" in publish(cli, "two.json", *settings, code=2).err

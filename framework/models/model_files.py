@@ -42,7 +42,11 @@ _WEIGHTS = {"xgboost": "model.ubj", "mmcv": "model.safetensors", "lightgbm": "mo
 _PLAIN_XGBOOST = ("model.ubj", "model.json")
 _SAGEMAKER_XGBOOST = "xgboost-model"
 _USUAL_NAME = re.compile(r"model\.(?!(csv|tsv|parquet|xlsx|jsonl|md|log|py|env|bak)$)\w+")
-_NEVER_A_MODEL = re.compile(r".*\.(csv|tsv|parquet|xlsx|jsonl|log|md|ya?ml|py|ipynb)", re.IGNORECASE | re.DOTALL)
+_NEVER_A_MODEL = re.compile(
+    r".*\.(csv|tsv|parquet|xlsx|jsonl|log|md|rst|txt|ya?ml|toml|ini|cfg|lock|py|pyc|ipynb|sh)"
+    r"|(.*/)?(Makefile|Dockerfile|LICENSE|README)",
+    re.IGNORECASE | re.DOTALL,
+)
 _LARGEST_IN_MEMORY = 2**20
 
 WEIGHT_FILES = frozenset({*_WEIGHTS.values(), *_PLAIN_XGBOOST, FOR_OPENMMLAB})
@@ -95,8 +99,8 @@ def has_usual_name(name: str) -> bool:
 
 
 def may_hold_a_model(name: str) -> bool:
-    """False for tables, logs, settings and code. A saved folder may have those, but not those alone."""
-    return not _NEVER_A_MODEL.fullmatch(name)
+    """False for tables, text, settings and code. A saved folder may have those, but not those alone."""
+    return has_usual_name(name) or not _NEVER_A_MODEL.fullmatch(name)
 
 
 def declared_in(folder: Folder) -> list[str]:

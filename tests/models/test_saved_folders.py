@@ -166,6 +166,8 @@ def test_a_folder_is_never_sent_by_mistake(cli, saved, s3, tmp_path, penguins):
     saved("first")
     stored.local(tmp_path / "project").put("rows.csv", penguins.read_bytes())
     stored.local(tmp_path / "project").put("conf/secret.yaml", b"a: b")
+    for name in ("requirements.txt", "Makefile", "train.py"):
+        stored.local(tmp_path / "project").put(name, b"x")
     for settings in (["task.model="], ["run.name=first"], ["task.model=project"]):
         assert "no model found" in cli("task=publish", "storage=s3", *settings, *REGISTRY, code=2).err
     assert not s3.files()

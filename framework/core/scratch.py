@@ -26,6 +26,7 @@ class _Area:
     def __init__(self, work_dir: Path, stack: ExitStack) -> None:
         self.work_dir = work_dir
         self._stack = stack
+        self.thread = threading.current_thread()
         self._folder: Path | None = None
         self._lock = threading.Lock()
 
@@ -83,8 +84,9 @@ def temporary_folder() -> Iterator[Path]:
     Outside a job, or where the work folder cannot be written, it lies in the system's temporary folder. So a task
     that only reads also works from a read-only folder.
     """
+    area = _current_area()
     with ExitStack() as stack:
-        parent = _areas[-1].folder() if _areas else stack.enter_context(_in_system_folder())
+        parent = area.folder() if area else stack.enter_context(_in_system_folder())
         with explained(parent):
             folder = Path(mkdtemp(dir=parent))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -136,6 +138,13 @@ def disk_full(error: BaseException, folder: Path | None = None) -> StorageError 
             return _full(Path(file).absolute().parent if isinstance(file, str) else _likeliest(folder), cause)
         cause = cause.__cause__
     return None
+
+
+def _current_area() -> _Area | None:
+    """The area of this thread's job, since another's may end first. A job's helper threads get the latest."""
+    areas = list(_areas)
+    own = [area for area in areas if area.thread is threading.current_thread()]
+    return next(reversed(own or areas), None)
 
 
 def _likeliest(folder: Path | None) -> Path:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 
 import pytest
 
@@ -103,3 +104,21 @@ def test_only_our_leftovers_are_removed_from_the_system_folder(system_folder):
     with scratch.temporary_folder() as live, scratch.temporary_folder():
         assert live.exists()
     assert [path.name for path in system_folder.iterdir()] == ["framework-notes"]
+
+
+def test_a_job_does_not_use_the_folder_of_another_threads_job(tmp_path):
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def other_job():
+        with scratch.inside(tmp_path / "other"):
+            has_begun.set()
+            may_end.wait()
+
+    with scratch.inside(tmp_path / "ours"):
+        other = threading.Thread(target=other_job)
+        other.start()
+        has_begun.wait()
+        with scratch.temporary_folder() as folder:
+            may_end.set()
+            other.join()
+            assert folder.is_dir()

@@ -22,7 +22,7 @@ class Caller(Enum):
     PROGRAM = auto()
     """A user's program or a test. Its logging stays, and so do its signal handlers until there is work to save."""
     TASK = auto()
-    """Another job's task. That job decides what a failure means, so the hooks hear only of success."""
+    """Another job's task. That job decides what the outcome means, and tells its own hooks."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ def execute(job: RunnableJob, caller: Caller = Caller.LAUNCHER) -> Outcome:
         if failure and owns_process and _is_failure(failure):
             logs.report(failure)  # before the hooks, which may wait long for a server
 
-        is_told_elsewhere = caller is Caller.TASK if failure else job.task.reports_success
-        if not is_told_elsewhere:
+        if caller is not Caller.TASK and (failure or not job.task.reports_success):
             errors += _after_task(job.hooks.values(), job.config, result, failure, reports=owns_process)
 
     if failure and not _is_failure(failure):

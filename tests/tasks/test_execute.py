@@ -68,9 +68,7 @@ def test_an_error_that_cannot_be_pickled_keeps_its_message_and_exit_code():
     assert (outcome.exit_code, str(outcome.errors[0])) == (3, "StorageError: no answer")
 
 
-@pytest.mark.parametrize(
-    ("caller", "heard"), [(Caller.PROGRAM, ["finished", "sabotaged"]), (Caller.TASK, ["finished"])]
-)
+@pytest.mark.parametrize(("caller", "heard"), [(Caller.PROGRAM, ["finished", "sabotaged"]), (Caller.TASK, [])])
 def test_hooks_hear_of_each_ending_once(job, caller, heard):
     class Listening(Hook):
         def after_task(self, task, result, error):

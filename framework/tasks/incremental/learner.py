@@ -121,7 +121,9 @@ class Learner:
             log.info("Cycle %d: %s new rows.", cycle.number, f"{len(cycle.train) + len(cycle.held):,}")
             task = _CycleTask(cycle, self._registered, begin)
             result: dict[str, Any] = execute(replace(job, task=task), Caller.TASK).unwrap()
-        self._cycles.end(cycle, result["version"])  # after the hooks, so that a rerun makes up for a failed report
+        for hook in self._job.hooks.values():  # before the cycle ends, so that a rerun makes up for a failed report
+            hook.after_task("incremental", result, None)
+        self._cycles.end(cycle, result["version"])
         return result
 
     def _blame(self, number: int, parent: int | None, batches: Sequence[Batch]) -> bool:

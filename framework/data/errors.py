@@ -1,4 +1,4 @@
-"""The error for an input that cannot be found or read."""
+"""The errors for an input that cannot be found or read."""
 
 from framework.core.errors import ConfigError
 
@@ -17,3 +17,7 @@ class InputError(ConfigError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.problem, self.key, self.url), vars(self)
+
+
+class FileFormatError(ValueError):
+    """A fault in a file, whose message ends with its own fix. The reader adds a general fix to any other failure."""

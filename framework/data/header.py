@@ -12,6 +12,7 @@ import pyarrow as pa
 from framework.contracts.settings import Reading
 from framework.data import numbers
 from framework.data.conventions import conventions_of
+from framework.data.errors import FileFormatError
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +94,7 @@ def _by_position(rows: Sequence[Sequence[str]], reading: Reading) -> Header:
     }
     has_names = words & numeric and not any(map(numbers.is_number, first))
     if has_names or (not first[0] and _counts_columns(first[1:])):
-        raise ValueError(
+        raise FileFormatError(
             f"its first row ({','.join(first[:8])}) is a header, and data.header is false. "
             "Save the file without its header and without an index column, or set data.header=true"
         )
@@ -123,14 +124,18 @@ def _counts_columns(cells: Sequence[str]) -> bool:
 def checked_names(names: Sequence[str], reading: Reading) -> list[str]:
     """Column names, trimmed and normalised. Repeated ones are refused, or numbered if the settings say so."""
     if len(names) > MOST_COLUMNS:
-        raise ValueError(f"it has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}. Use libsvm for wide data")
+        raise FileFormatError(
+            f"it has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}. Use libsvm for wide data"
+        )
     seen: Counter[str] = Counter()
     checked = []
     for name in (unicodedata.normalize("NFC", name.strip().lstrip("\ufeff")) for name in names):
         seen[name] += 1
         if name and seen[name] > 1 and reading.repeated_names != "number":
             hint = f". {_NO_HEADER}" if numbers.is_number(name) else ""
-            raise ValueError(f"two columns are named '{name}'. Rename one, or set data.repeated_names=number{hint}")
+            raise FileFormatError(
+                f"two columns are named '{name}'. Rename one, or set data.repeated_names=number{hint}"
+            )
         checked.append(f"{name}_{seen[name]}" if name and seen[name] > 1 else name)
     return checked
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from framework.data.errors import FileFormatError
+
 MISSING_WORDS = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "null", "NULL", "Null", "NaN", "nan", "\\N")
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
@@ -42,7 +44,7 @@ def respelled(texts: pa.Array, mark: str | None) -> pa.Array:
     `mark` is None for a file that shows no decimal mark. An ambiguous number is then refused.
     """
     if mark is None and len(unclear := texts.filter(pc.match_substring_regex(texts, _EITHER))):
-        raise ValueError(f"'{unclear[0]}' may hold decimals or thousands. Set data.decimal=. or data.decimal=,")
+        raise FileFormatError(f"'{unclear[0]}' may hold decimals or thousands. Set data.decimal=. or data.decimal=,")
     if mark != ",":
         return texts
     swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")

@@ -22,7 +22,7 @@ from framework.core.errors import ConfigError
 from framework.core.scratch import is_disk_full
 from framework.data import marks
 from framework.data.conventions import Inheriting, conventions_of
-from framework.data.errors import InputError
+from framework.data.errors import FileFormatError, InputError
 from framework.data.files import find_files, local_copy, partition_of
 from framework.data.formats import archives, delimited, jsonl, libsvm, workbooks
 from framework.data.header import checked_names, key_of, spelled_as
@@ -110,8 +110,10 @@ def _explained(source: Source, file: Store) -> Iterator[None]:
         if is_disk_full(error):
             raise
         reason = str(error)[:400].rstrip(".")
-        fix = "" if ". " in reason else " Correct the file, or say how to read it with data.format or data.encoding."
-        raise InputError(f"cannot read {file.url}: {reason}.{fix}", source.key, file.url) from error
+        problem = f"cannot read {file.url}: {reason}."
+        if not isinstance(error, FileFormatError):
+            problem += " Correct the file, or say how to read it with data.format or data.encoding."
+        raise InputError(problem, source.key, file.url) from error
 
 
 def _read_as_trained(path: Path, reading: Reading, partition: Mapping[str, str | None]) -> Iterator[pa.Table]:
@@ -211,5 +213,7 @@ def _aligned(batch: pa.Table, first_file: str, names: list[str]) -> pa.Table:
         return batch
     batch = spelled_as(batch, names)
     if different := sorted(set(names) ^ set(batch.column_names)):
-        raise ValueError(f"only one of it and {first_file} has the column '{different[0]}'. Give both the same columns")
+        raise FileFormatError(
+            f"only one of it and {first_file} has the column '{different[0]}'. Give both the same columns"
+        )
     return batch.select(names)

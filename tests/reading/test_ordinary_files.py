@@ -172,8 +172,16 @@ def test_an_ambiguity_names_its_place_and_its_setting(train, runs, rows, setting
     spoil, place = AMBIGUITIES[setting]
     err = train(spoil(rows), code=2).err
     assert all(part in err for part in ("rows.csv", place, setting)), err
+    assert "Correct the file" not in err
     assert not runs.files()
     train(spoil(rows), setting)
+
+
+def test_a_library_s_message_of_several_sentences_gets_a_fix_too(cli, rows, tmp_path):
+    (tmp_path / "cut.parquet").write_bytes(rows.to_parquet()[:-100])
+    err = cli("data.train=cut.parquet", "data.label=species", code=2).err
+    assert "magic bytes not found in footer. Either" in err
+    assert "Correct the file" in err
 
 
 LIMITS = {

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from framework.core.scratch import temporary_folder
+from framework.data.errors import FileFormatError
 from framework.data.files import data_among
 
 ALWAYS_ALLOWED = 512 * 2**20
@@ -56,4 +57,4 @@ def _copy(stream: IO[bytes], target: Path, packed: Path) -> Path:
 def _check(size: int, packed: Path) -> None:
     """Refuse an unpacked size that is out of proportion to the packed file."""
     if size > max(ALWAYS_ALLOWED, MOST_GROWTH * packed.stat().st_size):
-        raise ValueError(f"it unpacks to over {MOST_GROWTH} times its size. If that is right, unpack it yourself")
+        raise FileFormatError(f"it unpacks to over {MOST_GROWTH} times its size. If that is right, unpack it yourself")

@@ -22,6 +22,7 @@ from framework.core.scratch import temporary_folder
 from framework.core.text import WINDOWS_1252, detect_encoding
 from framework.data import marks, numbers
 from framework.data.conventions import conventions_of, inherited_by
+from framework.data.errors import FileFormatError
 from framework.data.formats import formulas
 from framework.data.header import Header, find_header
 
@@ -144,7 +145,7 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
             raise ValueError(f"it has a line of over {LONGEST_LINE >> 20} MiB, or a quote that never closes") from error
         if not ragged or reading.ragged_rows == "skip":
             raise
-        raise ValueError(
+        raise FileFormatError(
             f"row {ragged[0].number} has {ragged[0].actual_columns} fields, and the header has {len(positions)}. "
             "Correct that row, or leave such rows out with data.ragged_rows=skip"
         ) from error
@@ -166,7 +167,7 @@ def _mark_to_note(layout: _Layout) -> str | None:
 def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
     """Find the delimiter, header and decimal mark. `likely` is the delimiter that the extension suggests."""
     if "\0" in sample:
-        raise ValueError("it is not text. If it is, name its encoding with data.encoding")
+        raise FileFormatError("it is not text. If it is, name its encoding with data.encoding")
     hint = re.match(r'"?sep=(.)"?[\r\n]', sample)  # Excel's way to name the delimiter, on a line of its own
     hinted = hint[1] if hint else None
     given = reading.delimiter or hinted or ("\t" if reading.format == "tsv" else None)
@@ -206,7 +207,7 @@ def _decimal_mark(cells: set[str], shown: str | None, delimiter: str, reading: R
         )
         return "."
     if doubtful and (shown or (is_plain and any("." in cell for cell in doubtful))):
-        raise ValueError(
+        raise FileFormatError(
             f"'{doubtful[0]}' may hold decimals or thousands, since the file differs from the model's training data. "
             "Set data.decimal=. or data.decimal=,"
         )

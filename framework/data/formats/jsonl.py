@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from framework.contracts.settings import Reading
 from framework.data.conventions import conventions_of
+from framework.data.errors import FileFormatError
 from framework.data.formats.delimited import LONGEST_LINE, encoding_of, report_encoding
 
 _BATCH_CELLS = 2**20
@@ -43,7 +44,7 @@ def _names(records: Iterable[dict[str, Any]]) -> list[str]:
     if not counts:
         raise ValueError("it is empty")
     if rows * len(counts) > max(ALWAYS_ALLOWED_CELLS, MOST_CELLS_PER_FILLED * counts.total()):
-        raise ValueError(
+        raise FileFormatError(
             f"its {rows:,} records have {len(counts):,} different keys, which fill {counts.total():,} cells of that "
             f"table, and the limit is one in {MOST_CELLS_PER_FILLED}. Give the records the same keys, or use libsvm"
         )

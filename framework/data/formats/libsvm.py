@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from framework.core.errors import ConfigError
+from framework.data.errors import FileFormatError
 from framework.data.marks import UNTYPED
 
 LABEL = "label"
@@ -75,7 +76,9 @@ def _parse(lines: list[str], lines_before: int, has_weights: bool) -> pa.Table:
     if has_weights:
         text = pc.replace_substring_regex(text, r"^([^\s:]+):\S+", r"\1")
     elif 0 < weights.null_count < len(weights):
-        raise ValueError("only some lines begin with a plain label. If the others have weights, set data.weight=weight")
+        raise FileFormatError(
+            "only some lines begin with a plain label. If the others have weights, set data.weight=weight"
+        )
     fields = pc.extract_regex(text, _LINE)
     if fields.null_count:
         number = lines_before + pc.index(fields.is_null(), True).as_py() + 1

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from framework.contracts.settings import Reading
+from framework.data.errors import FileFormatError
 from framework.data.formats.jsonl import MOST_CELLS_PER_FILLED, tables_of, text_of
 from framework.data.header import find_header
 
@@ -34,7 +35,7 @@ def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
     # Beside a wider sheet, one with a single column holds notes.
     sheets = {name: sheet for name, sheet in filled.items() if sheet.width > 1} or filled
     if len(sheets) > 1:
-        raise ValueError(f"it has the sheets {', '.join(sheets)}. Choose one with data.sheet")
+        raise FileFormatError(f"it has the sheets {', '.join(sheets)}. Choose one with data.sheet")
     rows = [row for sheet in sheets.values() for row in sheet.to_python(skip_empty_area=False)]
     start = [(line, [text_of(cell) or "" for cell in row]) for line, row in enumerate(rows[:1000], 1)]
     header = find_header(start, reading)
@@ -57,7 +58,7 @@ def _check_extent(path: Path, chosen: str | None) -> None:
                     (ord(letter) - ord("A") + 1) * 26**position for position, letter in enumerate(reversed(column))
                 )
                 if width * row > max(ALWAYS_ALLOWED_CELLS, MOST_CELLS_PER_FILLED * filled):
-                    raise ValueError(
+                    raise FileFormatError(
                         f"the sheet '{name}' reaches to {column}{row}, but only {filled:,} cells are filled, and the "
                         f"limit is one in {MOST_CELLS_PER_FILLED}. Delete the stray cells, or choose another data.sheet"
                     )

@@ -14,9 +14,9 @@ from framework.contracts import Plan, Setup
 from framework.core.errors import ConfigError
 from framework.embedded.job import run_embedded
 from framework.trainers.mmcv import credentials
-from framework.trainers.mmcv.batches import random_state_kept
 from framework.trainers.mmcv.session import Session
 from framework.trainers.mmcv.trainer import RunnerTrainer
+from framework.trainers.torch.seeds import random_state_kept
 
 _IGNORE = "hooks.sync.ignore_patterns"
 

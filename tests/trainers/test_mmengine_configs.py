@@ -210,7 +210,7 @@ def test_a_runner_built_in_code_has_an_identity(tmp_path):
 
 @pytest.mark.parametrize("has_hook_states", [True, False], ids=["stored", "rebuilt"])
 def test_early_stopping_ends_a_resumed_run_at_the_same_step(cli, runs, configure, monkeypatch, has_hook_states):
-    from framework.trainers.mmcv import state
+    from framework.trainers.torch import state
 
     configure(EARLY_STOPPING)
     cli(*LINE, "run.name=unbroken")

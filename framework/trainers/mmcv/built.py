@@ -15,7 +15,7 @@ from torch.utils.data import BatchSampler
 from framework.trainers.mmcv import parts
 from framework.trainers.mmcv.fields import Fields
 from framework.trainers.mmcv.usage import Usage
-from framework.trainers.mmcv.values import digest, is_scalar, public_fields
+from framework.trainers.torch.values import digest, is_scalar, public_fields
 
 log = logging.getLogger(__name__)
 

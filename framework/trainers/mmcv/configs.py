@@ -14,7 +14,8 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from framework.core.errors import ConfigError, suggest
-from framework.trainers.mmcv import credentials, identity, ignored, ranks
+from framework.trainers.mmcv import credentials, identity, ignored
+from framework.trainers.torch import ranks
 
 log = logging.getLogger(__name__)
 

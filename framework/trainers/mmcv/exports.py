@@ -16,8 +16,8 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, DamageError, check_format
 from framework.core.secrets import for_export
 from framework.trainers.mmcv import outputs
-from framework.trainers.mmcv.state import copied
-from framework.trainers.mmcv.values import plain
+from framework.trainers.torch.state import copied
+from framework.trainers.torch.values import plain
 
 WEIGHTS = "model.safetensors"
 FORMAT = 2

@@ -17,7 +17,7 @@ from mmengine.dataset import BaseDataset
 from torch.utils.data import Dataset, Sampler
 
 from framework.trainers.mmcv.usage import Usage
-from framework.trainers.mmcv.values import detailed, dotted_name, is_scalar
+from framework.trainers.torch.values import detailed, dotted_name, is_scalar
 
 _MAX_DEPTH = 8
 _MAX_ITEMS = 32

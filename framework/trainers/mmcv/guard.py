@@ -15,7 +15,7 @@ from mmengine.registry import FUNCTIONS, MODELS, TRANSFORMS, Registry
 from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError
 from framework.trainers.mmcv.exports import Description
-from framework.trainers.mmcv.values import dotted_name
+from framework.trainers.torch.values import dotted_name
 
 
 def check(described: Description) -> None:

@@ -15,8 +15,9 @@ import torch
 from mmengine.hooks import EarlyStoppingHook, Hook
 from mmengine.runner import Runner
 
-from framework.trainers.mmcv import parts, state
-from framework.trainers.mmcv.values import detailed, is_scalar
+from framework.trainers.mmcv import parts
+from framework.trainers.torch import state
+from framework.trainers.torch.values import detailed, is_scalar
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from framework.trainers.mmcv import parts
 from framework.trainers.mmcv.classifier import ListedImages
 from framework.trainers.mmcv.inputs import FileAccess, Inputs
 from framework.trainers.mmcv.outputs import SETTING
-from framework.trainers.mmcv.values import detailed, digest, dotted_name, is_scalar
+from framework.trainers.torch.values import detailed, digest, dotted_name, is_scalar
 
 _SHAPING = (
     "auto_scale_lr",

@@ -16,8 +16,8 @@ from mmengine.registry import DefaultScope
 from framework.core.errors import CannotScoreError, ConfigError
 from framework.core.scratch import temporary_folder
 from framework.trainers.mmcv import guard, outputs, pipelines
-from framework.trainers.mmcv.batches import random_state_kept
 from framework.trainers.mmcv.exports import WEIGHTS, Description
+from framework.trainers.torch.seeds import random_state_kept
 
 PROBE_SHAPE = (32, 32, 3)
 _LOAD_IT_YOURSELF = f"build the network in your own program and load its {WEIGHTS} there"

@@ -15,7 +15,7 @@ import xxhash
 from framework.core.errors import ConfigError
 from framework.trainers.mmcv import mentions
 from framework.trainers.mmcv.caches import Caches
-from framework.trainers.mmcv.values import digest
+from framework.trainers.torch.values import digest
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from framework.contracts import Model, Source
 from framework.core.errors import ConfigError
 from framework.data import images
 from framework.trainers.mmcv import classifier, exports, guard, inference, outputs, pipelines
-from framework.trainers.mmcv.batches import random_state_kept
+from framework.trainers.torch.seeds import random_state_kept
 
 log = logging.getLogger(__name__)
 

@@ -18,12 +18,13 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core import signals
 from framework.core.errors import ConfigError
 from framework.runs.checkpoints import contents
-from framework.trainers.mmcv import built, exports, facts, identity, ignored, inference, parts, ranks, reads, state
+from framework.trainers.mmcv import built, exports, facts, identity, ignored, inference, parts, reads
 from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
 from framework.trainers.mmcv.inputs import FileAccess
 from framework.trainers.mmcv.stepping import Stepping, named
-from framework.trainers.mmcv.values import detailed, plain
+from framework.trainers.torch import ranks, state
+from framework.trainers.torch.values import detailed, plain
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,10 @@ from mmengine.hooks import Hook
 from mmengine.runner import IterBasedTrainLoop, Runner
 
 from framework.contracts import StepDone
-from framework.trainers.mmcv import ranks
-from framework.trainers.mmcv.batches import DONE, Batches, reseed
+from framework.trainers.mmcv.batches import DONE, Batches
 from framework.trainers.mmcv.outputs import LossWatch
+from framework.trainers.torch import ranks
+from framework.trainers.torch.seeds import reseed
 
 
 def named(prefix: str, values: Mapping[str, Any] | None) -> dict[str, float]:

@@ -62,7 +62,8 @@ class RunnerTrainer(Trainer):
     @classmethod
     def export_snapshot(cls, folder: Path) -> Mapping[str, bytes]:
         _require()
-        from framework.trainers.mmcv import exports, state
+        from framework.trainers.mmcv import exports
+        from framework.trainers.torch import state
 
         return exports.files(state.read(folder)["state_dict"], exports.Description.load(folder))
 
@@ -109,13 +110,14 @@ class MMCVTrainer(RunnerTrainer):
         }
 
     def prepare(self, setup: Setup) -> Plan:
-        from framework.trainers.mmcv import ranks
+        from framework.trainers.torch import ranks
 
         ranks.join()
         return self._prepare_config(setup, self._config) if self._config else self._prepare_classifier(setup)
 
     def _prepare_classifier(self, setup: Setup) -> Plan:
-        from framework.trainers.mmcv import exports, ignored, ranks, recipe
+        from framework.trainers.mmcv import exports, ignored, recipe
+        from framework.trainers.torch import ranks
 
         if self.leads:
             used = ("train", "valid", "valid_fraction", "split", "seed")
@@ -166,7 +168,7 @@ class MMCVTrainer(RunnerTrainer):
         return readable_images(source)
 
     def close(self) -> None:
-        from framework.trainers.mmcv import ranks
+        from framework.trainers.torch import ranks
 
         super().close()
         ranks.leave()

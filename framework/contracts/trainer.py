@@ -73,6 +73,16 @@ class Snapshot:
     """Whole files. A function runs in the background, so it must work from a copy that training no longer changes."""
     appended: Mapping[str, bytes] = field(default_factory=dict)
     """For files that only grow: the bytes added since the last snapshot or restore. Only these are uploaded."""
+    lasting: ModelFiles = field(default_factory=ModelFiles)
+    """Whole files that later snapshots are likely to share, such as frozen weights.
+
+    An attempt uploads each content twice at most, however many checkpoints hold it.
+    """
+    confirm: Callable[[], bool] | None = None
+    """For a check that is too slow to make training wait: whether the files really are the state of their step.
+
+    If not, this checkpoint is left out and another snapshot is taken soon. That one must not fail for the same reason.
+    """
 
 
 class StepDone(Protocol):

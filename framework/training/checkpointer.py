@@ -2,14 +2,13 @@
 
 import json
 import logging
-import shutil
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from framework.contracts import CheckpointRecord, Content, Hook, ModelFiles, Snapshot, Trainer
+from framework.contracts import CheckpointRecord, Hook, ModelFiles, Snapshot, Trainer
 from framework.core.errors import ConfigError, DamageError, FrameworkError
 from framework.models.model_files import as_export
 from framework.runs.checkpoints import contents
@@ -43,8 +42,11 @@ class Checkpointer:
         }
         """This attempt's line in `contents.ATTEMPTS`, until its first snapshot takes it."""
         self._was_large = False
+        self._confirm: Callable[[], bool] | None = None
         self._snapshots_begun = self._commits_done = 0
         self._committed: deque[int] = deque()
+        self._left_out: deque[int] = deque()
+        """The steps whose snapshots were not confirmed, and that no later snapshot has yet made up for."""
 
     def restore(self) -> None:
         """Give the trainer, the hooks and the run the newest intact checkpoint, if any. It must precede `save`."""
@@ -60,16 +62,27 @@ class Checkpointer:
         self._pruner = Pruner(reader, run.attempt, self._job.retention, run.monitor, run.fence)
         self._saved_step = run.step
 
-    def save(self) -> None:
-        """Snapshot now, and commit in the background.
+    @property
+    def is_owed(self) -> bool:
+        """Whether the last checkpoint was left out, so that another is due."""
+        return bool(self._left_out)
+
+    def save(self, *, is_last: bool = False) -> None:
+        """Snapshot now, and commit in the background. The last step gets its checkpoint even if it takes two tries."""
+        if self._run.step != self._saved_step:
+            self._take()
+        if is_last and self._confirm and not self._confirm():
+            self._take()
+
+    def _take(self) -> None:
+        """Take one snapshot, and queue its commit.
 
         A snapshot holds only what was added since the last one. So once one is lost, no later one is committed.
         """
         run = self._run
-        if run.step == self._saved_step:
-            return
         if self._was_large:
             self._writer.drain()
+        self._left_out.clear()
         started = time.perf_counter()
         predecessors = self._snapshots_begun
         self._snapshots_begun += 1
@@ -78,11 +91,17 @@ class Checkpointer:
         snapshot = self._snapshot()
         self._saved_step = run.step
         self._was_large = _is_large(snapshot)
+        self._confirm = snapshot.confirm
         run.record_snapshot(time.perf_counter() - started)
 
         def commit() -> None:
             if self._commits_done != predecessors:
                 raise FrameworkError(f"Step {record.step} is not stored, since the checkpoint before it was lost.")
+            if snapshot.confirm and not snapshot.confirm():
+                self._committer.skip(snapshot)
+                self._commits_done += 1
+                self._left_out.append(record.step)
+                return
             manifest = self._committer.commit(record, state, snapshot)
             self._commits_done += 1
             self._committed.append(record.step)
@@ -116,13 +135,14 @@ class Checkpointer:
         run = self._run
         own = self._job.trainer.snapshot(run.step)
         files = {f"{contents.TRAINER}/{name}": content for name, content in own.files.items()}
-        files |= {f"{contents.BEST}/{name}": _content(run.best_files, name) for name in run.best_files}
+        lasting = own.lasting.renamed(lambda name: f"{contents.TRAINER}/{name}")
+        lasting |= run.best_files.renamed(lambda name: f"{contents.BEST}/{name}")
         appended = {f"{contents.TRAINER}/{name}": content for name, content in own.appended.items()}
         appended[contents.METRICS] = b"".join(map(contents.line, run.history[self._saved_step :]))
         if self._introduction:
             appended[contents.ATTEMPTS] = contents.line({**self._introduction, "first_step": run.first_step})
             self._introduction = None
-        return Snapshot(files, appended)
+        return Snapshot(files, appended, lasting, own.confirm)
 
     def _compare(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         """Refuse another run's checkpoint, and warn of one that was made with other versions."""
@@ -180,14 +200,6 @@ def restore_finished(trainer: Trainer, run: Store, scratch: Path) -> None:
     if not CheckpointReader(run).restore(scratch / "final", scratch / "journal"):
         raise DamageError(f"{run.url} is finished but has no checkpoint. Load its model, or rename the run.")
     trainer.restore(scratch / "final" / contents.TRAINER)
-
-
-def _content(files: ModelFiles, name: str) -> Content:
-    """A file for a snapshot. The function holds on to `files`, which keeps the file on disk until it is committed."""
-    content = files.content(name)
-    if not isinstance(content, Path):
-        return content
-    return lambda target: shutil.copyfile(cast(Path, files.content(name)), target)
 
 
 def _is_large(snapshot: Snapshot) -> bool:

@@ -19,6 +19,7 @@ class Steps:
         self._checkpointer = checkpointer
         self._writer = writer
         self._failure: BaseException | None = None
+        self._was_told_to_stop = False
         self.paused_seconds = 0.0
         """How long the trainer has waited for `step_done` in all."""
 
@@ -36,10 +37,12 @@ class Steps:
         """Record why the trainer has returned: the steps are done, a signal came, or it stopped by its own rule."""
         self._raise_caught_failure()
         run = self._run
-        if run.has_steps_left and not signals.received():
+        has_stopped_itself = run.has_steps_left and not signals.received()
+        if has_stopped_itself:
             run.request_stop()
-            if run.wants_last_checkpoint:
-                self._checkpointer.save()
+        if run.wants_last_checkpoint and not self._was_told_to_stop:
+            self._checkpointer.save(is_last=True)
+        if has_stopped_itself:
             run.store_stop()
         if not run.has_steps_left:
             run.mark_finished()
@@ -63,8 +66,10 @@ class Steps:
         self._raise_caught_failure()
 
         goes_on = run.has_steps_left and not signals.received()
-        if run.take_checkpoint_request() or (run.wants_last_checkpoint and not goes_on):
-            self._checkpointer.save()
+        self._was_told_to_stop = not goes_on
+        is_wanted = run.take_checkpoint_request() or self._checkpointer.is_owed
+        if is_wanted or (run.wants_last_checkpoint and not goes_on):
+            self._checkpointer.save(is_last=not goes_on)
         self.paused_seconds += time.perf_counter() - started
         return goes_on
 

@@ -63,6 +63,11 @@ class Plan:
     """
     held_out: Callable[[], Iterator[pa.Table]] | None = None
     """Reads the validation rows, in the form that `Model.read` gives."""
+    total_epochs: int | None = None
+    """The run's length, where the steps of an epoch are not known in advance.
+
+    `total_steps` is then a forecast. `Run.plan` revises it as epochs end, so that it is reached with the last one.
+    """
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ class Ledger:
     facts: Mapping[str, Any] = field(default_factory=dict)
     resumes: Sequence[int] = ()
     """The steps from which this attempt and earlier ones went on training."""
+    epoch: int = 0
+    """The epochs that were complete when the attempt ended."""
 
     @classmethod
     def latest(cls, run: Store) -> "Ledger":

@@ -83,6 +83,7 @@ class LiveRun(Run):
         self._exports: dict[tuple[int, bool], ModelFiles] = {}
         self._ledger_lock = threading.Lock()
         self._closing_ledger: Ledger | None = None
+        self._forecast_length(ledger.result.step, ledger.epoch)
 
     # What hooks call. `Run` documents each of these.
 
@@ -166,6 +167,7 @@ class LiveRun(Run):
         self.metrics = progress.metrics
         self.history = list(progress.history)
         self.best_files = progress.best_files
+        self._forecast_length(self.step, self.epoch)
 
     def record_stop(self) -> None:
         """Note that an earlier attempt has ended training for good at this step. Every later ledger says so."""
@@ -187,6 +189,7 @@ class LiveRun(Run):
         self.step += 1
         if ends_epoch:
             self.epoch += 1
+        self._forecast_length(self.step, self.epoch, ends_epoch)
         self.metrics = {name: float(value) for name, value in metrics.items()}
         self.history.append(self.metrics)
 
@@ -230,7 +233,7 @@ class LiveRun(Run):
 
     def store_ledger(self, closed: bool) -> None:
         """Write the ledger with the result as it now stands, unless that would change nothing."""
-        self._amend_ledger(result=self.result, stored_step=self.stored_step, closed=closed)
+        self._amend_ledger(result=self.result, stored_step=self.stored_step, closed=closed, epoch=self.epoch)
         ledger = self.ledger
         if ledger != self._closing_ledger:
             ledger.write(self.folder)
@@ -240,6 +243,18 @@ class LiveRun(Run):
         """The result as `task=train` returns it, and as `task.format=json` prints it."""
         model = (self.folder / layout.MODEL).url if self.ledger.model_hashes else None
         return {"name": self.name, "url": self.url, **vars(self.result), "model": model, **self.outcomes}
+
+    def _forecast_length(self, step: int, epoch: int, ends_epoch: bool = False) -> None:
+        """For a plan that counts epochs, revise `total_steps`. All else can then go by steps alone."""
+        epochs = self.plan.total_epochs
+        if epochs is None:
+            return
+        if ends_epoch or epoch >= epochs:
+            total_steps = step * epochs // epoch
+        else:
+            total_steps = max(self.plan.total_steps, step + 1)
+        if total_steps != self.plan.total_steps:
+            self.plan = replace(self.plan, total_steps=total_steps)
 
     def _change_files(self, work: Callable[[], None], revise: Callable[[Mapping[str, str]], Mapping[str, str]]) -> None:
         """In the background, do `work` and then `revise` the ledger's hashes."""

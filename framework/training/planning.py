@@ -77,7 +77,7 @@ def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile)
     workspace = Workspace(job.run, folder)
     run = LiveRun(job, identified, workspace.output, ledger)
     committed = [name.step for name in stored if name.is_manifest]
-    if committed:
+    if committed and run.plan.total_epochs is None:  # a checkpoint's name does not tell its epoch
         check_length(run, committed[-1])
     if ledger.result.status == "finished":
         check_length(run, ledger.result.step)

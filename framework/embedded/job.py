@@ -11,11 +11,11 @@ from typing import Any
 
 from framework.config import Composer
 from framework.config.host import globals_restored
-from framework.contracts import Hook, Job, Task, Trainer
+from framework.contracts import Hook, Trainer
 from framework.core import logs
 from framework.core.errors import Interrupted
-from framework.tasks.execution import Caller, build, execute
-from framework.training import follow, plan, train
+from framework.tasks.execution import Caller, Execution, build, executing
+from framework.training import attempt, follow, plan
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,30 @@ def run_embedded(
 ) -> None:
     """Train as the command would with `settings`, around a trainer that wraps the program's own objects.
 
-    `call` describes the program's training, and is stored as the `trainer` section. `hooks` join those of `settings`.
     Afterwards the trainer holds the final state, even if the run was finished before.
+    """
+    with embedded(trainer, storage_url, run_name, settings, call, hooks) as execution:
+        if not trainer.leads:
+            follow(execution.job)
+            return
+        with plan(execution.job) as planned, attempt(planned, restore_if_finished=True) as step_done:
+            if step_done:
+                trainer.train(planned.run.step, step_done)
+        execution.result = planned.run.summary()
+
+
+@contextmanager
+def embedded(
+    trainer: Trainer,
+    storage_url: str | os.PathLike[str],
+    run_name: str,
+    settings: Mapping[str, Any],
+    call: Mapping[str, Any] | None = None,
+    hooks: Mapping[str, Hook] | None = None,
+) -> Iterator[Execution]:
+    """A training job with these settings and this trainer, whose task is the body of the block.
+
+    `call` describes the program's training, and is stored as the `trainer` section. `hooks` join those of `settings`.
     After SIGTERM or SIGINT the run is saved and the program exits with the command's code.
     """
     call = call or {}
@@ -43,24 +65,15 @@ def run_embedded(
         job = build(_compose(settings, location, call))
         # The defaults of `data` and `trainer` would describe a training that never took place.
         config = {name: section for name, section in job.config.items() if name != "data"}
-        config["trainer"] = {**call, "type": job.config["trainer"]["type"]}
+        config["trainer"] = {**call, "type": call.get("type", job.config["trainer"]["type"])}
         config["task"] = {**job.config["task"], "type": "train"}
-        job = replace(job, config=config, task=_TrainInProgram(), trainer=trainer, hooks={**job.hooks, **(hooks or {})})
+        job = replace(job, config=config, trainer=trainer, hooks={**job.hooks, **(hooks or {})})
         try:
-            execute(job, Caller.PROGRAM).unwrap()
+            with executing(job, Caller.PROGRAM) as execution:
+                yield execution
+            execution.outcome.unwrap()
         except Interrupted as stop:
             raise SystemExit(stop.exit_code) from None
-
-
-class _TrainInProgram(Task):
-    """Training for a program that goes on with the model, and so needs it even from a run that was finished before."""
-
-    def run(self, job: Job) -> dict[str, Any] | None:
-        if not job.trainer.leads:
-            follow(job)
-            return None
-        with plan(job) as planned:
-            return train(planned, restore_if_finished=True)
 
 
 @contextmanager

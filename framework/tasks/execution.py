@@ -2,9 +2,9 @@
 
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -60,14 +60,40 @@ def execute(job: RunnableJob, caller: Caller = Caller.LAUNCHER) -> Outcome:
 
     The function, its job and its outcome can all be pickled, so `pool.submit(execute, job)` runs it in another process.
     """
+    with executing(job, caller) as execution:
+        execution.result = execution.job.task.run(execution.job)
+    return execution.outcome
+
+
+@dataclass
+class Execution:
+    """A job under way, as `executing` gives it."""
+
+    job: RunnableJob
+    result: Any = None
+    """The block sets it to the task's JSON result."""
+    outcome: Outcome = field(init=False)
+    """There once the block has ended."""
+
+
+@contextmanager
+def executing(job: RunnableJob, caller: Caller) -> Iterator[Execution]:
+    """All of `execute` but the task's own work, which is the body of the block. Its failure goes to the outcome."""
     owns_process = caller is Caller.LAUNCHER
     if owns_process:
         logs.set_up_logging()
     if job.sweep is not None:
         job = replace(job, sweep=job.sweep.copy())  # no job shares a counter, since another process could not
+    execution = Execution(job)
+    failure = None
 
     with signals.immediate() if owns_process else nullcontext(), scratch.inside(job.run.work_dir):
-        result, failure = _run_task(job)
+        try:
+            with signals.honoured(), scratch.explained():
+                yield execution
+        except BaseException as error:
+            failure = error
+        result = getattr(failure, "output", None) if failure else execution.result
         errors = [failure] if failure else []
         if failure and owns_process and _is_failure(failure):
             logs.report(failure)  # before the hooks, which may wait long for a server
@@ -77,7 +103,7 @@ def execute(job: RunnableJob, caller: Caller = Caller.LAUNCHER) -> Outcome:
 
     if failure and not _is_failure(failure):
         raise failure
-    return Outcome(result, tuple(errors), failure is not None, job.sweep)
+    execution.outcome = Outcome(result, tuple(errors), failure is not None, job.sweep)
 
 
 def build(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> RunnableJob:
@@ -87,15 +113,6 @@ def build(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> Runna
     except ConfigError as error:
         _after_task(valid_hooks(config), config, None, error, reports=True)
         raise
-
-
-def _run_task(job: RunnableJob) -> tuple[Any, BaseException | None]:
-    """The task's result, and its error if it raised one."""
-    try:
-        with signals.honoured(), scratch.explained():
-            return job.task.run(job), None
-    except BaseException as error:
-        return getattr(error, "output", None), error
 
 
 def _is_failure(error: BaseException) -> bool:

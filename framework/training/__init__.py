@@ -3,7 +3,7 @@
 This package imports no hook and no trainer: it knows them only by their contracts.
 """
 
-from framework.training.loop import follow, train
+from framework.training.loop import attempt, follow, train
 from framework.training.planning import Planned, plan
 
-__all__ = ["Planned", "follow", "plan", "train"]
+__all__ = ["Planned", "attempt", "follow", "plan", "train"]

@@ -5,12 +5,13 @@ with plan(job) as planned:
 """
 
 import logging
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import yaml
 
-from framework.contracts import Job, Setup
+from framework.contracts import Job, Setup, StepDone
 from framework.core import records, signals
 from framework.core.errors import StorageError
 from framework.runs import layout
@@ -28,10 +29,20 @@ from framework.training.writer import Writer
 log = logging.getLogger(__name__)
 
 
-def train(planned: Planned, *, restore_if_finished: bool = False) -> dict[str, Any]:
-    """Bring a planned run to its end, from wherever it stands, and return its summary.
+def train(planned: Planned) -> dict[str, Any]:
+    """Bring a planned run to its end, from wherever it stands, and return its summary."""
+    with attempt(planned) as step_done:
+        if step_done:
+            planned.job.trainer.train(planned.run.step, step_done)
+    return planned.run.summary()
 
-    However training ends, the run is saved and closed before the error or the signal is raised.
+
+@contextmanager
+def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[StepDone | None]:
+    """All of an attempt but the training itself, which is the body of the block.
+
+    That gets the callback for its steps, or None if there are none to do.
+    However it ends, the run is saved and closed before the error or the signal is raised.
     With `restore_if_finished`, the trainer gets the final state even if there is nothing left to do.
     """
     run = planned.run
@@ -43,7 +54,8 @@ def train(planned: Planned, *, restore_if_finished: bool = False) -> dict[str, A
         log.info("The run %s is already finished, so there is nothing to train.", run.name)
         if restore_if_finished:
             restore_finished(trainer, run.folder, planned.scratch)
-        return run.summary()
+        yield None
+        return
 
     with ExitStack() as stack:
         # 2. Claim the run. From here on, an older attempt can commit nothing more.
@@ -70,8 +82,7 @@ def train(planned: Planned, *, restore_if_finished: bool = False) -> dict[str, A
             planned.log_file.open(run.output_dir / layout.log(run.attempt))
             _store_settings(run)
             hooks.start(run)
-            if run.has_steps_left:
-                trainer.train(run.step, steps.step_done)
+            yield steps.step_done if run.has_steps_left else None
             steps.end()
         if signals.received():
             run.mark_interrupted()
@@ -84,7 +95,6 @@ def train(planned: Planned, *, restore_if_finished: bool = False) -> dict[str, A
             finalizer.note(interruption)
         run.outcomes["paused_seconds"] = round(steps.paused_seconds, 3)
         finalizer.raise_gravest()
-    return run.summary()
 
 
 def follow(job: Job) -> None:

@@ -71,6 +71,10 @@ class Interrupted(BaseException):
         return type(self), (self.signal_number,), vars(self)
 
 
+class Abandoned(Interrupted):
+    """A signal has cut short work that can be done again, such as validation. What came before it is still saved."""
+
+
 def exit_code(error: BaseException) -> int:
     """The code with which the command exits after this error."""
     return error.exit_code if isinstance(error, FrameworkError | Interrupted) else 1

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from types import FrameType
 from typing import NoReturn
 
-from framework.core.errors import Interrupted
+from framework.core.errors import Abandoned, Interrupted
 
 _NUMBERS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_BEFORE_REPEAT = 0.05
@@ -18,6 +18,7 @@ _received: list[int] = []
 """The signals that have come, in order."""
 _raised: list[int] = []
 """The signals among `_received` for which `Interrupted` was raised on the spot."""
+_abandonable = threading.Event()
 
 
 def received() -> Interrupted | None:
@@ -59,6 +60,21 @@ def deferred() -> Iterator[None]:
 
 
 @contextmanager
+def abandonable() -> Iterator[None]:
+    """Within this block, which lies inside `deferred`, a signal raises `Abandoned`. So does one that came before it."""
+    if threading.current_thread() is not threading.main_thread():  # the signal would strike another's work
+        yield
+        return
+    try:
+        _abandonable.set()
+        if _received:
+            raise Abandoned(_received[0])
+        yield
+    finally:
+        _abandonable.clear()
+
+
+@contextmanager
 def honoured() -> Iterator[None]:
     """End the block in `Interrupted` if one was raised within, even if a library wrapped or swallowed it."""
     try:
@@ -81,6 +97,9 @@ def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
         if raises(number):
             _raised.append(number)
             raise _insistent(number, handle)
+        if _abandonable.is_set():
+            _abandonable.clear()
+            raise Abandoned(number)
 
     # Python lets only the main thread set handlers.
     numbers = _NUMBERS if threading.current_thread() is threading.main_thread() else ()

@@ -249,10 +249,8 @@ class LiveRun(Run):
         epochs = self.plan.total_epochs
         if epochs is None:
             return
-        if ends_epoch or epoch >= epochs:
-            total_steps = step * epochs // epoch
-        else:
-            total_steps = max(self.plan.total_steps, step + 1)
+        is_between_epochs = ends_epoch or epoch >= epochs
+        total_steps = step * epochs // epoch if is_between_epochs else max(self.plan.total_steps, step + 1)
         if total_steps != self.plan.total_steps:
             self.plan = replace(self.plan, total_steps=total_steps)
 

@@ -98,7 +98,9 @@ class Committer:
             return part
 
         stored = self._lasting[0]
-        self._lasting[0] = {(name, sha): stored.get((name, sha)) or upload(name) for name, sha in files.hashes().items()}
+        self._lasting[0] = {
+            (name, sha): stored.get((name, sha)) or upload(name) for name, sha in files.hashes().items()
+        }
         return {name: part for (name, _), part in self._lasting[0].items()}
 
     def _upload_compressed(self, stems: Iterator[Name], chunks: Iterable[bytes]) -> Part:

@@ -210,13 +210,17 @@ def test_a_runner_built_in_code_has_an_identity(tmp_path):
 
 @pytest.mark.parametrize("has_hook_states", [True, False], ids=["stored", "rebuilt"])
 def test_early_stopping_ends_a_resumed_run_at_the_same_step(cli, runs, configure, monkeypatch, has_hook_states):
-    from framework.trainers.torch import state
+    from framework.trainers.torch.snapshots import Snapshots
 
     configure(EARLY_STOPPING)
     cli(*LINE, "run.name=unbroken")
     if not has_hook_states:  # as the first release wrote its checkpoints
-        files, later = state.files, ("hook_states", "stop_training")
-        monkeypatch.setattr(state, "files", lambda saved: files({k: v for k, v in saved.items() if k not in later}))
+        take, later = Snapshots.take, ("hook_states", "stop_training")
+
+        def take_less(snapshots, saved, **how):
+            return take(snapshots, {key: value for key, value in saved.items() if key not in later}, **how)
+
+        monkeypatch.setattr(Snapshots, "take", take_less)
     cli(*LINE, *sabotage("SIGTERM", 14), code=143)
     assert "from step 14 " in cli(*LINE, *sabotage("SIGTERM", 20), code=143).err
     cli(*LINE)

@@ -1,15 +1,13 @@
-"""Training batches whose order and randomness follow from their position alone.
-
-So a resume jumps to its position at no cost, and the number of loader processes does not change the model.
-"""
+"""A Runner's training batches, in an order that follows from the seed and the epoch alone."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count, islice, repeat
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
+from framework.trainers.torch.batches import loaded, one_by_one
 from framework.trainers.torch.seeds import random_state_kept, reseed
 
 DONE = object()
@@ -41,21 +39,10 @@ class Batches:
     def __iter__(self) -> Iterator[Any]:
         skipped = self.skipped
         self.skipped = 0
-        loader = self._loader
         order = self._order()
         yield from repeat(DONE, skipped)
-        yield from DataLoader(
-            _Fetcher(loader, order, (self._seed, self._rank, self.epoch)),
-            batch_size=None,
-            sampler=range(skipped, len(order)),
-            collate_fn=_unchanged,
-            num_workers=loader.num_workers,
-            pin_memory=loader.pin_memory,
-            timeout=loader.timeout,
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context,
-            prefetch_factor=loader.prefetch_factor,
-        )
+        # Stored runs have drawn their samples one by one, even from a data set that can give several at once.
+        yield from loaded(self._loader, order, (self._seed, self._rank, self.epoch), skipped, one_by_one)
 
     def endless(self, done: int) -> Iterator[Any]:
         """Batches for a loop that counts iterations, epoch after epoch. The first `done` of them are `DONE`."""
@@ -74,21 +61,3 @@ class Batches:
             sampler.seed = self._seed + self.epoch
             sampler.indices = sampler._indices_of_rank()
         return list(islice(self._loader.batch_sampler or (), len(self) if is_infinite else None))
-
-
-class _Fetcher(Dataset[Any]):
-    """A data set whose items are whole batches, each loaded under a seed of its own."""
-
-    def __init__(self, loader: DataLoader[Any], order: Sequence[Sequence[int]], position: Sequence[int]) -> None:
-        self._dataset = loader.dataset
-        self._collate = loader.collate_fn
-        self._order = order
-        self._position = position
-
-    def __getitem__(self, number: int) -> Any:
-        reseed(*self._position, number, 1)
-        return self._collate([self._dataset[index] for index in self._order[number]])
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

@@ -1,6 +1,5 @@
 """The settings of a Runner's built parts, for a Runner that a program has put together itself."""
 
-import inspect
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -15,11 +14,11 @@ from torch.utils.data import BatchSampler
 from framework.trainers.mmcv import parts
 from framework.trainers.mmcv.fields import Fields
 from framework.trainers.mmcv.usage import Usage
-from framework.trainers.torch.values import digest, is_scalar, public_fields
+from framework.trainers.torch.identity import one_or_all, optimizer_settings, torch_layer
+from framework.trainers.torch.values import public_fields
 
 log = logging.getLogger(__name__)
 
-_KERNEL_CHOICES = ("capturable", "differentiable", "foreach", "fused")
 _DESCRIBED_APART = ("dataset", "data_source", "sampler")
 
 
@@ -33,7 +32,7 @@ def settings(runner: Runner) -> tuple[dict[str, Any], dict[str, Any]]:
     loop = runner.train_loop
     model = parts.model(runner)
     found: dict[str, Any] = {
-        "optimizer": _one_or_all([_optimiser(wrapper, model) for wrapper in parts.optimisers(runner)]),
+        "optimizer": one_or_all([_optimiser(wrapper, model) for wrapper in parts.optimisers(runner)]),
         "train_dataloader": _loader(loop.dataloader, "train_dataloader", runner, fields),
         "train_cfg": {
             name: getattr(loop, name, None) for name in ("val_begin", "dynamic_intervals", "dynamic_milestones")
@@ -60,18 +59,8 @@ def settings(runner: Runner) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _optimiser(wrapper: Any, model: torch.nn.Module) -> dict[str, Any]:
-    groups = wrapper.optimizer.param_groups
     names = {id(parameter): name for name, parameter in model.named_parameters()}
-    found: dict[str, Any] = {}
-    for key in sorted({key for group in groups for key in group} - {"params", *_KERNEL_CHOICES}):
-        # A warm-up has already lowered the rate.
-        values = [group.get(f"initial_{key}", group.get(key)) for group in groups]
-        # Options that are off are left out, so that a release of PyTorch that adds one changes nothing.
-        if not key.startswith("initial_") and any(value is not None and value is not False for value in values):
-            found[key] = _one_or_all(values)
-    return found | {
-        "type": type(wrapper.optimizer).__name__,
-        "parameters": digest([[names.get(id(parameter)) for parameter in group["params"]] for group in groups]),
+    return optimizer_settings(wrapper.optimizer, names) | {
         "wrapper": type(wrapper).__name__,
         "accumulative_counts": getattr(wrapper, "_accumulative_counts", None),
         "clip_grad": getattr(wrapper, "clip_grad_kwargs", None),
@@ -119,7 +108,7 @@ def _layers(model: torch.nn.Module, fields: Fields) -> dict[str, Any]:
     for name, layer in model.named_modules():
         layer_name = name or "itself"
         if type(layer).__module__.startswith("torch."):
-            found[layer_name] = _torch_layer(layer)
+            found[layer_name] = torch_layer(layer)
         else:
             usage = usage.with_code_of(type(layer))
             found[layer_name] = fields.of_layer(layer, f"model.{layer_name}", usage)
@@ -131,28 +120,9 @@ def _layers(model: torch.nn.Module, fields: Fields) -> dict[str, Any]:
     return found
 
 
-def _torch_layer(layer: torch.nn.Module) -> str:
-    """One of PyTorch's own layers as text, such as `Dropout(p=0.1, inplace=False)`.
-
-    Arguments at their default are left out, so that a release of PyTorch that adds one changes nothing.
-    """
-    shown = layer.extra_repr()
-    arguments = [shown] if shown else []
-    for name, parameter in inspect.signature(type(layer).__init__).parameters.items():
-        value = vars(layer).get(name, parameter.default)
-        is_named = inspect.isroutine(value)
-        if (is_scalar(value) or is_named) and value != parameter.default and f"{name}=" not in shown:
-            arguments.append(f"{name}={value.__name__ if is_named else value}")
-    return f"{type(layer).__name__}({', '.join(arguments)})"
-
-
 def _hook(hook: Any) -> dict[str, Any]:
     fields = _without(public_fields(hook), "src_model", "ema_model", "wait_count", "best_score", "priority")
     return {**fields, "type": type(hook).__name__}
-
-
-def _one_or_all(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values
 
 
 def _without(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:

@@ -23,7 +23,9 @@ from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
 from framework.trainers.mmcv.inputs import FileAccess
 from framework.trainers.mmcv.stepping import Stepping, named
-from framework.trainers.torch import ranks, state
+from framework.trainers.torch import ranks, state, workers
+from framework.trainers.torch.identity import environment
+from framework.trainers.torch.snapshots import Snapshots
 from framework.trainers.torch.values import detailed, plain
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,7 @@ class Session:
         self._start: dict[str, Any] = {}
         self._marks: dict[str, str] = {}
         self._stepping: Stepping | None = None
+        self._snapshots = Snapshots()
         self._followers_wait = runner.rank == 0
         self.run_loop: Callable[[], object] | None = None
         """The loop's own `run`, if `Runner.train` has already got that far."""
@@ -93,11 +96,7 @@ class Session:
             identity=identity.identity(runner, extra, access) | sizes,
             metrics=metrics,
             length_key="trainer.epochs",
-            environment={
-                "torch": str(torch.__version__),
-                "device": next(self._model.parameters()).device.type,
-                "threads": str(torch.get_num_threads()),
-            },
+            environment=environment(self._model),
             facts={
                 "library": "mmengine",
                 "data": name,
@@ -155,7 +154,8 @@ class Session:
         checkpoint["hook_states"] = self._hooks.state()
         checkpoint["marks"] = self._marks
         checkpoint["stop_training"] = bool(getattr(self._loop, "stop_training", False))
-        return Snapshot(state.files(checkpoint) | {SCHEMA_FILE: self._described().to_json()})
+        taken = self._snapshots.take(checkpoint, at_once=not self._stepping.batch)  # the end of an epoch is validated
+        return replace(taken, files={**taken.files, SCHEMA_FILE: self._described().to_json()})
 
     def restore(self, folder: Path) -> None:
         """Read a snapshot. It goes into the Runner when training begins, after MMEngine has initialised the weights."""
@@ -222,6 +222,7 @@ class Session:
 
         def begin() -> bool:
             self._hooks.begin(hook_states)
+            self._snapshots.begin({"state_dict": self._model.state_dict()})
             return bool(is_stopped) if history is None else self._hooks.replay(history)
 
         stepping = Stepping(runner, runner.seed if self._is_seeded else 0, step_done, begin)
@@ -233,7 +234,8 @@ class Session:
             self._restore_runner(start)
             stepping.batch = start.get("meta", {}).get("batch", 0)
             start.clear()
-            stepping.run(run_loop)
+            with workers.deaths_ignored_after_signal():
+                stepping.run(run_loop)
 
         if self.run_loop:
             run()

@@ -16,7 +16,7 @@ from framework.contracts import StepDone
 from framework.trainers.mmcv.batches import DONE, Batches
 from framework.trainers.mmcv.outputs import LossWatch
 from framework.trainers.torch import ranks
-from framework.trainers.torch.seeds import reseed
+from framework.trainers.torch.seeds import reseed, reseed_for_step
 
 
 def named(prefix: str, values: Mapping[str, Any] | None) -> dict[str, float]:
@@ -120,7 +120,7 @@ class Stepping(Hook):  # type: ignore[misc]
             return
         if not self._report(ends_epoch=not self._counts_epochs and self._loop.iter % len(self._batches) == 0):
             raise _Stop
-        reseed(self._seed, self._runner.rank, self._loop.iter, 0, 2)
+        reseed_for_step(self._seed, self._runner.rank, self._loop.iter)
         if self._loop.iter == 0:
             with LossWatch() as watch:
                 self._run_iter(*arguments)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -14,6 +13,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from framework.contracts import Model, Plan, Setup, Snapshot, Source, StepDone, Trainer
 from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError, require_extra
+from framework.trainers.torch.trainer import is_first_process
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -91,7 +91,7 @@ class MMCVTrainer(RunnerTrainer):
         if config and not config.expanduser().is_file():
             raise ConfigError(f"trainer.config: there is no file {config}. Check the path.")
         self.base_model = base_model
-        self.leads = os.environ.get("RANK", "0") == "0"
+        self.leads = is_first_process()
         self._config = config
         self._options = cfg_options or {}
         self._epochs = epochs

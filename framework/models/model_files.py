@@ -38,7 +38,7 @@ RECORD = ".model_files.json"
 
 _SHARD_INDEX = ".index.json"
 _LISTING = "model_files"
-_WEIGHTS = {"xgboost": "model.ubj", "mmcv": "model.safetensors", "lightgbm": "model.txt"}
+_WEIGHTS = {"xgboost": "model.ubj", "mmcv": "model.safetensors", "torch": "model.safetensors", "lightgbm": "model.txt"}
 _PLAIN_XGBOOST = ("model.ubj", "model.json")
 _SAGEMAKER_XGBOOST = "xgboost-model"
 _USUAL_NAME = re.compile(r"model\.(?!(csv|tsv|parquet|xlsx|jsonl|md|log|py|env|bak)$)\w+")

@@ -2,13 +2,14 @@
 
 import os
 import signal
-from functools import cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
 from framework.core import signals
+from framework.core.errors import ConfigError
 
 T = TypeVar("T")
 
@@ -21,10 +22,16 @@ def join() -> None:
         distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
 
 
+def check_joined() -> None:
+    """Raise ConfigError if `torchrun` has started several processes, and the program has not brought them together."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+        raise ConfigError("WORLD_SIZE names several processes. Call torch.distributed.init_process_group first.")
+
+
 def leave() -> None:
     """Leave the process group, if there is one."""
     if distributed.is_initialized():
-        _on_cpu.cache_clear()
+        _gloo_beside.cache_clear()
         distributed.destroy_process_group()
 
 
@@ -33,9 +40,14 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
+def rank() -> int:
+    """This process's number among them."""
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
 def is_leader() -> bool:
     """Whether this is rank 0."""
-    return count() == 1 or distributed.get_rank() == 0
+    return rank() == 0
 
 
 def from_leader(value: T) -> T:
@@ -44,6 +56,15 @@ def from_leader(value: T) -> T:
     if count() > 1:
         distributed.broadcast_object_list(box, src=0, group=_on_cpu())
     return box[0]
+
+
+def to_leader(value: T) -> list[T]:
+    """Every rank's value on rank 0, and nothing on the others. All ranks must call it together."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count() if is_leader() else []
+    distributed.gather_object(value, values or None, dst=0, group=_on_cpu())
+    return values
 
 
 def pass_on_signals() -> None:
@@ -66,7 +87,12 @@ def share_buffers(model: torch.nn.Module) -> None:
             distributed.broadcast(buffer, src=0)
 
 
-@cache
 def _on_cpu() -> Any:
     """A process group that communicates on the CPU, whatever device trains."""
+    return _gloo_beside(distributed.group.WORLD)
+
+
+@lru_cache(maxsize=1)
+def _gloo_beside(world: object) -> Any:
+    """One for each world, since a program may leave its process group and join another."""
     return distributed.new_group(backend="gloo")

@@ -1,0 +1,207 @@
+"""The session of a plain training loop, which takes its epochs and batches from here.
+
+A step is reported just before the next one begins. So all that the loop does until then belongs to it, and the code at
+the end of an epoch belongs to that epoch's last step.
+"""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from framework.contracts import Content, StepDone
+from framework.core import signals
+from framework.core.errors import Abandoned, ConfigError
+from framework.trainers.torch import exports, gradients, identity, ranks
+from framework.trainers.torch.entries import Entries
+from framework.trainers.torch.feed import Feed
+from framework.trainers.torch.position import Position
+from framework.trainers.torch.seeds import reseed_for_epoch, reseed_for_step
+from framework.trainers.torch.session import Session
+
+log = logging.getLogger(__name__)
+
+
+class Loop(Session):
+    """Counts a loop's steps, seeds each from its number, and skips those that a checkpoint covers.
+
+    A subclass gives `run` the loop itself, written with `epochs`, `batches` and `log`.
+    """
+
+    def __init__(self, objects: Mapping[str, Any], seed: int) -> None:
+        super().__init__()
+        self.entries = Entries(objects)
+        self.step = 0
+        """The steps that are done, over all attempts. The one under way does not count."""
+        self.position = Position()
+        self.has_begun = False
+        """Whether this attempt has met its first loader."""
+        self._seed = seed
+        self._feed: Feed | None = None
+        self._gradients = gradients.Gradients([])
+        self._loader: dict[str, Any] | None = None
+        """The shape of the latest loader."""
+        self._metrics: dict[str, float] = {}
+        self._after_step: Position | None = None
+        """Where the loop will stand once the step under way is reported. None between steps."""
+        self._has_batches = self._is_stopped = self._was_left = False
+        self._final: Mapping[str, Content | Path] | None = None
+        self.check_storable()
+        self.marks = self.entries.marks()
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def epochs(self, total: int) -> Iterator[int]:
+        """The numbers of the epochs that are not done, from 0."""
+        if self.start:
+            self._resume(total)
+        while self.position.epoch < total and not (self._is_stopped or self._was_left):
+            epoch = self.position.epoch
+            self._has_batches = False
+            reseed_for_epoch(self._seed, ranks.rank(), epoch)
+            yield epoch
+            if self._is_stopped:
+                return
+            if self._after_step is None:
+                raise ConfigError(f"Epoch {epoch} had no batch. Give each epoch a loop over run.batches(loader).")
+            self._end_step(ends_epoch=True)
+        self._end()
+
+    def batches(self, loader: Any) -> Iterator[Any]:
+        """The batches that are not done of the current epoch."""
+        if self._has_batches:
+            raise ConfigError("run.batches is for one loader an epoch. Iterate over a validation loader directly.")
+        self._has_batches = True
+        self._take_up(loader)
+        assert self._feed
+        for batch in self._feed.batches(loader, self.position):
+            if self._after_step and not self._end_step():
+                return
+            if batch.is_last:
+                self.hold()
+            self._after_step = batch.after
+            reseed_for_step(self._seed, ranks.rank(), self.step)
+            yield batch.data
+            if batch.is_last:
+                self.begin_validation()
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        """Add metrics to the step under way. A value is a number, or a tensor that holds one."""
+        for name, value in metrics.items():
+            number = value.item() if hasattr(value, "item") and _count(value) == 1 else value
+            if not isinstance(name, str) or not isinstance(number, Real):
+                raise ConfigError(f"run.log takes names with single numbers, and {name!r} is not one. Take its mean.")
+            self._metrics[name] = float(number)
+
+    @contextmanager
+    def taking_part(self, step_done: StepDone | None) -> Iterator[bool]:
+        self._gradients = gradients.Gradients(self.entries.optimizers.values())
+        with super().taking_part(step_done) as trains, closing(self._gradients):
+            self._is_stopped = not trains
+            try:
+                yield trains
+                if self._after_step:  # the program has left its loop, which a resume must not take up again
+                    self._was_left = True
+                    self._end_step(ends_epoch=True)
+            finally:
+                if self._feed:
+                    self._feed.close()
+
+    def state(self) -> dict[str, Any]:
+        return self.entries.state() | {"step": self.step, "was_left": self._was_left}
+
+    def rank_state(self) -> dict[str, Any]:
+        return self.entries.rank_state() | {
+            "gradients": self._gradients.needed(self.entries.parameters()),
+            "position": self.position.state_dict(),
+            "loader": self._loader,
+            "seed": self._seed,
+        }
+
+    def load(self, start: dict[str, Any], *, is_final: bool = True) -> None:
+        self.entries.load(start, is_final=is_final)
+        gradients.restore(self.entries.parameters(), start["gradients"])
+        self.step = start["step"]
+        self.position = Position.of(start["position"])
+        self._loader = start["loader"]
+        self._seed = start["seed"]
+        self._was_left = start["was_left"]
+
+    def export(self) -> Mapping[str, Content | Path]:
+        return self._final or self.model_files()
+
+    def model_files(self) -> Mapping[str, Content | Path]:
+        """The export of the model as it is now."""
+        return exports.weight_files(self.entries.modules[exports.MODEL].state_dict())
+
+    def warn_of_unstored_metrics(self) -> None:
+        if self._metrics and self._step_done:
+            log.warning(
+                "%s came after the last epoch, and belongs to no step, so it is not stored. Log it inside the loop.",
+                " and ".join(self._metrics),
+            )
+
+    def _end(self) -> None:
+        """Fix the export now. What the program does to the model after its loop is in no checkpoint."""
+        if ranks.is_leader() and self._step_done and not self._final:
+            self._final = self.model_files()
+        self.leave_on_signal()
+
+    def _resume(self, total: int) -> None:
+        """Load the checkpoint before the loop's own code sees the state."""
+        self._metrics = {}
+        position = Position.of(self.start["position"])
+        if (position.epoch, position.batch) > (total, 0):
+            begun = position.epoch + bool(position.batch)
+            raise ConfigError(f"The run has begun {begun} epochs, and {total} are now asked for. Raise that again.")
+        if position.batch and not self._is_stopped:
+            # The code at the start of this epoch runs a second time. `_take_up` loads again, to undo what it does.
+            self.load(self.start, is_final=False)
+        else:
+            self.load_start()
+
+    def _take_up(self, loader: Any) -> None:
+        """Begin an epoch's batches."""
+        shape = json.loads(json.dumps(identity.of_loader(loader)))
+        if not self.has_begun:
+            self.has_begun = True
+            if self.start:
+                self._metrics = {}
+            self.begin()
+            self._feed = Feed(self._seed)
+            self._compare_loader(shape)
+        self._loader = shape
+
+    def _compare_loader(self, shape: Mapping[str, Any]) -> None:
+        stored = self._loader or shape
+        changes = ", ".join(
+            f"{key} was {stored.get(key)}, now {shape.get(key)}"
+            for key in sorted(stored.keys() | shape.keys())
+            if stored.get(key) != shape.get(key)
+        )
+        if changes and self.position.batch:
+            raise ConfigError(f"The run stopped within an epoch of another loader: {changes}. Put it back to resume.")
+        if changes:
+            log.warning("The last epoch had another loader: %s. If that is a new setting, rename the run.", changes)
+
+    def _end_step(self, ends_epoch: bool = False) -> bool:
+        """Report the step under way, and return whether to go on."""
+        assert self._after_step
+        self.position = self._after_step.next_epoch() if ends_epoch else self._after_step
+        self._after_step = None
+        self.step += 1
+        metrics, self._metrics = self._metrics, {}
+        self._is_stopped = not self.report(metrics, ends_epoch=ends_epoch, is_last=self._was_left)
+        if self._is_stopped and (stop := signals.received()):
+            raise Abandoned(stop.signal_number)  # the rest of the loop's code must not run
+        if self._is_stopped:
+            self._end()
+        return not self._is_stopped
+
+
+def _count(array: Any) -> int:
+    return int(array.numel() if hasattr(array, "numel") else array.size)

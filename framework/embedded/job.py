@@ -14,6 +14,7 @@ from framework.config.host import globals_restored
 from framework.contracts import Hook, Trainer
 from framework.core import logs
 from framework.core.errors import Interrupted
+from framework.embedded.monitoring import monitored_by_default
 from framework.tasks.execution import Caller, Execution, build, executing
 from framework.training import attempt, follow, plan
 
@@ -30,12 +31,13 @@ def run_embedded(
     settings: Mapping[str, Any],
     call: Mapping[str, Any] | None = None,
     hooks: Mapping[str, Hook] | None = None,
+    monitor: str | None = None,
 ) -> None:
     """Train as the command would with `settings`, around a trainer that wraps the program's own objects.
 
     Afterwards the trainer holds the final state, even if the run was finished before.
     """
-    with embedded(trainer, storage_url, run_name, settings, call, hooks) as execution:
+    with embedded(trainer, storage_url, run_name, settings, call, hooks, monitor) as execution:
         if not trainer.leads:
             follow(execution.job)
             return
@@ -53,10 +55,12 @@ def embedded(
     settings: Mapping[str, Any],
     call: Mapping[str, Any] | None = None,
     hooks: Mapping[str, Hook] | None = None,
+    monitor: str | None = None,
 ) -> Iterator[Execution]:
     """A training job with these settings and this trainer, whose task is the body of the block.
 
     `call` describes the program's training, and is stored as the `trainer` section. `hooks` join those of `settings`.
+    `monitor` is the default metric, for a trainer that cannot list its metrics in advance.
     After SIGTERM or SIGINT the run is saved and the program exits with the command's code.
     """
     call = call or {}
@@ -68,6 +72,8 @@ def embedded(
         config["trainer"] = {**call, "type": call.get("type", job.config["trainer"]["type"])}
         config["task"] = {**job.config["task"], "type": "train"}
         job = replace(job, config=config, trainer=trainer, hooks={**job.hooks, **(hooks or {})})
+        if monitor:
+            job = monitored_by_default(job, monitor)
         try:
             with executing(job, Caller.PROGRAM) as execution:
                 yield execution

@@ -1,0 +1,94 @@
+"""The trainer for a program's own PyTorch loop, which shows its loader only once an epoch has begun."""
+
+import gc
+import json
+import logging
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from framework.contracts import Plan, Setup
+from framework.core.errors import ConfigError
+from framework.runs import layout
+from framework.runs.identity import decode
+from framework.storage import Store
+from framework.trainers.torch import exports, identity, ranks
+from framework.trainers.torch.loop import Loop
+from framework.trainers.torch.seeds import chosen_seed
+from framework.trainers.torch.trainer import ProgramTrainer
+
+log = logging.getLogger(__name__)
+
+_LOADER = "loader."
+_IS_READY = "loader.made_before_the_loop"
+
+
+class OwnLoop(ProgramTrainer):
+    """Plans a run for a loop that the program drives.
+
+    A new run is planned when its first loader appears. A stored run must be planned before that, to know its epoch,
+    and a finished one never shows its loader. So the stored shape is looked for among the loaders that exist by then.
+    """
+
+    def __init__(self, objects: Mapping[str, Any], added: Mapping[str, Any]) -> None:
+        if not isinstance(objects.get(exports.MODEL), torch.nn.Module):
+            raise ConfigError("The state needs the network to export, as a torch.nn.Module under the name 'model'.")
+        ranks.check_joined()
+        self.session = self.loop = Loop(objects, chosen_seed(otherwise=ranks.rank()))
+        self.leads = ranks.is_leader()
+        # Now, before the loop's own code can change anything.
+        self._identity = self.loop.entries.identity() | identity.added_by_program(added) | {"processes": ranks.count()}
+        self._loader: dict[str, Any] = {}
+        self._ready: weakref.WeakSet[DataLoader[Any]] = weakref.WeakSet()
+        self._epochs = 0
+
+    def expect(self, epochs: int, run: Store) -> bool:
+        """Take note of the run's length. Returns whether the run is stored, and can be planned without its loader."""
+        self._epochs = epochs
+        if not self.leads:
+            return False
+        self._ready.update(each for each in gc.get_objects() if issubclass(type(each), DataLoader))
+        stored = run.get(layout.IDENTITY)
+        if stored is None:
+            return False
+        self._loader = {key: value for key, value in decode(run, stored).items() if key.startswith(_LOADER)}
+        if self._loader.get(_IS_READY):
+            shapes = [self._shape(each) for each in self._ready if hasattr(each, "batch_sampler")]
+            self._loader = min(shapes, key=self._distance, default=self._loader)
+        return True
+
+    def meet(self, loader: Any) -> None:
+        """Take note of a new run's first loader."""
+        self._loader = self._shape(loader)
+
+    def warn_if_loader_is_unknown(self) -> None:
+        if self.leads and not self._loader.get(_IS_READY):
+            log.warning(
+                "The run is finished, so its loader was not compared. If you have changed that, choose another run "
+                "name. A DataLoader that is made before the loop is always compared."
+            )
+
+    def prepare(self, setup: Setup) -> Plan:
+        model = self.loop.entries.modules[exports.MODEL]
+        return Plan(
+            name=type(model).__name__,
+            total_steps=self._epochs * (self._loader.get("loader.batches") or 1),
+            total_epochs=self._epochs,
+            identity=self._identity | self._loader,
+            metrics=[],
+            length_key="run.epochs",
+            environment=identity.environment(model),
+            facts={"library": "pytorch", "training_rows": self._loader.get("loader.samples"), "settings": {}},
+        )
+
+    def _shape(self, loader: Any) -> dict[str, Any]:
+        is_ready = any(loader is each for each in self._ready)
+        return dict(json.loads(json.dumps(identity.of_loader(loader)))) | {_IS_READY: is_ready}
+
+    def _distance(self, shape: Mapping[str, Any]) -> tuple[bool, bool, int]:
+        """How unlike the stored loader another is. Its data and its sampler tell it from a validation loader."""
+        different = [key for key in shape.keys() | self._loader.keys() if shape.get(key) != self._loader.get(key)]
+        return "loader.samples" in different, "loader.sampler" in different, len(different)

@@ -19,7 +19,9 @@ class Facts:
     """The data's name. It is also the model's name in the registry, unless `model.name` is set."""
     library: str | None = None
     """The library that trains, as the Hub spells it."""
-    input: Literal["table", "images"] | None = None
+    input: Literal["table", "images", "text"] | None = None
+    base_model: str | None = None
+    """The Hub id of the pretrained model that is fine-tuned."""
     problem: Problem | None = None
     label: str | None = None
     """The column that holds the truth."""

@@ -1,4 +1,4 @@
-"""Fixtures for `tests/` and for the plugins' tests. Nothing here reaches beyond loopback."""
+"""Fixtures for `tests/` and for the plugins' tests. Only `real_hub` reaches beyond loopback."""
 
 import io
 import logging
@@ -19,6 +19,8 @@ from devtools.s3_server import BUCKET, FALLBACK_NOTICE, KEY, SECRET, find_minio,
 from framework.core import safe_yapf  # noqa: F401  Fills the cache before workers start, as some tests import MMEngine.
 
 ROOT = Path(__file__).parent
+
+_DOWNLOADING = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
 
 for _name in list(os.environ):
     if _name.startswith(("AWS_", "FRAMEWORK_", "HF_", "MLFLOW_", "OSS_")) or _name.lower().endswith("_proxy"):
@@ -132,6 +134,12 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.endpoint)
         monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "hf/token"))
         yield hub
+
+
+@pytest.fixture(scope="session")
+def real_hub():
+    """The environment in which a process can download pretrained models by name."""
+    return {**_DOWNLOADING, "HF_ENDPOINT": "https://huggingface.co", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,8 @@ class Loop(Session):
             self._resume(total)
         while self.position.epoch < total and not (self._is_stopped or self._was_left):
             epoch = self.position.epoch
+            if self.has_begun and self._loader and self._loader.get("loader.batches") == 1:
+                self.hold()
             self._has_batches = False
             reseed_for_epoch(self._seed, ranks.rank(), epoch)
             yield epoch
@@ -81,7 +83,7 @@ class Loop(Session):
         for batch in self._feed.batches(loader, self.position):
             if self._after_step and not self._end_step():
                 return
-            if batch.is_last:
+            if batch.is_last and self.position.batch:  # otherwise the epoch's first lines have changed the state
                 self.hold()
             self._after_step = batch.after
             reseed_for_step(self._seed, ranks.rank(), self.step)

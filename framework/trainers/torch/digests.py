@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import xxhash
 
-from framework.trainers.torch.state import Packed, copied
+from framework.trainers.torch.state import Packed, copied, fits
 
 _SAMPLED_VALUES = 64
 
@@ -24,6 +24,11 @@ def sample_of(tensor: torch.Tensor) -> tuple[object, ...]:
     """A tensor's type and shape, with a few values from all over it. Nearly any change by training shows in them."""
     values = tensor.reshape(-1)[:: (tensor.numel() // _SAMPLED_VALUES) | 1]
     return tensor.dtype, tensor.shape, copied(values).view(torch.uint8).numpy().tobytes() if len(values) else b""
+
+
+def of_data(data: Any) -> str | None:
+    """A hash of a batch or some samples, or None if a checkpoint could not hold them."""
+    return of_state(data) if data is not None and fits(data) else None
 
 
 def of_state(state: Any) -> str:

@@ -10,10 +10,12 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from framework.core.errors import ConfigError
 from framework.core.secrets import without_credentials
-from framework.trainers.torch import feed, samplers
+from framework.trainers.torch import digests, feed, samplers
+from framework.trainers.torch.seeds import random_state_kept, reseed
 from framework.trainers.torch.values import detailed, digest, is_scalar, public_fields
 
 _KERNEL_CHOICES = ("capturable", "differentiable", "foreach", "fused")
+_SAMPLED = 16
 _SAMPLER_SETTINGS = ("batch_size", "drop_last", "num_samples", "replacement", "seed", "shuffle", "weights")
 
 
@@ -104,6 +106,19 @@ def of_loader(loader: Any) -> dict[str, Any]:
         if not feed.has_indices(loader):
             found["num_workers"] = loader.num_workers  # each makes its own batches
     return {f"loader.{key}": value for key, value in found.items() if value is not None}
+
+
+def sampled(loader: Any) -> str | None:
+    """A hash of a few samples from all over a loader's data set, if it has indices and they can be hashed."""
+    length = feed.length_of(loader.dataset) if feed.has_indices(loader) else None
+    if not length:
+        return None
+    with random_state_kept():
+        reseed(0)
+        try:
+            return digests.of_data([loader.dataset[index] for index in range(0, length, length // _SAMPLED + 1)])
+        except (LookupError, TypeError, NotImplementedError):  # its sampler gives keys of another kind
+            return None
 
 
 def torch_layer(layer: torch.nn.Module) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from framework.trainers.torch import digests, state
+from framework.trainers.torch import digests
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Position:
 
     def leads_to(self, upcoming: Any) -> bool:
         """Whether this is what came next when the position was stored, as far as that is known."""
-        return self.expected in (None, _digest(upcoming) if self.expected else None)
+        return self.expected in (None, digests.of_data(upcoming) if self.expected else None)
 
     def state_dict(self) -> dict[str, Any]:
-        expected = self.expected or _digest(self.upcoming)
+        expected = self.expected or digests.of_data(self.upcoming)
         return {"epoch": self.epoch, "batch": self.batch, "stream": self.stream, "expected": expected}
 
     @classmethod
@@ -43,8 +43,3 @@ class Batch(NamedTuple):
     is_last: bool
     after: Position
     """Where to resume once this batch is trained on."""
-
-
-def _digest(upcoming: Any) -> str | None:
-    content = dict(upcoming) if hasattr(upcoming, "keys") else upcoming  # a tokenizer's output is no dict
-    return digests.of_state(content) if content is not None and state.fits(content) else None

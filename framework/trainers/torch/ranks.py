@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 def join() -> None:
     """Join the process group, if `torchrun` has started several processes."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+    if launched() > 1 and not distributed.is_initialized():
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
         distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
@@ -24,7 +24,7 @@ def join() -> None:
 
 def check_joined() -> None:
     """Raise ConfigError if `torchrun` has started several processes, and the program has not brought them together."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+    if launched() > 1 and not distributed.is_initialized():
         raise ConfigError("WORLD_SIZE names several processes. Call torch.distributed.init_process_group first.")
 
 
@@ -33,6 +33,11 @@ def leave() -> None:
     if distributed.is_initialized():
         _gloo_beside.cache_clear()
         distributed.destroy_process_group()
+
+
+def launched() -> int:
+    """The number of processes that were started to train together, whether or not they have joined."""
+    return distributed.get_world_size() if distributed.is_initialized() else int(os.environ.get("WORLD_SIZE", 1))
 
 
 def count() -> int:

@@ -1,5 +1,6 @@
 """Makes the order of a loader's samples follow from the seed and the epoch."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -44,11 +45,11 @@ def ordered_for(loader: Any, seed: int, epoch: int) -> Iterator[None]:
 @contextmanager
 def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
     """Give an object other attributes until the block ends."""
-    earlier = {name: getattr(owner, name) for name in attributes}
-    try:
+    with ExitStack() as stack:
         for name, value in attributes.items():
+            if inspect.isfunction(inspect.getattr_static(type(owner), name, None)) and name not in vars(owner):
+                stack.callback(delattr, owner, name)  # the class's method shows through again
+            else:
+                stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield
-    finally:
-        for name, value in earlier.items():
-            setattr(owner, name, value)

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections import Counter, deque
+from collections import Counter, UserDict, deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePath
@@ -48,7 +48,7 @@ class Packed:
             return self._pack(value.item(), place)
         if value is None or isinstance(value, str | int | float):
             return value
-        if isinstance(value, dict):
+        if isinstance(value, dict | UserDict):  # a tokenizer's output is the latter
             items = [(key, item) for key, item in value.items() if not _is_code(item)]
             pairs = [[self._pack(key, place), self._pack(item, f"{place}[{key!r}]")] for key, item in items]
             return {"counter" if isinstance(value, Counter) else "dict": pairs}

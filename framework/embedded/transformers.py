@@ -1,0 +1,90 @@
+"""A program's own `transformers.Trainer`, made durable."""
+
+from framework.core.errors import require_extra
+
+require_extra("framework.embedded.transformers", "transformers", "transformers", "torch", "accelerate", "peft")
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from transformers import Trainer
+from transformers.trainer_utils import TrainOutput
+
+from framework.contracts import Hook, Plan, Run, Setup
+from framework.embedded.job import run_embedded
+from framework.trainers.torch import ranks
+from framework.trainers.torch.identity import added_by_program
+from framework.trainers.torch.seeds import random_state_kept
+from framework.trainers.torch.trainer import SessionTrainer
+from framework.trainers.transformers.logged import metric_name
+from framework.trainers.transformers.session import TrainerSession
+
+__all__ = ["train"]
+
+
+def train(
+    trainer: Trainer,
+    *,
+    storage_url: str | os.PathLike[str],
+    run_name: str,
+    identity: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> TrainOutput:
+    """Do `trainer.train()`, with checkpoints under `<storage_url>/<run_name>`. The same program, run again, resumes.
+
+    `identity` adds values that must be the same for a resume, such as the data's version. `settings` takes the command
+    line's keys, such as `{"retention": "best"}`.
+    After SIGTERM or SIGINT the run is saved and the program exits with 143 or 130.
+    """
+    session = TrainerSession(trainer)
+    hooks = {"program.best": _MarkBest(trainer)} if trainer.args.load_best_model_at_end else {}
+    with random_state_kept():
+        run_embedded(
+            _OwnTrainer(session, identity or {}),
+            storage_url,
+            run_name,
+            _with_defaults(trainer, settings or {}),
+            {"type": "transformers"},
+            hooks,
+            monitor="valid/loss",
+        )
+        if session.output is None:
+            session.run(trains=False)
+    return session.output
+
+
+class _OwnTrainer(SessionTrainer):
+    """The framework's trainer around the program's."""
+
+    def __init__(self, session: TrainerSession, added: Mapping[str, Any]) -> None:
+        self.session = session
+        self.leads = ranks.is_leader()
+        self._plan = session.plan()
+        self._added = added_by_program(added)
+
+    def prepare(self, setup: Setup) -> Plan:
+        return replace(self._plan, identity={**self._plan.identity, **self._added})
+
+
+class _MarkBest(Hook):
+    """Makes the step that `load_best_model_at_end` goes back to the run's best, which is exported and reported."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    def after_step(self, run: Run) -> None:
+        progress = self._trainer.state
+        if progress.best_global_step == progress.global_step:
+            run.mark_best()
+
+
+def _with_defaults(trainer: Trainer, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The Trainer shows its own progress, and may have said which metric counts."""
+    defaults: dict[str, Any] = {"hooks.progress": None}
+    metric = trainer.args.metric_for_best_model
+    if metric and not any(key.partition(".")[0] == "monitor" for key in settings):
+        defaults["monitor.metric"] = metric_name(f"eval_{metric.removeprefix('eval_')}")
+        defaults["monitor.mode"] = "max" if trainer.args.greater_is_better else "min"
+    return defaults | dict(settings)

@@ -8,6 +8,7 @@ from framework.contracts.facts import Facts
 from framework.core import records
 from framework.core.errors import ConfigError
 from framework.runs import layout
+from framework.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +18,7 @@ class Report(Hook):
 
     def after_run(self, run: Run) -> None:
         from framework.publishing.report.pages import run_page
+        from framework.publishing.report.samples import sample_grids
         from framework.runs import status
         from framework.runs.ledger import Ledger
 
@@ -24,7 +26,9 @@ class Report(Hook):
             return
         found = _insights(run) | {"step": run.step}
         described = (status.describe(run.folder) or {}) | vars(run.result)
-        page = run_page(described, Ledger.latest(run.folder), run.settings, run.history, found)
+        # The newest grids may not be synced yet, and those of earlier attempts may not be on this disk.
+        samples = sample_grids(run.folder / layout.OUTPUT, Storage().open(str(run.output_dir)))
+        page = run_page(described, Ledger.latest(run.folder), run.settings, run.history, found, samples)
         run.store({layout.INSIGHTS: records.encode(found), layout.REPORT: page.encode(errors="replace")})
 
 

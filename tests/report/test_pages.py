@@ -22,7 +22,7 @@ def view(tmp_path):
             page.on("request", lambda request: requests.append(request.url))
             page.on("console", lambda message: complaints.append(message.text))
             page.goto(url := (tmp_path / path).as_uri())
-            assert (requests, complaints, page.locator("img, script").count()) == ([url], [], 0)
+            assert (requests, complaints, page.locator("img:not(figure img), script").count()) == ([url], [], 0)
             assert page.evaluate("document.documentElement.scrollWidth") <= 420
             return page
 
@@ -73,3 +73,15 @@ def test_a_sweep_and_a_model(cli, view, runs, few_flights):
     listing = cli("task=status").out
     assert "Runs in" in listing
     assert "Models: 1" in listing
+
+
+def test_a_few_sample_grids_from_the_first_to_the_last(cli, view, runs, few_flights, tmp_path):
+    from PIL import Image
+
+    (tmp_path / "out/samples").mkdir(parents=True)
+    for name, width in {**{f"epoch-{n}": n for n in range(1, 12)}, "private": 99}.items():
+        Image.new("L", (width, 4)).save(tmp_path / f"out/samples/{name}.png")
+    cli(*few_flights, "trainer.rounds=1", "run.name=a", "run.output_dir=out")
+    samples = section(view("runs/a/report.html"), "Samples")
+    assert samples.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)") == [1, 3, 5, 7, 9, 11]
+    assert samples.locator("figcaption").last.inner_text() == "Epoch 11"

@@ -15,6 +15,7 @@ from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.models.versions.registered_model import RegisteredModel
 from framework.publishing.report.charts import chart
+from framework.publishing.report.samples import sample_grids
 from framework.runs import layout, status
 from framework.runs.ledger import Ledger
 from framework.storage import Store
@@ -24,9 +25,14 @@ History = Sequence[Mapping[str, Any]]
 
 
 def run_page(
-    run: Mapping[str, Any], ledger: Ledger, settings: Mapping[str, Any], history: History, insights: Mapping[str, Any]
+    run: Mapping[str, Any],
+    ledger: Ledger,
+    settings: Mapping[str, Any],
+    history: History,
+    insights: Mapping[str, Any],
+    samples: Mapping[int, str],
 ) -> str:
-    """The page about one run. `run` is as `status.describe` gives it."""
+    """The page about one run. `run` is as `status.describe` gives it, and `samples` as `sample_grids` does."""
     names = dict.fromkeys(name for row in history for name in row)
     groups: dict[str, list[str]] = {}
     for name in names:
@@ -37,7 +43,7 @@ def run_page(
     if monitor and not best and monitor.metric in names:
         best = max(_points(history, monitor.metric), key=lambda point: monitor.score(point[1]))[0]
     values = {"curves": curves, "best_step": best, "insights": insights, "settings": dict(_flat(settings))}
-    return _render("run.html", run=run, facts=ledger.facts, resumes=ledger.resumes, **values)
+    return _render("run.html", run=run, facts=ledger.facts, resumes=ledger.resumes, samples=samples, **values)
 
 
 def stored_run_page(root: Store, name: str) -> str:
@@ -48,7 +54,9 @@ def stored_run_page(root: Store, name: str) -> str:
     with suppress(DamageError):
         insights = records.decode(folder.get(layout.INSIGHTS) or b"", (folder / layout.INSIGHTS).url)
     current = insights if insights.get("step") == run["step"] else {}
-    return run_page(run, Ledger.latest(folder), status.settings(folder), status.history(folder, run["step"]), current)
+    history = status.history(folder, run["step"])
+    samples = sample_grids(folder / layout.OUTPUT)
+    return run_page(run, Ledger.latest(folder), status.settings(folder), history, current, samples)
 
 
 def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:

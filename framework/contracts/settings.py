@@ -59,8 +59,8 @@ class Reading:
     None means that the reader finds out from the content.
     """
 
-    format: Literal["csv", "tsv", "parquet", "libsvm", "jsonl", "xlsx"] | None = None
-    """The file format."""
+    format: Literal["csv", "tsv", "parquet", "libsvm", "jsonl", "xlsx", "lines"] | None = None
+    """The file format. `lines` is plain text, with a row for each line, in a column named `text`."""
     encoding: Annotated[str, AfterValidator(lambda name: _encoding(name))] | None = None
     """The text encoding, by any name that Python knows."""
     delimiter: Annotated[str, AfterValidator(lambda text: _delimiter(text))] | None = None
@@ -84,6 +84,8 @@ class Reading:
     """The columns in which `NA`, `null` and their like are ordinary values."""
     text_columns: Names = ()
     """The columns to take as categories, whatever they hold."""
+    text: str | None = None
+    """The column of free text, for a trainer that learns from text. Its cells are read exactly as they are written."""
     ragged_rows: Literal["refuse", "skip"] = "refuse"
     """What to do with a row that has too few or too many fields: refuse the file, or skip and count the row."""
     repeated_names: Literal["refuse", "number"] = "refuse"

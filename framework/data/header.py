@@ -145,6 +145,11 @@ def key_of(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
+def is_free_text(name: str, reading: Reading) -> bool:
+    """Whether a column is the one that `data.text` names, in which nothing is a number or a missing value."""
+    return reading.text is not None and key_of(name) == key_of(reading.text)
+
+
 def spelled_as(rows: pa.Table, wanted: Iterable[str | None]) -> pa.Table:
     """The table, with the wanted names in place of their variants."""
     names = rows.column_names

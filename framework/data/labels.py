@@ -76,6 +76,15 @@ def encode(rows: pa.Table, label: str, classes: Sequence[Any]) -> NDArray[np.flo
     return np.array([*found, np.nan], np.float32)[indices]
 
 
+def typed(rows: pa.Table, label: str, classes: Sequence[Any]) -> pa.Array:
+    """The label of rows that all have one, in one type however it was written: as the classes are, or as floats."""
+    if not classes:
+        return pa.array(as_numbers(rows, label, np.float64))
+    is_mixed = len({type(value) for value in classes}) > 1
+    values = pa.array([str(value) if is_mixed else value for value in classes])
+    return values.take(encode(rows, label, classes).astype(np.intp))
+
+
 def is_among(value: object, classes: Sequence[Any]) -> bool:
     """Whether a value is one of the classes, in any spelling."""
     return any(_key(value) == _key(known) for known in classes)

@@ -57,4 +57,5 @@ def read_as_written(model: Model, source: Source) -> Iterator[pa.Table]:
 
 
 def _batches(schema: Schema, source: Source) -> Iterator[pa.Table]:
-    return read_batches(replace(source, reading=inheriting(source.reading, schema.conventions, schema.columns)))
+    reading = replace(source.reading, text=None)  # to this model no column is free text
+    return read_batches(replace(source, reading=inheriting(reading, schema.conventions, schema.columns)))

@@ -41,6 +41,11 @@ class Roles:
 
 def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) -> Roles:
     """Give each column its role, and take the dropped columns and the rows without a label out of the examples."""
+    if data.text:
+        raise ConfigError(
+            "data.text is for a trainer that learns from text, and this one takes a table. "
+            "Add trainer=transformers, or remove data.text."
+        )
     is_sparse = libsvm.is_sparse(examples.table)
     label = data.label or (base and base.label) or (libsvm.LABEL if is_sparse else None)
     if not label:

@@ -24,8 +24,8 @@ from framework.data import marks
 from framework.data.conventions import Inheriting, conventions_of
 from framework.data.errors import FileFormatError, InputError
 from framework.data.files import find_files, local_copy, partition_of
-from framework.data.formats import archives, delimited, jsonl, libsvm, workbooks
-from framework.data.header import checked_names, key_of, spelled_as
+from framework.data.formats import archives, delimited, jsonl, libsvm, lines, workbooks
+from framework.data.header import checked_names, is_free_text, key_of, spelled_as
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
@@ -142,7 +142,8 @@ def _read_file(path: Path, reading: Reading, partition: Mapping[str, str | None]
     if kind == "libsvm":
         yield from libsvm.read(path, getattr(reading, "weight", None) == libsvm.WEIGHT)
         return
-    read = {"parquet": _read_parquet, "jsonl": jsonl.read_json, "xlsx": workbooks.read}.get(kind, delimited.read)
+    readers = {"parquet": _read_parquet, "jsonl": jsonl.read_json, "xlsx": workbooks.read, "lines": lines.read}
+    read = readers.get(kind, delimited.read)
     has_warned = False
     for batch in read(path, reading):
         names = checked_names(batch.column_names, reading)
@@ -203,6 +204,8 @@ def _marked(
             marks.MISSING: None if reading.missing == () else reading.missing,
             marks.LITERAL: name in from_folders or (None if reading.literal_columns == () else key_of(name) in literal),
         }
+        if is_free_text(name, reading):
+            values |= {marks.MISSING: [], marks.LITERAL: True}
         fields.append(marks.marked(pa.field(name, column.type), values))
     return pa.Table.from_arrays([*columns.values(), *from_folders.values()], schema=pa.schema(fields))
 

@@ -24,7 +24,7 @@ from framework.data import marks, numbers
 from framework.data.conventions import conventions_of, inherited_by
 from framework.data.errors import FileFormatError
 from framework.data.formats import formulas
-from framework.data.header import Header, find_header
+from framework.data.header import Header, find_header, is_free_text
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def report_encoding(path: Path, encoding: str, reading: Reading) -> None:
 def read(path: Path, reading: Reading) -> Iterator[pa.Table]:
     """An empty table with the file's columns, and then its rows in batches.
 
-    Every column comes as text, with numbers spelled with a decimal point.
+    Every column comes as text, with numbers spelled with a decimal point. That of `data.text` stays as it is.
     """
     encoding = encoding_of(path, reading)
     tables = _read_aligned if reading.delimiter == "whitespace" else _read_delimited
@@ -113,6 +113,7 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
     unescaped = formulas.unescaped if inherited_by(reading).are_stored else lambda texts: texts
     names = unescaped(pa.array(layout.header.names, pa.string())).to_pylist()
     positions = [str(number) for number in range(len(names))]
+    are_free = [is_free_text(name, reading) for name in names]
     noted = {marks.DECIMAL: _mark_to_note(layout)}
     schema = pa.schema(marks.marked(pa.field(name, pa.string()), noted) for name in names)
     yield pa.Table.from_arrays([pa.array([], pa.string())] * len(positions), schema=schema)
@@ -138,7 +139,10 @@ def _read_delimited(path: Path, encoding: str, reading: Reading) -> Iterator[pa.
             ),
         ) as reader:
             for batch in reader:
-                columns = [numbers.respelled(unescaped(column), layout.decimal) for column in batch.columns]
+                columns = [
+                    column if is_free else numbers.respelled(column, layout.decimal)
+                    for column, is_free in zip(map(unescaped, batch.columns), are_free, strict=True)
+                ]
                 yield _without_blank_rows(pa.Table.from_arrays(columns, schema=schema))
     except pa.ArrowInvalid as error:
         if "straddl" in str(error):
@@ -178,7 +182,8 @@ def _layout(sample: str, reading: Reading, likely: str | None) -> _Layout:
     rows = parsed[delimiter][1:] if hint else parsed[delimiter]
     header = find_header(rows, reading)
     lines_before = rows[header.first_row - 1][0] if header.first_row else 0
-    cells = {cell for _, cells in rows[header.first_row :] for cell in cells}
+    free = {position for position, name in enumerate(header.names) if is_free_text(name, reading)}
+    cells = {cell for _, row in rows[header.first_row :] for position, cell in enumerate(row) if position not in free}
     shown = numbers.decimal_mark(cells)
     decimal = reading.decimal or _decimal_mark(cells, shown, delimiter, reading)
     return _Layout(delimiter, header, lines_before, decimal, shows_points=shown == ".")

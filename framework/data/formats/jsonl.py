@@ -14,6 +14,7 @@ from framework.contracts.settings import Reading
 from framework.data.conventions import conventions_of
 from framework.data.errors import FileFormatError
 from framework.data.formats.delimited import LONGEST_LINE, encoding_of, report_encoding
+from framework.data.header import is_free_text
 
 _BATCH_CELLS = 2**20
 # Every key becomes a column, however few records have it.
@@ -58,8 +59,11 @@ def tables_of(names: Sequence[str], rows: Iterable[Sequence[Any]], reading: Read
     conventions = conventions_of(reading)
     while batch := list(islice(remaining, max(1, _BATCH_CELLS // len(names)))):
         columns = []
-        for cells in zip(*batch, strict=True):
+        for name, cells in zip(names, zip(*batch, strict=True), strict=True):
             texts = pa.array([text_of(cell) for cell in cells], pa.string())
+            if is_free_text(name, reading):
+                columns.append(texts)
+                continue
             # Only a number that was typed in as text can have a decimal comma.
             is_text = pa.array([isinstance(cell, str) for cell in cells])
             columns.append(pc.if_else(is_text, conventions.with_points(texts), texts))

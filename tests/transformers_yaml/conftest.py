@@ -10,6 +10,7 @@ BAD = ["bad", "awful", "poor", "dull"]
 OTHERS = ["the", "film", "was", "a", "plot", "and", "very", "cast", "story", "it", "is", "so"]
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 LONGEST = 24
+AS_JSON = "task.format=json"
 
 
 def write_reviews(path, count, seed=0):
@@ -88,11 +89,11 @@ def on_texts(bert, reviews):
     """The overrides that fine-tune a classifier of the reviews' moods."""
     data = [f"data.train={reviews}", "data.text=review", "data.label=mood"]
     args = ["trainer.args.learning_rate=0.01", "trainer.args.per_device_train_batch_size=16"]
-    return ["trainer=transformers", f"trainer.model={bert}", *data, *args, "trainer.epochs=2"]
+    return ["trainer=transformers", f"trainer.model={bert}", *data, *args, "trainer.epochs=2", AS_JSON]
 
 
 @pytest.fixture(scope="session")
 def on_images(vit, digits):
     """The overrides that fine-tune a classifier of some zeros and ones."""
     args = ["trainer.args.learning_rate=0.01", "trainer.args.per_device_train_batch_size=8"]
-    return ["trainer=transformers", f"trainer.model={vit}", f"data.train={digits}/[01]*/*[05].png", *args]
+    return ["trainer=transformers", f"trainer.model={vit}", f"data.train={digits}/[01]*/*[05].png", *args, AS_JSON]

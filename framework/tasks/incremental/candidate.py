@@ -79,8 +79,11 @@ class Candidates:
         paths = {"train": scratch / f"{self._job.model.name}.parquet", "valid": scratch / "held.out.parquet"}
         for path, rows in zip(paths.values(), (training, held), strict=True):
             parquet.write_table(rows, path)
-        texts = [field.name for field in training.schema if field.type == pa.string() and field.name != label]
-        return {**data, "text_columns": texts, **{key: str(path) for key, path in paths.items()}}
+        if intake.text:
+            data |= {"text": intake.text, "group": intake.group}
+        elif pa.large_binary() not in training.schema.types:  # images have no columns to declare
+            data["text_columns"] = [f.name for f in training.schema if f.type == pa.string() and f.name != label]
+        return data | {key: str(path) for key, path in paths.items()}
 
     def _held_out(self, cycle: Cycle, intake: Intake, with_near_misses: bool) -> pa.Table:
         """The rows to judge by. Earlier ones join in, since the new batch alone would favour even its own mistakes."""

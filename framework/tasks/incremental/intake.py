@@ -16,7 +16,7 @@ from framework.contracts import Job, Source
 from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.data import images, labels, marks, split, zones
-from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, require
+from framework.data.columns import as_text, assumed_thousands, kind_of, require
 from framework.data.conventions import Conventions, conventions_of
 from framework.data.dataset import reading_for
 from framework.data.dates import DateStyle
@@ -27,6 +27,8 @@ from framework.data.model import TableModel
 from framework.data.outline import assign_roles
 from framework.data.reader import read_batches
 from framework.data.schema import Schema
+from framework.data.text_model import TextModel
+from framework.data.texts import TextInput, text_settings
 from framework.data.times import Times
 from framework.models.reference import load_model
 
@@ -70,6 +72,11 @@ class Intake:
             self.schema = _revised(self.schema, job.data)
         self._trainer = job.trainer
         self._data = reading_for(replace(job.data, valid=None), self.schema)
+        if isinstance(champion, TextModel):
+            self._data = text_settings(self._data, champion.schema)
+        self.text = self._data.text
+        """The column of free text, if that is what the model learns from."""
+        self.group = self._data.group
         self.label = job.data.label or (champion.label if champion else None)
         self.classes: Sequence[Any] = champion.classes if champion else ()
         self._has_champion = champion is not None
@@ -83,6 +90,8 @@ class Intake:
 
     def read(self, source: Source) -> Rows:
         """A file's rows. Raises ConfigError for rows that the model cannot learn from."""
+        if self.text:
+            return self._texts(source)
         batches = self._trainer.read(source)
         return self._table(source) if batches is None else self._images(source, pa.concat_tables(batches))
 
@@ -99,6 +108,13 @@ class Intake:
         contents = (sha256(content.as_py()).digest()[:8] for content in table[images.IMAGE])
         hashes = np.array([int.from_bytes(content) for content in contents], np.uint64)
         return Rows(table, self._with_label(hashes, table), split.validation_rows(self._data, hashes, None), hashes)
+
+    def _texts(self, source: Source) -> Rows:
+        found = TextInput(source, self._data)
+        assert found.roles
+        texts = found.converted(self._classes(found.roles.label_values))
+        held = split.validation_rows(self._data, texts.hashes, texts.group_hashes)
+        return Rows(texts.table, self._with_label(texts.hashes, texts.table), held, texts.hashes)
 
     def _table(self, source: Source) -> Rows:
         data = self._data
@@ -155,13 +171,8 @@ def _revised(schema: Schema, data: DataSettings) -> Schema:
 def _uniform(table: pa.Table, schema: Schema, notes: set[str]) -> pa.Table:
     """The schema's columns, each with the one type of its kind, and marked with how the files wrote it."""
     label = str(schema.label)
-    classes = schema.classes
-    if classes:
-        numbers = labels.encode(table, label, classes).astype(np.intp)
-        is_mixed = len({type(value) for value in classes}) > 1
-        truth = pa.array([str(value) if is_mixed else value for value in classes]).take(numbers)
-    else:
-        truth = pa.array(as_numbers(table, label, np.float64))
+    truth = labels.typed(table, label, schema.classes)
+    if not schema.classes:
         notes.update(assumed_thousands(table, label))
     if libsvm.is_sparse(table):
         return table.set_column(table.column_names.index(label), label, truth)

@@ -1,0 +1,1 @@
+"""The adapter behind `framework.embedded.lightning.fit`, on the PyTorch core."""

@@ -14,6 +14,7 @@ from framework.core.records import without_nan
 from framework.core.secrets import mask
 from framework.models.reference import load_files
 from framework.publishing import card_edits
+from framework.publishing.usage import Usage, usage_of
 
 _TEMPLATE = Path(__file__).with_name("card.md.j2")
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
@@ -38,18 +39,23 @@ def make_card(
     from jinja2.sandbox import SandboxedEnvironment
 
     try:
-        model = _loaded(release)
-        release = replace(release, facts=_with_input(release.facts, model))
-        values = _values(release, model) | {"title": title, "reference": Verbatim(repr(reference))}
+        usage = usage_of(release.files, reference, Facts.of(release.facts).base_model)
+        model = None if usage else _loaded(release)
+        release = replace(release, facts=_with_usage(_with_input(release.facts, model), usage))
+        values = _values(release, model, usage) | {"title": title, "reference": Verbatim(repr(reference))}
         environment = SandboxedEnvironment(undefined=StrictUndefined, finalize=_shown, trim_blocks=True)
         text = environment.from_string((template or _TEMPLATE).read_text(encoding="utf-8-sig")).render(values)
         text = f"{text.rstrip()}\n\n{card_edits.record_of(release.files)}"
-        return card_edits.merge(existing, _metadata(release, title, license), text)
+        return card_edits.merge(existing, _metadata(release, usage, title, license), text)
     except Exception as error:
         raise CardError(f"its card cannot be made: {type(error).__name__}: {error}. Check the template.") from error
 
 
 def _loaded(release: Release) -> Model | None:
+    facts = Facts.of(_with_input(release.facts, None))
+    # A network's new layers draw from the global generators, which the training beside this thread depends on.
+    if facts.is_interim and facts.input != "table":
+        return None
     try:
         return load_files(release.files)
     except ConfigError:  # it cannot score, or not with the packages that are installed here
@@ -71,11 +77,20 @@ def _with_input(facts: Mapping[str, Any], model: Model | None) -> Mapping[str, A
     return {**facts, "input": "images"} if model and model.row_name == images.PATH else facts
 
 
-def _values(release: Release, model: Model | None) -> dict[str, Any]:
+def _with_usage(facts: Mapping[str, Any], usage: Usage | None) -> Mapping[str, Any]:
+    """The facts, with what the model's files show. A copy of an export has no other facts."""
+    return {**facts, "library": usage.library, "base_model": usage.base_model} if usage else facts
+
+
+def _values(release: Release, model: Model | None, usage: Usage | None) -> dict[str, Any]:
     """What a template can use."""
     monitored = release.monitor.metric if release.monitor else next(iter(release.metrics), "")
+    facts = Facts.of(release.facts)
+    task = _task(facts, usage).replace("-", " ")
     return {
-        "task": _task(Facts.of(release.facts)).replace("-", " "),
+        # The Hub files a regression on text under classification.
+        "task": task.replace("classification", "regression") if facts.problem == "regression" else task,
+        "example": Verbatim(usage.example if usage else ""),
         "facts": release.facts,
         "metrics": release.metrics,
         "settings": dict(_public(_applied_settings(release))),
@@ -88,10 +103,10 @@ def _values(release: Release, model: Model | None) -> dict[str, Any]:
     }
 
 
-def _metadata(release: Release, title: str, license: str | None) -> dict[str, Any]:
+def _metadata(release: Release, usage: Usage | None, title: str, license: str | None) -> dict[str, Any]:
     """The card's front matter, in the Hub's vocabulary."""
     facts = Facts.of(release.facts)
-    task = _task(facts)
+    task = _task(facts, usage)
     # The Hub infers the task from the files of the libraries that it knows, unless the card names one.
     tag = task if facts.can_score or task != "other" else None
     metrics = [
@@ -104,21 +119,27 @@ def _metadata(release: Release, title: str, license: str | None) -> dict[str, An
         "name": facts.data or "unknown",
     }
     results = [{"task": {"type": task}, "dataset": data, "metrics": metrics}]
+    base_tag = facts.base_model and f"base_model:{facts.base_model}"
     metadata = {
         "library_name": facts.library,
         "license": license,
         "pipeline_tag": tag,
-        "tags": list(filter(None, ["durable-training", facts.library, tag])),
+        "base_model": facts.base_model,
+        "tags": list(filter(None, ["durable-training", facts.library, tag, base_tag])),
         "model-index": [{"name": title, "results": results}] if metrics else None,
     }
     return {name: value for name, value in metadata.items() if value}
 
 
-def _task(facts: Facts) -> str:
+def _task(facts: Facts, usage: Usage | None) -> str:
     """The Hub's name for what the model does."""
+    if usage and usage.task:
+        return usage.task
     kind = "classification" if facts.problem in ("binary", "multiclass") else facts.problem
     tasks: dict[tuple[Any, Any], str] = {
         ("images", "classification"): "image-classification",
+        ("text", "classification"): "text-classification",
+        ("text", "regression"): "text-classification",
         ("table", "classification"): "tabular-classification",
         ("table", "regression"): "tabular-regression",
     }

@@ -15,7 +15,7 @@ from framework.models.model_files import GENERATED_CARD_MARK
 _END = "<!-- Generated text ends. Its lines: {} -->"
 _BLOCK = re.compile(rf"{re.escape(GENERATED_CARD_MARK)}(.*?){_END.format('([0-9a-f ]*)')}", re.DOTALL)
 _FILES = "<!-- Published with: {} -->"
-_OF_THE_MODEL = ("library_name", "pipeline_tag")
+_OF_THE_MODEL = ("library_name", "pipeline_tag", "base_model")
 _FRONT = re.compile(r"\s*---\n(.*?)^---$\n?", re.DOTALL | re.MULTILINE)
 
 
@@ -69,7 +69,10 @@ def recorded_files(card: str) -> dict[str, str]:
 def _without_stale(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """The metadata without what we said of the earlier model, which we know by its being a field and a tag."""
     tags = _listed(metadata.get("tags"))
-    stale = {name: metadata[name] for name in _OF_THE_MODEL if name in metadata and metadata[name] in tags}
+    as_tags = {name: metadata[name] for name in _OF_THE_MODEL if name in metadata}
+    if "base_model" in as_tags:
+        as_tags["base_model"] = f"base_model:{as_tags['base_model']}"
+    stale = {name: tag for name, tag in as_tags.items() if tag in tags}
     kept = {name: value for name, value in metadata.items() if name not in stale}
     return kept | {"tags": [tag for tag in tags if tag not in stale.values()]}
 

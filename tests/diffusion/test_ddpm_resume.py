@@ -102,6 +102,7 @@ def test_sampling_and_exports_do_not_change_the_model(cli, tiny_ddpm, unbroken_d
     assert stored.outcome(runs / "a") == stored.outcome(unbroken_ddpm)
 
 
+@slow
 @pytest.mark.parametrize("change", ["flip=false", "shuffle=false", "unet.dropout=0", "seed=1", "ema_decay=0"])
 def test_each_setting_has_an_effect(cli, tiny_ddpm, unbroken_ddpm, runs, change):
     cli(*tiny_ddpm, f"trainer.{change}")
@@ -138,18 +139,33 @@ def test_nothing_stored_is_a_pickle_and_the_model_names_no_path(unbroken_ddpm, t
         assert json.loads(file.read_bytes()) if file.suffix == ".json" else safe_open(file, "pt").keys()
 
 
-@slow
-@pytest.mark.parametrize("processes", [2, 3])
-def test_under_torchrun(command, tiny_ddpm, runs, tmp_path, processes):
-    def torchrun(*settings):
+@pytest.fixture
+def torchrun(command, tiny_ddpm):
+    def torchrun(processes, *settings):
         launch = ["-m", "torch.distributed.run", "--nproc-per-node", processes, "--master-addr", "127.0.0.1"]
         own = [*tiny_ddpm, "trainer.batch_size=12", EACH_STEP, *settings]
         return command.start_python(*launch, "--master-port", free_port(), "-m", "framework", *own)
 
-    torchrun("run.name=whole").finish()
-    torchrun(*sabotage("SIGKILL", 4)).finish(1)
+    return torchrun
+
+
+@slow
+def test_sigterm_under_torchrun_does_not_wait_for_a_grid(torchrun, runs, tmp_path):
+    (tmp_path / "stall.py").write_text(STALL.format("grids.Grids.draw"))
+    running = torchrun(2, "custom_imports=stall", "hooks.checkpoint.every_n_steps=100")
+    wait_for(lambda: (tmp_path / "stalled").exists() or running.process.poll() is not None)
+    running.process.terminate()
+    running.finish(None)
+    assert (stored.result(runs / "a")["status"], stored.steps(runs / "a")) == ("interrupted", [6])
+
+
+@slow
+@pytest.mark.parametrize("processes", [2, 3])
+def test_under_torchrun(command, torchrun, tiny_ddpm, runs, tmp_path, processes):
+    torchrun(processes, "run.name=whole").finish()
+    torchrun(processes, *sabotage("SIGKILL", 4)).finish(1)
     shutil.rmtree(tmp_path / ".framework")
-    assert torchrun().finish().err.count("from step 3 ") == 1
+    assert torchrun(processes).finish().err.count("from step 3 ") == 1
     assert everything_of(runs / "a") == everything_of(runs / "whole")
     assert "processes: was" in command(*tiny_ddpm, "trainer.batch_size=12", code=2).err
 

@@ -114,8 +114,8 @@ class Denoising(Loop):
         generator = torch.Generator().manual_seed(0)
         spread = ((torch.randperm(count, generator=generator).double() + 0.5) / count) * len(self._pipeline.scheduler)
         total = 0.0
-        for numbers in torch.arange(count).split(self._recipe.batch_size):  # type: ignore[no-untyped-call]
-            images = torch.stack([self._valid[number] for number in numbers])
+        for numbers in torch.split(torch.arange(count), self._recipe.batch_size):
+            images = torch.stack([self._valid[number] for number in numbers.tolist()])
             noise = torch.stack([torch.randn(image.shape, generator=generator) for image in images])
             batch = (each.to(self._device) for each in (images, noise, spread[numbers].long()))
             total += self._loss(unet, *batch).item() * len(numbers)
@@ -156,5 +156,5 @@ def _average_over_ranks(gradients: list[torch.Tensor]) -> None:
     if ranks.count() > 1:
         joined = torch.cat([each.flatten() for each in gradients]) / ranks.count()
         torch.distributed.all_reduce(joined)
-        for gradient, mean in zip(gradients, joined.split([each.numel() for each in gradients]), strict=True):
+        for gradient, mean in zip(gradients, torch.split(joined, [each.numel() for each in gradients]), strict=True):
             gradient.copy_(mean.view_as(gradient))

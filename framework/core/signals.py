@@ -2,10 +2,12 @@
 
 import os
 import signal
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from traceback import walk_stack
 from types import FrameType
 from typing import NoReturn
 
@@ -18,7 +20,8 @@ _received: list[int] = []
 """The signals that have come, in order."""
 _raised: list[int] = []
 """The signals among `_received` for which `Interrupted` was raised on the spot."""
-_abandonable = threading.Event()
+_abandonable: set[int] = set()
+"""This process's id, within `abandonable`. A forked worker inherits the handler, and has nothing to abandon."""
 
 
 def received() -> Interrupted | None:
@@ -66,9 +69,9 @@ def abandonable() -> Iterator[None]:
         yield
         return
     try:
-        _abandonable.set()
+        _abandonable.add(os.getpid())
         if _received:
-            raise Abandoned(_received[0])
+            raise _abandonment()
         yield
     finally:
         _abandonable.clear()
@@ -96,10 +99,11 @@ def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
         _received.append(number)
         if raises(number):
             _raised.append(number)
-            raise _insistent(number, handle)
-        if _abandonable.is_set():
-            _abandonable.clear()
-            raise Abandoned(number)
+            raise _insistent(Interrupted(number), number, lambda: signal.getsignal(number) is handle)
+        if os.getpid() in _abandonable and not isinstance(sys.exception(), Abandoned):
+            if not _is_forking(frame):
+                raise _abandonment()
+            _abandonment()  # it is dropped, and so comes again in a moment
 
     # Python lets only the main thread set handlers.
     numbers = _NUMBERS if threading.current_thread() is threading.main_thread() else ()
@@ -114,19 +118,28 @@ def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
                 _raised.clear()
 
 
-def _insistent(number: int, handler: object) -> Interrupted:
-    """An `Interrupted` that sends its signal again if it is swallowed while its handler is still installed."""
+def _is_forking(frame: FrameType | None) -> bool:
+    """Whether a worker process is being started. An exception in the handlers of a fork leaves their locks held."""
+    return any(each.f_globals.get("__name__") == "multiprocessing.popen_fork" for each, _ in walk_stack(frame))
+
+
+def _abandonment() -> Interrupted:
+    """It insists by SIGTERM, since a second SIGINT would mean not to save."""
+    return _insistent(Abandoned(_received[0]), signal.SIGTERM, lambda: bool(_abandonable))
+
+
+def _insistent(stop: Interrupted, number: int, is_due: Callable[[], bool]) -> Interrupted:
+    """`stop`, which now sends the signal `number` if it is swallowed while it `is_due`."""
 
     def repeat() -> None:
-        if signal.getsignal(number) is handler:
+        if is_due():
             os.kill(os.getpid(), number)
 
     def repeat_soon() -> None:
         # Later, since an exception that is raised in a finalizer is dropped as well.
-        if signal.getsignal(number) is handler:
+        if is_due():
             threading.Timer(_SECONDS_BEFORE_REPEAT, repeat).start()
 
-    stop = Interrupted(number)
     weakref.finalize(stop, repeat_soon).atexit = False
     return stop
 

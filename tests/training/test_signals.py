@@ -33,3 +33,20 @@ def test_a_second_ctrl_c_does_not_wait_for_a_dead_store(command, link, few_fligh
     running.wait_for_line("Cannot write")
     running.process.send_signal(signal.SIGINT)
     assert "Traceback" not in running.finish(130).err
+
+
+def test_a_signal_during_a_fork_abandons_the_work_once_the_fork_is_over(command):
+    program = """
+import multiprocessing, os, signal, time
+from framework.core import errors, signals
+
+os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM) or print("whole"))
+try:
+    with signals.deferred(), signals.abandonable():
+        multiprocessing.get_context("fork").Process().start()
+        time.sleep(600)
+except errors.Abandoned as stop:
+    raise SystemExit(stop.exit_code)
+"""
+    done = command.start_python("-c", program).finish(143)
+    assert (done.out, done.err) == ("whole\n", "")

@@ -238,7 +238,7 @@ class Session(ABC):
         try:
             yield
         except Abandoned:
-            pass
+            self._end_validation()  # while it is being handled, or it would count as swallowed
         except (Exception, Interrupted) as error:
             # The signal may first show as the death of a loader's worker, or of another rank.
             if isinstance(error, Interrupted) or not (self._validation and signals.received()):

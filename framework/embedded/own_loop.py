@@ -43,6 +43,7 @@ class OwnLoop(ProgramTrainer):
         self._identity = self.loop.entries.identity() | identity.added_by_program(added) | {"processes": ranks.count()}
         self._loader: dict[str, Any] = {}
         self._ready: weakref.WeakSet[DataLoader[Any]] = weakref.WeakSet()
+        self._knows_loader = False
         self._epochs = 0
 
     def expect(self, epochs: int, run: Store) -> bool:
@@ -50,6 +51,7 @@ class OwnLoop(ProgramTrainer):
         self._epochs = epochs
         if not self.leads:
             return False
+        gc.collect()  # or the loader of an earlier call in this process would pass for the program's
         self._ready.update(each for each in gc.get_objects() if issubclass(type(each), DataLoader))
         stored = run.get(layout.IDENTITY)
         if stored is None:
@@ -57,6 +59,8 @@ class OwnLoop(ProgramTrainer):
         self._loader = {key: value for key, value in decode(run, stored).items() if key.startswith(_LOADER)}
         if self._loader.get(_IS_READY):
             shapes = [self._shape(each) for each in self._ready if hasattr(each, "batch_sampler")]
+            alike = [shape for shape in shapes if not any(self._distance(shape)[:2])]
+            self._knows_loader = bool(alike) and all(shape == self._loader for shape in alike)
             self._loader = min(shapes, key=self._distance, default=self._loader)
         return True
 
@@ -65,10 +69,10 @@ class OwnLoop(ProgramTrainer):
         self._loader = self._shape(loader)
 
     def warn_if_loader_is_unknown(self) -> None:
-        if self.leads and not self._loader.get(_IS_READY):
+        if self.leads and not self._knows_loader:
             log.warning(
-                "The run is finished, so its loader was not compared. If you have changed that, choose another run "
-                "name. A DataLoader that is made before the loop is always compared."
+                "The run is finished, so its loop does not show its loader, and that could not be compared. "
+                "If you have changed the loader, choose another run name."
             )
 
     def prepare(self, setup: Setup) -> Plan:

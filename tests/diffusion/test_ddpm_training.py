@@ -176,6 +176,10 @@ def test_it_is_versioned_and_does_not_score(cli, unbroken_ddpm, digits):
     done = cli("task=publish", f"task.model={unbroken_ddpm.url}", "publishing=registry", "task.format=json")
     assert done.json["published"]["registry"]["gate"]["scored"] is False
     assert "cannot predict" in cli("task=predict", "task.model=models:/digits/1", f"task.input={digits}", code=2).err
+    inbox = ["task=incremental", "trainer=diffusers", "model.name=m", f"task.inbox={digits}"]
+    assert "Use task=train" in cli(*inbox, code=2).err
+    condition = "gate.conditions=[{metric:accuracy,operator:ge,threshold:0}]"
+    cli("task=publish", f"task.model={unbroken_ddpm.url}", "publishing=registry", "model.name=m", condition, code=2)
 
 
 def test_the_report_shows_the_grids_of_all_attempts(cli, tiny_ddpm, runs, tmp_path):

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from framework.contracts import Content, Plan, Setup, StepDone
-from framework.core.errors import require_extra
+from framework.contracts import Content, Plan, Setup, Source, StepDone
+from framework.core.errors import ConfigError, require_extra
 from framework.core.validation import construct
 from framework.trainers.diffusers.settings import Recipe, Sampling
 from framework.trainers.torch.trainer import SessionTrainer, is_first_process
@@ -105,6 +105,9 @@ class DiffusersTrainer(SessionTrainer):
         from framework.trainers.diffusers.loop import export_of
 
         return export_of(folder)
+
+    def read(self, source: Source) -> NoReturn:
+        raise ConfigError("task=incremental judges models by their scores, and a DDPM gives none. Use task=train.")
 
     def close(self) -> None:
         from framework.trainers.torch import ranks

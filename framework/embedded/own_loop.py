@@ -37,6 +37,7 @@ class OwnLoop(ProgramTrainer):
         if not isinstance(objects.get(exports.MODEL), torch.nn.Module):
             raise ConfigError("The state needs the network to export, as a torch.nn.Module under the name 'model'.")
         ranks.check_joined()
+        ranks.warn_of_changing_sums(objects.values())
         self.session = self.loop = Loop(objects, chosen_seed(otherwise=ranks.rank()))
         self.leads = ranks.is_leader()
         # Now, before the loop's own code can change anything.

@@ -40,7 +40,7 @@ def main(url, name="run", epochs=3, workers=0, lr=0.05, width=16, batch_size=8, 
     model = nn.Sequential(nn.Linear(6, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(0.3), nn.Linear(width, 2))
     ema = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9))
     if is_parallel:
-        model = nn.parallel.DistributedDataParallel(model)
+        model = nn.parallel.DistributedDataParallel(model, **options.get("parallel", {}))
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr)
     warm_up = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, (step + 1) / 4))
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5)

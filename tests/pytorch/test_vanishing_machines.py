@@ -80,6 +80,17 @@ def test_two_ranks_resume_exactly_and_one_writes(start, tmp_path, runs, program,
     assert both().finish().out.splitlines()[-2:] == [weights, weights]  # each rank has the finished run's model
 
 
+@slow
+def test_three_ranks_are_exact_or_say_how_to_be(start, runs):
+    advice = "find_unused_parameters=True"
+    assert advice in start(LOOP, ranks=3, url=runs.url, name="usual", epochs=1).finish().err
+    options = {"ranks": 3, "url": runs.url, "parallel": {"find_unused_parameters": True}}
+    assert "by rounding" not in start(LOOP, name="unbroken", **options).finish().err
+    start(LOOP, kill=7, **options).finish(1)
+    start(LOOP, **options).finish()
+    assert outcome(runs / "run") == outcome(runs / "unbroken")
+
+
 @pytest.mark.parametrize(
     ("module", "missing"), [("torch", "torch"), ("transformers", "transformers"), ("lightning", "lightning")]
 )

@@ -1,7 +1,9 @@
 """Agreement between the processes that `torchrun` starts. In a single process each function does next to nothing."""
 
+import logging
 import os
 import signal
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -10,6 +12,8 @@ from torch import distributed
 
 from framework.core import signals
 from framework.core.errors import ConfigError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -80,6 +84,21 @@ def pass_on_signals() -> None:
         distributed.all_reduce(number, distributed.ReduceOp.MAX, group=_on_cpu())
         if number and not own:
             signal.raise_signal(int(number))
+
+
+def warn_of_changing_sums(networks: Iterable[object]) -> None:
+    """Name the one way in which more than two ranks cannot resume exactly.
+
+    DistributedDataParallel regroups the gradients after a process's first step, which changes the order in which the
+    ranks' values are added. Of two values, the order does not matter.
+    """
+    parallel = [each for each in networks if isinstance(each, torch.nn.parallel.DistributedDataParallel)]
+    keeps_groups = parallel and all(each.find_unused_parameters and not each.static_graph for each in parallel)
+    if count() > 2 and is_leader() and not keeps_groups:
+        log.warning(
+            "With more than two processes, a resume may differ from an unbroken run by rounding. "
+            "It is exact if DistributedDataParallel has find_unused_parameters=True and no static graph."
+        )
 
 
 def share_buffers(model: torch.nn.Module) -> None:

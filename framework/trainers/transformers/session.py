@@ -259,6 +259,7 @@ class TrainerSession(Session):
     def _begin(self) -> None:
         if not self._has_begun:
             self._has_begun = True
+            ranks.warn_of_changing_sums([self._trainer.model_wrapped])
             self.begin()
 
     def _evaluates_next(self, ends_epoch: bool) -> bool:

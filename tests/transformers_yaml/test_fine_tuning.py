@@ -228,3 +228,19 @@ def test_a_programs_own_model_cannot_score(trained, tmp_path):
     (tmp_path / "model/schema.json").write_text(json.dumps({"trainer": "transformers", "model_files": listed}))
     with pytest.raises(framework.CannotScoreError, match="only the program that trained it knows its input"):
         framework.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("kind", ["bert", "bert price", "gpt2", "gpt2 null", "vit"])
+def test_accumulating_gives_the_loss_of_one_large_batch(cli, on_texts, on_images, request, kind):
+    model, _, label = kind.partition(" ")
+    settings = on_images if model == "vit" else [*on_texts, f"data.label={label or 'mood'}"]
+    settings = [*settings, f"trainer.model={request.getfixturevalue(model)}", "trainer.args.max_steps=1"]
+
+    def loss(size, times):
+        batches = [
+            f"trainer.args.per_device_train_batch_size={size}",
+            f"trainer.args.gradient_accumulation_steps={times}",
+        ]
+        return cli(*settings, *batches).json["metrics"]["train/loss"]
+
+    assert loss(6, 3) == pytest.approx(loss(18, 1), rel=0.1)  # dropout differs

@@ -182,5 +182,11 @@ def _trainer(parts: _Parts, args: Any, labels: Any) -> Any:
         trainer.get_optimizer_cls_and_kwargs(args, parts.model)
         stand_in = torch.optim.SGD([torch.zeros(1)], lr=args.learning_rate)
         transformers.get_scheduler(args.lr_scheduler_type, stand_in, 1, 100, args.lr_scheduler_kwargs)
+    if schema:
+        # Many heads accept the size of the accumulated batch and ignore it, so their losses would add up.
+        trainer.model_accepts_loss_kwargs = False
+    if not hasattr(type(parts.model.config), "use_cache"):
+        # The Trainer adds it to any config, and loading drops it, so a checkpoint would export another file.
+        vars(parts.model.config).pop("use_cache", None)
     trainer.remove_callback(transformers.PrinterCallback)
     return trainer

@@ -158,6 +158,7 @@ def test_a_model_that_is_unsafe_or_not_whole_is_refused(cli, on_texts, copy, tmp
         ("trainer.args.num_train_epochs=2", "is decided by the framework. Set trainer.epochs"),
         ("trainer.args.save_steps=2", "Set hooks.checkpoint.every_n_steps"),
         ("trainer.args.eval_steps=2 data.valid_fraction=0", "there are no rows for it"),
+        ("trainer.args.label_smoothing_factor=0.1 data.label=price", "this is a regression"),
         ("trainer.lora.alpha=2", "Did you mean 'lora_alpha'?"),
         ("trainer.lora.r=0", "trainer.lora: "),
         ("trainer.lora.target_modules=[query,valeu]", "the model has no 'valeu'. Its linear layers are"),

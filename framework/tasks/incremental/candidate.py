@@ -64,7 +64,7 @@ class Candidates:
         earlier = _like(cycle.train, self._cycles.before(cycle, "train", with_near_misses=not base))
         training = joined(self._warm_start.rows(cycle.train, earlier), "task.inbox")
         held = self._held_out(cycle, intake, with_near_misses=not base)
-        data = {"label": label, "problem": intake.problem}
+        data: dict[str, Any] = {"label": label, "problem": intake.problem}
         data |= {name: getattr(given, name) or getattr(schema, name, None) for name in ("weight", "group")}
         classes = intake.classes if base else _classes_in(training, data)
         missing = [each for each in intake.classes if not labels.is_among(each, classes)]

@@ -33,7 +33,7 @@ class Description:
         """The description in an export's folder. Raises ConfigError if another trainer has made that."""
         path = folder / SCHEMA_FILE
         try:
-            fields = json.loads(path.read_bytes()) if path.exists() else {"trainer": "xgboost"}
+            fields: Any = json.loads(path.read_bytes()) if path.exists() else {"trainer": "xgboost"}
             trainer = fields["trainer"]
         except (ValueError, KeyError, TypeError) as error:
             raise DamageError(f"The model's {SCHEMA_FILE} is damaged. Export or copy the model again.") from error

@@ -10,12 +10,18 @@ import torch
 from numpy.typing import NDArray
 from transformers import Trainer
 
+from framework.core.errors import ConfigError
+
 
 class RegressionTrainer(Trainer):  # type: ignore[misc]
     """A Trainer whose loss is a share of the label's variance, and whose last layer takes steps of the label's size."""
 
     def __init__(self, labels: NDArray[Any], **arguments: Any) -> None:
         super().__init__(**arguments)
+        if self.args.label_smoothing_factor:
+            raise ConfigError(
+                "trainer.args.label_smoothing_factor is for classes, and this is a regression. Remove it."
+            )
         _, self._scale = _centre_and_scale(_output_layer(self.model), labels)
 
     def compute_loss(self, *arguments: Any, **keywords: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -51,6 +52,10 @@ class TransformersTrainer(SessionTrainer):
         ranks.join()
         self.session, plan = prepared(self._settings, setup)
         return plan
+
+    def follow(self, setup: Setup) -> None:
+        logging.getLogger("framework").setLevel(logging.ERROR)  # rank 0 says the same about the data and the model
+        super().follow(setup)
 
     @classmethod
     def load(cls, folder: Path) -> Model:

@@ -57,6 +57,7 @@ def test_a_hub_model_goes_back_to_the_hub(cli, on_texts, hub, push, tmp_path):
     assert torch.equal(
         published.classifier.weight, load_file(tmp_path / "runs/a/model/model.safetensors")["classifier.weight"]
     )
+    assert transformers.AutoTokenizer.from_pretrained("me/a").tokenize("good film") == ["good", "film"]
 
 
 def test_a_named_run_is_refused_after_main_has_moved(cli, on_texts, push, copy, tmp_path):
@@ -185,6 +186,13 @@ def test_wrong_images_and_the_wrong_kind_of_model_are_refused(cli, on_images, on
 def test_another_trainers_model_is_no_base(cli, on_texts, few_flights):
     cli(*few_flights, "trainer.rounds=1", "run.name=trees")
     assert "is a model of trainer=xgboost" in cli(*on_texts, "trainer.base_model=trees", code=2).err
+
+
+def test_checking_the_settings_imports_no_library(command, on_texts):
+    done = command(*on_texts, "trainer.args.output_dir=out", code=2, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
+    assert "framework.trainers.transformers.settings" in imported
+    assert not imported & {"torch", "transformers", "peft"}
 
 
 def test_a_missing_extra_names_its_install_command(cli, on_texts, monkeypatch):

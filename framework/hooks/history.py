@@ -38,7 +38,8 @@ class History(Hook):
         self._write(run)
 
     def _write(self, run: Run) -> None:
-        rows = ({"step": step, **without_nan(metrics)} for step, metrics in enumerate(run.history, 1))
+        # The step comes first, and a metric of that name must not take its place.
+        rows = ({"step": step, **without_nan(metrics)} | {"step": step} for step, metrics in enumerate(run.history, 1))
         run.store({layout.METRICS: "".join(f"{json.dumps(row)}\n" for row in rows).encode()})
         self._written_at = time.monotonic()
         self._written_step = run.step

@@ -14,7 +14,7 @@ J = TypeVar("J", bound=Job)
 
 def monitored_by_default(job: J, metric: str) -> J:
     """The job with this metric as `monitor.metric`, if it must know what is best and has not been told."""
-    job = replace(job, hooks={**job.hooks, "program.monitor": _MonitorCheck()})
+    job = replace(job, hooks={**job.hooks, "program.monitor": _MonitorCheck(metric)})
     if job.monitor.metric or not (job.retention.needs_monitor or any(h.needs_monitor for h in job.hooks.values())):
         return job
     return replace(job, monitor=replace(job.monitor, metric=metric))
@@ -23,7 +23,8 @@ def monitored_by_default(job: J, metric: str) -> J:
 class _MonitorCheck(Hook):
     """Says so if the program never reports the monitored metric, since then no step would ever be the best."""
 
-    def __init__(self) -> None:
+    def __init__(self, default: str) -> None:
+        self._default = default
         self._is_reported = False
 
     def before_run(self, run: Run) -> None:
@@ -31,7 +32,7 @@ class _MonitorCheck(Hook):
 
     def after_epoch(self, run: Run) -> None:
         validated = [name for name in run.metrics if name.startswith("valid/")]
-        if run.monitor and validated and not self._is_reported:
+        if run.monitor and validated and run.monitor.metric == self._default and not self._is_reported:
             raise ConfigError(
                 f"The run is judged by {run.monitor.metric}, but its validation reports only {', '.join(validated)}. "
                 "Set monitor.metric in the settings."

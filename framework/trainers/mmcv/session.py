@@ -81,6 +81,7 @@ class Session:
         if runner.rank:  # only the leader's plan is used
             return Plan(name, self._loop.max_iters, {}, [])
         ignored.best_checkpoints(runner)
+        ranks.warn_of_changing_sums([runner.model])
         # Before anything runs, since a data set or a layer may change its own fields.
         shaping, doubtful = built.settings(runner) if self._read is None else ({}, {})
         extra = detailed(self._prediction_settings() | shaping)

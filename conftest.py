@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import sys
 import warnings
 from contextlib import chdir, closing, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -133,6 +134,10 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.endpoint)
         monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "hf/token"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hf/hub"))
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", hub.endpoint)
+        if downloads := sys.modules.get("transformers.utils.hub"):
+            monkeypatch.setattr(downloads, "_hf_api", None)
         yield hub
 
 

@@ -65,7 +65,8 @@ class Hub:
         if call.path == "/api/repos/create":
             return self._create(call.json)
         found = (
-            re.fullmatch(rf"/api/models/{_REPO}(/(?P<verb>\w+)/(?P<rev>.+))?", call.path)
+            re.fullmatch(rf"/api/models/{_REPO}/(?P<verb>tree)/(?P<rev>[^/]+)/?(?P<file>.*)", call.path)
+            or re.fullmatch(rf"/api/models/{_REPO}(/(?P<verb>\w+)/(?P<rev>.+))?", call.path)
             or re.fullmatch(rf"/{_REPO}\.git/info/lfs/objects/(?P<verb>batch)(?P<rev>)", call.path)
             or re.fullmatch(rf"/{_REPO}/(?P<verb>resolve)/(?P<rev>[^/]+)/(?P<file>.+)", call.path)
         )
@@ -89,6 +90,8 @@ class Hub:
                 return Reply(
                     409 if call.json["tag"] in repo.refs else repo.refs.update({call.json["tag"]: commit}) or 200
                 )
+            case "tree":
+                return _listing(files, unquote(found["file"]))
             case "resolve":
                 if (content := files.get(unquote(found["file"]))) is None:
                     return Reply(404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
@@ -118,6 +121,16 @@ class Hub:
         for path in deleted:
             del repo.commits[commit][path]
         return Reply(content={"commitUrl": f"{self.endpoint}/{name}/commit/{commit}", "commitOid": commit})
+
+
+def _listing(files: dict[str, bytes], folder: str) -> Reply:
+    """The files under a folder, which `from_pretrained` asks for first."""
+    entries = [
+        {"type": "file", "path": name, "size": len(content), "oid": sha256(content).hexdigest()}
+        for name, content in files.items()
+        if name.startswith(folder)
+    ]
+    return Reply(content=entries) if entries else Reply(404, headers={"X-Error-Code": "EntryNotFound"})
 
 
 def _before_upload(path: str, files: dict[str, bytes]) -> dict[str, Any]:

@@ -14,11 +14,12 @@ from framework.core.errors import ConfigError
 from framework.embedded.job import embedded
 from framework.tasks.execution import Execution
 from framework.trainers.lightning import checks
-from framework.trainers.lightning.internals import is_a, overridden
+from framework.trainers.lightning.internals import is_a
 from framework.trainers.lightning.loaders import left_unread
 from framework.trainers.lightning.session import DEFAULT_MONITOR
 from framework.trainers.lightning.trainer import LightningFit
 from framework.trainers.torch.exports import unwrapped
+from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.seeds import chosen_seed, random_state_kept, reseed
 from framework.training import attempt, plan
 

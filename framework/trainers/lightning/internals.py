@@ -1,7 +1,5 @@
 """Reaches into Lightning, which comes as two packages with the same code and separate classes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -38,17 +36,3 @@ def part(trainer: Any, name: str) -> Any:
 
 def version_of(trainer: Any) -> str:
     return str(import_module(str(package_of(trainer, "Trainer"))).__version__)
-
-
-@contextmanager
-def overridden(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Give an object other attributes or methods until the block ends, and leave no trace on it."""
-    own = vars(owner)
-    earlier = {name: own[name] for name in attributes if name in own}
-    own.update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            own.pop(name, None)
-        own.update(earlier)

@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from framework.core.errors import ConfigError
-from framework.trainers.lightning.internals import is_a, overridden, part
+from framework.trainers.lightning.internals import is_a, part
 from framework.trainers.torch import feed, samplers
+from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.seeds import Purpose, reseed
 
 

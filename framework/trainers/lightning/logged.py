@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from framework.trainers.lightning.internals import overridden, part
+from framework.trainers.lightning.internals import part
+from framework.trainers.torch.overrides import overridden
 
 _CONNECTOR = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_current_fx", "_first_loop_iter")
 _TALLIES = ("has_reset", "_update_count", "_forward_cache", "_computed", "value", "cumulated_batch_size")

@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
 
 from framework.core.errors import ConfigError
 from framework.trainers.lightning import logged
-from framework.trainers.lightning.fields import Fields
 from framework.trainers.lightning.identity import numbered
-from framework.trainers.lightning.internals import overridden, part
+from framework.trainers.lightning.internals import part
+from framework.trainers.lightning.owners import owners_in
 from framework.trainers.torch import exports, gradients
 from framework.trainers.torch.entries import Entries
+from framework.trainers.torch.fields import Fields
+from framework.trainers.torch.overrides import overridden
+
+_REMEDY = "on_save_checkpoint and on_load_checkpoint"
 
 
 class Parts:
@@ -21,7 +26,7 @@ class Parts:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._module = trainer.lightning_module
-        self._fields = Fields(trainer)
+        self._fields = Fields(partial(owners_in, trainer), lambda: trainer.lightning_module, _REMEDY)
         self._gradients = gradients.Gradients([])
         self._groups: list[int] = []
         self.entries = self._entries()
@@ -75,7 +80,7 @@ class Parts:
     def load_for_epoch_start(self, stored: Mapping[str, Any]) -> None:
         """Load copies for the hooks that start an epoch, with as many parameter groups as those first met."""
         self.entries.load(deepcopy(stored["entries"]))
-        self._fields.load(deepcopy(stored["fields"]))
+        self._fields.load(deepcopy(stored["fields"]), self._trainer.strategy.root_device)
         logged.load(self._trainer, deepcopy(stored["logged"]))
         for optimizer, count in zip(self._trainer.optimizers, stored["groups"], strict=True):
             del optimizer.param_groups[count:]
@@ -84,7 +89,7 @@ class Parts:
         """Put all back, which also undoes what the hooks have done since the earlier loads."""
         trainer = self._trainer
         checkpoint = dict(stored["lightning"])
-        self._fields.load(stored["fields"])
+        self._fields.load(stored["fields"], self._trainer.strategy.root_device)
         self._load_through_hooks(checkpoint)
         self.entries.load(stored["entries"])
         gradients.restore(self.entries.parameters(), stored["gradients"])

@@ -11,15 +11,16 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import Content, Run, Snapshot
+from framework.contracts import Content, Run
 from framework.core import signals
 from framework.core.errors import Abandoned, ConfigError
 from framework.trainers.lightning import cuts, identity, loaders
-from framework.trainers.lightning.internals import is_a, overridden
+from framework.trainers.lightning.internals import is_a
 from framework.trainers.lightning.logged import StepMetrics
 from framework.trainers.lightning.parts import Parts
 from framework.trainers.torch import exports
 from framework.trainers.torch.feed import Feed
+from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.position import Batch, Position
 from framework.trainers.torch.seeds import Purpose, reseed, reseed_for_epoch, reseed_for_step
 from framework.trainers.torch.session import Session
@@ -51,7 +52,7 @@ class Fit(Session):
         self._position = Position()
         self._uncut: dict[str, Any] | None = None
         """The state before the end of an epoch that `max_steps` has cut short."""
-        self._trains = self._has_validated = self._has_checked_monitor = False
+        self._trains = self._has_checked_monitor = False
         self._final: Mapping[str, Content | Path] | None = None
 
     def state(self) -> dict[str, Any]:
@@ -82,10 +83,6 @@ class Fit(Session):
 
     def load_start(self) -> None:
         """Do nothing, since `run` loads the checkpoint between Lightning's hooks."""
-
-    def snapshot(self) -> Snapshot:
-        self._is_precious = self._is_precious or self._has_validated  # whatever the program calls its metrics
-        return super().snapshot()
 
     def open(self, trains: bool) -> None:
         """Begin the attempt, just before `on_fit_start`. Unless it `trains`, `run` only brings the model to its end."""
@@ -198,7 +195,6 @@ class Fit(Session):
                 self._fit.on_advance_end()
             self._position = batch.after.next_epoch()
         self.parts.check_optimizers()
-        self._has_validated = bool(metrics.validated)
         self._check_monitor(metrics)
         return self.report(dict(sorted(metrics.values.items())), ends_epoch=ends_epoch and not is_cut)
 

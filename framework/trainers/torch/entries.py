@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from framework.core.errors import ConfigError
 from framework.trainers.torch import digests, exports, identity
 from framework.trainers.torch.session import STARTING_WEIGHTS
-from framework.trainers.torch.values import is_scalar
+from framework.trainers.torch.values import has_state, is_scalar
 
 
 class Entries:
@@ -23,7 +23,7 @@ class Entries:
 
     def __init__(self, objects: Mapping[str, Any]) -> None:
         for name, each in objects.items():
-            if not (hasattr(each, "state_dict") and hasattr(each, "load_state_dict")):
+            if not has_state(each):
                 raise ConfigError(
                     f"The state's entry '{name}' is a {type(each).__name__}, which lacks state_dict or "
                     "load_state_dict. Wrap it in an object that has both."

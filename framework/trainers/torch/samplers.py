@@ -1,12 +1,12 @@
 """Makes the order of a loader's samples follow from the seed and the epoch."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
+from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.seeds import Purpose, derived, reseed
 
 
@@ -37,19 +37,6 @@ def ordered_for(loader: Any, seed: int, epoch: int) -> Iterator[None]:
             if isinstance(generator := getattr(part, "generator", None), torch.Generator):
                 fresh = torch.Generator(generator.device)
                 fresh.manual_seed(derived(seed, own_seed(part) or 0, epoch, Purpose.ORDER))
-                stack.enter_context(replaced(part, generator=fresh))
+                stack.enter_context(overridden(part, generator=fresh))
         reseed(seed, epoch, Purpose.ORDER)
-        yield
-
-
-@contextmanager
-def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Give an object other attributes until the block ends."""
-    with ExitStack() as stack:
-        for name, value in attributes.items():
-            if inspect.isfunction(inspect.getattr_static(type(owner), name, None)) and name not in vars(owner):
-                stack.callback(delattr, owner, name)  # the class's method shows through again
-            else:
-                stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
         yield

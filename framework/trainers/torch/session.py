@@ -65,7 +65,7 @@ class Session(ABC):
         self._step_done: StepDone | None = None
         self._snapshots = Snapshots()
         self._held: Snapshot | None = None
-        self._is_precious = False
+        self._has_validated = self._is_precious = False
         self._validation: ExitStack | None = None
         self._followers_wait = ranks.is_leader()
 
@@ -118,6 +118,7 @@ class Session(ABC):
 
     def begin_validation(self) -> None:
         """From now until `report`, a signal leaves at once, and the held snapshot is stored. Without one it waits."""
+        self._has_validated = True
         if self._held:
             self.leave_on_signal()
 
@@ -130,6 +131,7 @@ class Session(ABC):
     def report(self, metrics: Mapping[str, float], *, ends_epoch: bool = False, is_last: bool = False) -> bool:
         """Report a step, and return whether to go on. `is_last` says that the library will stop by its own rule."""
         ranks.pass_on_signals()
+        was_validated, self._has_validated = self._has_validated, False
         if self._end_validation() and (stop := signals.received()):
             raise Abandoned(stop.signal_number)  # the program may have swallowed the first, along with some rows
         self._held = None
@@ -139,7 +141,7 @@ class Session(ABC):
             return self._obey().goes_on
 
         assert self._step_done
-        self._is_precious = ends_epoch or any(name.startswith("valid/") for name in metrics)
+        self._is_precious = ends_epoch or was_validated or any(name.startswith("valid/") for name in metrics)
         try:
             goes_on = self._step_done(metrics, ends_epoch=ends_epoch)
         except BaseException as error:

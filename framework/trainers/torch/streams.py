@@ -13,18 +13,20 @@ from typing import Any, NamedTuple
 from torch.utils.data import DataLoader, get_worker_info
 
 from framework.trainers.torch import workers
+from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.position import Batch, Position
-from framework.trainers.torch.samplers import ordered_for, replaced
+from framework.trainers.torch.samplers import ordered_for
 from framework.trainers.torch.seeds import Purpose, reseed
+from framework.trainers.torch.values import has_state
 
 
 def keeper_of(loader: Any) -> Any:
     """The object that states a stream's position, or None if there is none."""
     if not isinstance(loader, DataLoader):
-        return loader if _has_state(loader) else None
-    if not _has_state(loader.dataset):
+        return loader if has_state(loader) else None
+    if not has_state(loader.dataset):
         return None
-    if _has_state(loader):
+    if has_state(loader):
         return loader
     return None if loader.num_workers else loader.dataset  # the workers' copies are out of reach
 
@@ -59,7 +61,7 @@ def _pulled(loader: Any, seed: int, rank: int, start: Position) -> Generator[_Pu
         has_workers = isinstance(loader, DataLoader) and iterates_as_usual(loader) and loader.num_workers > 0
         if has_workers:
             each = _InWorker(loader, (seed, rank, start.epoch), done)
-            stack.enter_context(replaced(loader, worker_init_fn=each.start, collate_fn=each.collate))
+            stack.enter_context(overridden(loader, worker_init_fn=each.start, collate_fn=each.collate))
         if getattr(loader, "num_workers", 0):
             loader._iterator = None  # persistent workers would carry their generators over from the last epoch
             stack.callback(setattr, loader, "_iterator", None)
@@ -129,7 +131,3 @@ class _InWorker:
 def iterates_as_usual(loader: DataLoader[Any]) -> bool:
     """False for a subclass that iterates in its own way, and may rely on what its `collate_fn` returns."""
     return type(loader).__iter__.__module__.partition(".")[0] in ("torch", "torchdata")
-
-
-def _has_state(part: Any) -> bool:
-    return hasattr(part, "state_dict") and hasattr(part, "load_state_dict")

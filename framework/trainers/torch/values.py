@@ -73,6 +73,11 @@ def is_scalar(value: Any) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
+def has_state(value: Any) -> bool:
+    """Whether an object, or a class, has PyTorch's two methods for its state."""
+    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+
+
 def dotted_name(value: Any) -> str:
     """The dotted name of a class or function, or else of the value's class."""
     kind = value if hasattr(value, "__qualname__") else type(value)

@@ -2,31 +2,33 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from typing import Any
 
-from transformers import TrainerCallback
+import torch
+from transformers import Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
 from framework.core.secrets import without_credentials
 from framework.trainers.torch.fields import Fields
-from framework.trainers.torch.values import detailed
+from framework.trainers.torch.owners import Owners
+from framework.trainers.torch.values import detailed, has_state
 
 log = logging.getLogger(__name__)
 
 
 class Callbacks:
-    """Saves and loads the program's own callbacks, and those of Transformers that have a state."""
+    """The program's own callbacks, and those of Transformers that have a state."""
 
-    def __init__(self, callbacks: Sequence[TrainerCallback]) -> None:
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
         seen: Counter[str] = Counter()
         self._callbacks: dict[str, TrainerCallback] = {}
-        for callback in callbacks:
+        for callback in trainer.callback_handler.callbacks:
             if isinstance(callback, ExportableState) or not type(callback).__module__.startswith("transformers."):
                 name = type(callback).__name__
                 seen[name] += 1
                 self._callbacks[name if seen[name] == 1 else f"{name} {seen[name]}"] = callback
-        self._keepers = {name: _keeper(callback) for name, callback in self._callbacks.items()}
+        self.fields = Fields(self._owners, lambda: trainer.model, "the callback's state_dict and load_state_dict")
         for name, callback in self._callbacks.items():
             if type(callback).on_save is not TrainerCallback.on_save:
                 log.warning("%s.on_save is never called, since the Trainer writes no checkpoints of its own.", name)
@@ -44,16 +46,20 @@ class Callbacks:
             found |= {f"{name}.{key}": repr(each) for key, each in vars(callback).items() if type(each) in (int, float)}
         return found
 
-    def state(self) -> dict[str, Any]:
-        return {name: keeper.state_dict() for name, keeper in self._keepers.items()}
+    def _owners(self) -> Owners:
+        trainer = self._trainer
+        saved = [trainer, *trainer.model.modules(), trainer.optimizer, trainer.lr_scheduler, *self._callbacks.values()]
+        owners = Owners(saved, _is_the_trainers, vars(torch.nn.Module()).keys())
+        for name, callback in self._callbacks.items():
+            if has_state(callback):
+                owners.keepers[name] = callback
+            else:
+                owners.add(name, callback)
+        return owners
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        for name in self._keepers.keys() & state.keys():
-            self._keepers[name].load_state_dict(state[name])
 
-
-def _keeper(callback: TrainerCallback) -> Any:
-    return callback if hasattr(callback, "state_dict") and hasattr(callback, "load_state_dict") else Fields(callback)
+def _is_the_trainers(value: Any) -> bool:
+    return isinstance(value, Trainer | TrainingArguments) or type(value).__module__.startswith("accelerate.")
 
 
 def _is_exportable(callback: TrainerCallback) -> bool:

@@ -18,7 +18,7 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core import records
 from framework.core.errors import ConfigError
 from framework.trainers.torch.exports import MODEL, saved_by, unwrapped, weight_files
-from framework.trainers.torch.samplers import replaced
+from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.seeds import random_state_kept
 from framework.trainers.torch.session import stored_state
 
@@ -44,7 +44,7 @@ class Exporter:
         """What `of_snapshot` needs beside the weights."""
 
     def files(self) -> ModelFiles:
-        model = unwrapped(self._trainer.model)
+        model: Any = unwrapped(self._trainer.model)
         if self._merges_adapters and has_adapters(model):
             model = deepcopy(model).merge_and_unload()
         return _saved(model) | self._beside
@@ -58,7 +58,7 @@ class Exporter:
         return {"library": "peft" if is_adapter else "transformers", "base_model": hub_id(base)}
 
     def _write_blueprint(self, folder: Path) -> None:
-        model = unwrapped(self._trainer.model)
+        model: Any = unwrapped(self._trainer.model)
         base = base_of(model)
         is_the_librarys = isinstance(base, PreTrainedModel) and type(base).__module__.startswith("transformers.")
         how = {"class": type(base).__name__ if is_the_librarys else None, "merges_adapters": self._merges_adapters}
@@ -107,7 +107,8 @@ def base_of(model: Any) -> Any:
 
 def hub_id(model: PreTrainedModel) -> str | None:
     """The name by which a model was loaded from the Hub."""
-    return model.name_or_path if getattr(model.config, "_commit_hash", None) else None
+    name: str = model.name_or_path
+    return name if name and not (Path(name).is_absolute() or Path(name).exists()) else None
 
 
 def has_tokenizer(trainer: Trainer) -> bool:
@@ -133,7 +134,7 @@ def _sets_in_order(model: Any) -> Iterator[None]:
     with ExitStack() as stack:
         for config in model.peft_config.values() if has_adapters(model) else ():
             ordered = {name: sorted(value) for name, value in vars(config).items() if isinstance(value, set)}
-            stack.enter_context(replaced(config, **ordered))
+            stack.enter_context(overridden(config, **ordered))
         yield
 
 

@@ -67,7 +67,7 @@ class _Dispatched:
         self._loader.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._loader)
+        yield from self._loader
 
 
 def _without_accelerate(loader: Any) -> Any:

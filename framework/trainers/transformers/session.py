@@ -20,8 +20,8 @@ from framework.core.errors import Abandoned
 from framework.trainers.torch import digests, gradients, ranks
 from framework.trainers.torch.entries import Entries
 from framework.trainers.torch.identity import environment, sampled
+from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.position import Position
-from framework.trainers.torch.samplers import replaced
 from framework.trainers.torch.seeds import reseed_for_epoch, reseed_for_step
 from framework.trainers.torch.session import STARTING_WEIGHTS, Session
 from framework.trainers.transformers import exports, identity, logged, support
@@ -53,7 +53,7 @@ class TrainerSession(Session):
         self._best = BestWeights(trainer)
         self._trainer = trainer
         self._data = TrainingData(trainer)
-        self._callbacks = Callbacks(trainer.callback_handler.callbacks)
+        self._callbacks = Callbacks(trainer)
         self._position = Position()
         self._metrics: dict[str, float] = {}
         self._is_in_step = self._has_begun = self._has_stopped = False
@@ -105,7 +105,7 @@ class TrainerSession(Session):
             "loss": getattr(trainer, "_tr_loss", None),
             "counters": {name: getattr(trainer, name, 0) for name in _COUNTERS},
             "log_history": json.dumps(trainer.state.log_history, default=logged.as_json),
-            "callbacks": self._callbacks.state(),
+            "callbacks": self._callbacks.fields.state(),
         }
 
     def load(self, start: dict[str, Any]) -> None:
@@ -117,7 +117,7 @@ class TrainerSession(Session):
             return
         gradients.restore(entries.parameters(), start["gradients"])
         self._load_progress(start)
-        self._callbacks.load(start["callbacks"])
+        self._callbacks.fields.load(start["callbacks"], trainer.args.device)
         trainer._tr_loss.copy_(start["loss"])
         trainer._initial_global_step = 0  # the mean loss at the end is the whole run's
         vars(trainer).update(start["counters"])
@@ -162,10 +162,10 @@ class TrainerSession(Session):
         ]
         with ExitStack() as stack:
             for owner, name, wrapper in wrappers:
-                stack.enter_context(replaced(owner, **{name: partial(wrapper, getattr(owner, name))}))
-            stack.enter_context(replaced(handler, on_save=lambda args, state, control: control))
+                stack.enter_context(overridden(owner, **{name: partial(wrapper, getattr(owner, name))}))
+            stack.enter_context(overridden(handler, on_save=lambda args, state, control: control))
             stack.enter_context(
-                replaced(
+                overridden(
                     trainer,
                     get_train_dataloader=lambda: self._data.loader,
                     get_resumed_dataloader=lambda batches, skipped: batches,
@@ -189,6 +189,7 @@ class TrainerSession(Session):
     def _on_train_begin(self, original: Callable[..., Any], *arguments: Any) -> Any:
         """Callbacks set themselves up in each attempt, and then get their state back."""
         control = original(*arguments)
+        self._callbacks.fields.note_hooks()
         if self._has_stopped:
             self.load_start()
         elif not self._position.batch:

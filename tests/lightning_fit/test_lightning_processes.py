@@ -23,7 +23,7 @@ def start(command, tmp_path):
         folder = tmp_path / machine
         folder.mkdir(exist_ok=True)
         arguments = programs.__file__, case, tmp_path / storage, json.dumps(options)
-        return replace(command, folder=folder).start_python(*arguments, env={"TMPDIR": str(folder)})
+        return replace(command, folder=folder).start_python(*arguments)
 
     return start
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,10 @@ def start(command):
     """Starts one of the programs beside this file, on an empty disk. With `ranks`, `torchrun` starts it."""
 
     def start(program, ranks=None, **options):
-        disk = command.folder / f"disk-{len(command.started)}"
-        disk.mkdir()
+        shutil.rmtree(command.folder / ".framework", ignore_errors=True)
         place = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
         launcher = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, *place] if ranks else []
-        environment = {"TMPDIR": str(disk), "XDG_CACHE_HOME": str(disk), "GLOO_SOCKET_IFNAME": "lo"}
+        environment = {"GLOO_SOCKET_IFNAME": "lo"}
         return command.start_python(*launcher, Path(__file__).with_name(program), json.dumps(options), env=environment)
 
     return start

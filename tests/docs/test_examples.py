@@ -12,13 +12,14 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW = ("trainers", "pytorch", "fine-tuning", "diffusion")
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=pytest.mark.slow if page.stem == "trainers" else [])
+        pytest.param(page, id=page.stem, marks=pytest.mark.slow if page.stem in SLOW else [])
         for page in PAGES
         if "```bash" in page.read_text()
     ],

@@ -37,6 +37,7 @@ COMPONENTS = PLAIN | {
     for group, prefix in PREFIXES.items()
     for point in plugins(group)
     if point.module.startswith("framework.") and ".platforms." not in point.module
+    if point.name != "torch"  # it only names the checkpoints of a program's own loop
 }
 
 

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from framework.contracts import Source
+from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.data.errors import InputError
 from framework.data.files import find_files, is_visible, local_copy
 from framework.data.formats.archives import checked_zip
+from framework.data.split import Hashes
 from framework.storage import Storage, Store
 
 log = logging.getLogger(__name__)
@@ -51,6 +54,23 @@ def as_tables(images: Sequence[Image]) -> Iterator[pa.Table]:
     for start in range(0, len(images), _BATCH):
         names, labels, files = zip(*images[start : start + _BATCH], strict=True)
         yield pa.table([list(names), list(labels), [file.read_bytes() for file in files]], schema=_SCHEMA)
+
+
+def check_labelled(images: Sequence[Image]) -> None:
+    """Raise ConfigError unless each image has a class."""
+    if stray := next((image for image in images if image.label is None), None):
+        raise ConfigError(f"The image {stray.name} has no class. Put each image in a subfolder named after its class.")
+
+
+def hash_of(content: bytes) -> int:
+    """An image file's hash, which decides its side of the split."""
+    return int.from_bytes(sha256(content).digest()[:8])
+
+
+def digest(images: Sequence[Image], hashes: Hashes) -> str:
+    """What stands for the images and their classes in a run's identity."""
+    content = repr([image.label for image in images]).encode() + hashes.astype("<u8").tobytes()
+    return f"{len(images)} images, {sha256(content).hexdigest()[:32]}"
 
 
 def find_images(source: Source, scratch: Path) -> list[Image]:

@@ -120,7 +120,7 @@ def _hash_and_pixels(image: Image, size: int, channels: int) -> tuple[int, bytes
         if picture.has_transparency_data:  # hidden pixels may have any colour
             picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         square = PIL.ImageOps.fit(picture.convert("L" if channels == 1 else "RGB"), (size, size))
-    return int.from_bytes(sha256(content).digest()[:8]), b"".join(band.tobytes() for band in square.split())
+    return images.hash_of(content), b"".join(band.tobytes() for band in square.split())
 
 
 def _in_8_bits(picture: PIL.Image.Image, name: str) -> PIL.Image.Image:

@@ -4,7 +4,6 @@ import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +38,10 @@ class Images:
         self.classes = list(classes or sorted({str(image.label) for image in self.train}))
         self._checksums: dict[Path, checksums.Checksum] = {}
         hashes = self._hashes(self.train)
-        self.identity: dict[str, Any] = {"data.train": _digest(self.train, hashes)}
+        self.identity: dict[str, Any] = {"data.train": images.digest(self.train, hashes)}
         if data.valid:
             self.valid = _labelled(images.find_images(setup.source(data.valid, "data.valid"), setup.scratch / "valid"))
-            self.identity["data.valid"] = _digest(self.valid, self._hashes(self.valid))
+            self.identity["data.valid"] = images.digest(self.valid, self._hashes(self.valid))
         else:
             sides = list(zip(self.train, split.held_rows(data, hashes, None), strict=True))
             self.train, self.valid = ([image for image, held in sides if held == side] for side in (False, True))
@@ -173,13 +172,7 @@ def _decodable(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 
 def _labelled(found: list[Image]) -> list[Image]:
     """The same images, once each is known to have a class and a readable format."""
-    if stray := next((image for image in found if image.label is None), None):
-        raise ConfigError(f"The image {stray.name} has no class. Put each image in a subfolder named after its class.")
+    images.check_labelled(found)
     if broken := next((image for image in found if not cv2.haveImageReader(str(image.file))), None):
         raise ConfigError(f"{broken.name} is not a readable image. Replace or remove it.")
     return found
-
-
-def _digest(found: Sequence[Image], hashes: split.Hashes) -> str:
-    content = repr([image.label for image in found]).encode() + hashes.astype("<u8").tobytes()
-    return f"{len(found)} images, {sha256(content).hexdigest()[:32]}"

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
-from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,7 @@ class ImageSet(torch.utils.data.Dataset[tuple[Image.Image, int]]):
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
         name, _, file = self.found[index]
         content = file.read_bytes() if file.is_file() else b""
-        if _hash(content) != self._hashes[index]:
+        if images.hash_of(content) != self._hashes[index]:
             raise ConfigError(
                 f"The image {file} was changed or removed after the run had read it. "
                 "Put it back to resume the run, or choose another run.name."
@@ -88,7 +87,7 @@ def load_images(setup: Setup, base: Schema | None, augment: Collection[str]) -> 
     classes = list(base.classes) if base else sorted({str(image.label) for image in found})
     if len(classes) < 2:
         raise ConfigError(f"data.train has only the class '{classes[0]}'. Give each class its own subfolder.")
-    identity = {"data.train": _digest(found, hashes), "data.classes": classes} | split.identity(data)
+    identity = {"data.train": images.digest(found, hashes), "data.classes": classes} | split.identity(data)
     held = split.held_rows(data, hashes, None)
     train = ImageSet([found[n] for n in np.flatnonzero(~held)], hashes[~held], classes, augment)
     valid = ImageSet([found[n] for n in np.flatnonzero(held)], hashes[held], classes)
@@ -96,7 +95,7 @@ def load_images(setup: Setup, base: Schema | None, augment: Collection[str]) -> 
     if data.valid:
         others, their_hashes = _read(setup, data.valid, "data.valid")
         valid = ImageSet(others, their_hashes, classes)
-        identity["data.valid"] = _digest(others, their_hashes)
+        identity["data.valid"] = images.digest(others, their_hashes)
         notes += suspects.seen_in_training(hashes, their_hashes)
 
     log.info("Read %s training and %s validation images.", f"{len(train):,}", f"{len(valid):,}")
@@ -119,25 +118,15 @@ def _read(setup: Setup, url: str, key: str) -> tuple[list[images.Image], split.H
         found = images.find_images(source, setup.scratch / key)
     except InputError as error:
         raise ConfigError(f"{error} {_FOR_TEXT}") from error
-    if stray := next((image for image in found if image.label is None), None):
-        raise ConfigError(f"The image {stray.name} has no class. Put each image in a subfolder named after its class.")
+    images.check_labelled(found)
 
     def hash_of(image: images.Image) -> int:
         content = image.file.read_bytes()
         pixels.decoded(content, image.name)
-        return _hash(content)
+        return images.hash_of(content)
 
     with ThreadPoolExecutor() as pool:
         return found, np.array(list(pool.map(hash_of, found)), np.uint64)
-
-
-def _hash(content: bytes) -> int:
-    return int.from_bytes(sha256(content).digest()[:8])
-
-
-def _digest(found: Sequence[images.Image], hashes: split.Hashes) -> str:
-    content = repr([image.label for image in found]).encode() + hashes.astype("<u8").tobytes()
-    return f"{len(found)} images, {sha256(content).hexdigest()[:32]}"
 
 
 def _warn_of_ignored(data: DataSettings) -> None:

@@ -68,6 +68,8 @@ class Plan:
 
     `total_steps` is then a forecast. `Run.plan` revises it as epochs end, so that it is reached with the last one.
     """
+    snapshot_bytes: int = 0
+    """About how much each snapshot will upload, if that is large. The default timer then saves less often."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from framework.storage import Store
 from framework.trainers.torch import exports, identity, ranks
 from framework.trainers.torch.loop import Loop
 from framework.trainers.torch.seeds import chosen_seed
+from framework.trainers.torch.snapshots import expected_bytes
 from framework.trainers.torch.trainer import ProgramTrainer
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,7 @@ class OwnLoop(ProgramTrainer):
             metrics=[],
             length_key="run.epochs",
             environment=identity.environment(model),
+            snapshot_bytes=expected_bytes(model),
             facts={"library": "pytorch", "training_rows": self._loader.get("loader.samples"), "settings": {}},
         )
 

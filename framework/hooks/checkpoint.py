@@ -8,6 +8,10 @@ from framework.contracts import Hook, Run
 
 # The timer stretches so that snapshots take at most one part in this many of the training time.
 _TRAINING_PER_PAUSE = 30
+# Hashing and sending a snapshot takes processor time from training too. The default timer allows for that.
+_DEFAULT_SECONDS = 5
+_BYTES_A_SECOND = 2 * 2**20
+_MOST_SECONDS_FOR_SIZE = 120
 
 
 class Checkpoint(Hook):
@@ -15,7 +19,7 @@ class Checkpoint(Hook):
 
     def __init__(
         self,
-        every_seconds: NonNegativeFloat | None = 5,
+        every_seconds: NonNegativeFloat | None = _DEFAULT_SECONDS,
         every_n_steps: PositiveInt | None = None,
         every_n_epochs: PositiveInt | None = None,
     ) -> None:
@@ -41,6 +45,8 @@ class Checkpoint(Hook):
         if self._seconds is None:
             return False
         interval = max(self._seconds, run.snapshot_seconds * _TRAINING_PER_PAUSE)
+        if self._seconds == _DEFAULT_SECONDS:
+            interval = max(interval, min(run.plan.snapshot_bytes / _BYTES_A_SECOND, _MOST_SECONDS_FOR_SIZE))
         is_due = time.monotonic() - self._asked_at >= interval and not run.is_storing
         return is_due or run.retention.wants(run.step) or _is_rare_validation(run)
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -48,6 +49,21 @@ def test_frozen_weights_and_the_best_model_are_uploaded_twice(runs, settings):
     assert min(first, second) > FROZEN_BYTES * (1 + len(settings)) * 0.9
     assert len(later) == 10
     assert max(later) < FROZEN_BYTES / 10
+
+
+@pytest.mark.parametrize(
+    ("width", "seconds", "stored"), [(8, 5, [1, 2, 3, 4]), (2048, 5, [3, 4]), (2048, 4, [1, 2, 3, 4])]
+)
+def test_the_default_timer_stretches_with_the_trained_weights(runs, monkeypatch, width, seconds, stored):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("framework.hooks.checkpoint.time", clock)
+    monkeypatch.setattr("framework.hooks.checkpoint._TRAINING_PER_PAUSE", 0)
+    monkeypatch.setattr("framework.training.live_run.LiveRun.is_storing", False)
+    settings = {"hooks.checkpoint.every_seconds": seconds}
+    with durable(runs.url, "run", {"model": nn.Linear(width, width)}, settings=settings) as run:
+        for _ in run.batches(range(4)):
+            clock.now += 10
+    assert steps(runs / "run") == stored
 
 
 def unfreeze(step, model):

@@ -59,7 +59,7 @@ class DiffusersTrainer(SessionTrainer):
         from framework.trainers.diffusers.grids import Grids
         from framework.trainers.diffusers.images import Images
         from framework.trainers.diffusers.loop import Denoising
-        from framework.trainers.torch import identity, ranks
+        from framework.trainers.torch import identity, ranks, snapshots
 
         ranks.join()
         images = Images(setup, self._image_size, self._channels, pipelines.size_unit(self._unet))
@@ -79,6 +79,7 @@ class DiffusersTrainer(SessionTrainer):
             metrics=["train/loss", "valid/loss"] if images.valid else ["train/loss"],
             length_key="trainer.epochs",
             environment=identity.environment(self._loop.unet) | libraries,
+            snapshot_bytes=snapshots.expected_bytes(self._loop.unet),
             facts={
                 "data": images.name,
                 "library": "diffusers",

@@ -8,6 +8,7 @@ from framework.trainers.lightning import checks, identity, length, loaders
 from framework.trainers.lightning.internals import version_of
 from framework.trainers.lightning.session import NO_STATE_YET, Fit
 from framework.trainers.torch.identity import environment
+from framework.trainers.torch.snapshots import expected_bytes
 from framework.trainers.torch.trainer import ProgramTrainer
 
 
@@ -42,5 +43,6 @@ class LightningFit(ProgramTrainer):
             metrics=[],
             length_key=size.key,
             environment=environment(module) | {"lightning": version_of(trainer)},
+            snapshot_bytes=expected_bytes(module),
             facts={"library": "pytorch-lightning", "training_rows": loaders.rows(trainer), "settings": {}},
         )

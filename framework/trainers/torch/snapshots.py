@@ -131,6 +131,11 @@ class Snapshots:
         return self._check
 
 
+def expected_bytes(model: torch.nn.Module) -> int:
+    """About how much changes between two snapshots: the trained weights, and two moments of each, as in Adam."""
+    return 3 * sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
+
+
 def _copied_file(tensors: Tensors) -> Content:
     return partial(save_file, {name: copied(tensor) for name, tensor in tensors.items()})
 

@@ -24,6 +24,7 @@ from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.position import Position
 from framework.trainers.torch.seeds import reseed_for_epoch, reseed_for_step
 from framework.trainers.torch.session import STARTING_WEIGHTS, Session
+from framework.trainers.torch.snapshots import expected_bytes
 from framework.trainers.transformers import exports, identity, logged, support
 from framework.trainers.transformers.best import BestWeights
 from framework.trainers.transformers.callbacks import Callbacks
@@ -78,6 +79,7 @@ class TrainerSession(Session):
             metrics=[],
             length_key="max_steps" if trainer.args.max_steps > 0 else "num_train_epochs",
             environment=environment(trainer.model) | identity.versions(trainer),
+            snapshot_bytes=expected_bytes(trainer.model),
             facts=self._exporter.facts() | {"training_rows": self._data.rows, "settings": identity.shown(trainer)},
         )
 

@@ -115,7 +115,7 @@ class Entries:
                 if not is_final:
                     continue
                 optimizer.param_groups[:] = [{"params": [parameters[each] for each in group]} for group in groups]
-            optimizer.load_state_dict(start["optimizers"][name])
+            _load_optimizer(optimizer, start["optimizers"][name])
         for name, other in self._others.items():
             stored = start[f"entry {name}"]
             other.load_state_dict(stored if is_final else deepcopy(stored))
@@ -131,6 +131,18 @@ class Entries:
             for name, buffer in layer._buffers.items()
             if buffer is not None and name not in layer._non_persistent_buffers_set
         }
+
+
+def _load_optimizer(optimizer: Optimizer, stored: dict[str, Any]) -> None:
+    """PyTorch casts a parameter's state to that parameter's type, though some of it is kept in another."""
+    optimizer.load_state_dict(stored)
+    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    numbers = (number for group in stored.get("param_groups", ()) for number in group["params"])
+    for parameter, number in zip(parameters, numbers, strict=False):
+        loaded = optimizer.state.get(parameter, {})
+        for key, value in stored.get("state", {}).get(number, {}).items():
+            if isinstance(value, torch.Tensor) and key in loaded and loaded[key].dtype != value.dtype:
+                loaded[key] = value.to(loaded[key].device)
 
 
 def _is_module(value: Any) -> bool:

@@ -80,7 +80,10 @@ class Packed:
             return {"sparse": self._pack([tensor._indices(), tensor._values(), list(tensor.shape)], place)}
         if tensor.is_complex():
             return {"complex": self._add(torch.view_as_real(tensor.detach()), place)}
-        return {"tensor": self._add(tensor.detach(), place)}
+        name = self._add(tensor.detach(), place)
+        if not tensor.is_contiguous():  # a fused optimiser pairs a weight with its moments by their place in memory
+            return {"permuted": [name, list(tensor.dim_order())]}
+        return {"tensor": name}
 
     def _add(self, tensor: torch.Tensor, place: str) -> str:
         """Note a tensor, and return its name. Tied weights get one name, and are stored once."""
@@ -142,6 +145,9 @@ def _unpack(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
     match kind:
         case "tensor":
             return tensors[content]
+        case "permuted":
+            values = tensors[content[0]]
+            return torch.empty_permuted(values.shape, content[1], dtype=values.dtype).copy_(values)
         case "array":
             return tensors[content].numpy()
         case "scalar":

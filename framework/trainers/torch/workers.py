@@ -38,6 +38,8 @@ def deaths_ignored_after_signal() -> Iterator[None]:
     if not hasattr(signal, "SIGCHLD") or threading.current_thread() is not threading.main_thread():
         yield
         return
+    earlier = signal.getsignal(signal.SIGCHLD)
+    was_set = signal_handling._SIGCHLD_handler_set
     signal_handling._set_SIGCHLD_handler()  # PyTorch would put it over ours when the first worker starts
     theirs = signal.getsignal(signal.SIGCHLD)
 
@@ -50,4 +52,5 @@ def deaths_ignored_after_signal() -> Iterator[None]:
         yield
     finally:
         if not signals.received():  # otherwise the run has yet to be saved, and then the process ends
-            signal.signal(signal.SIGCHLD, theirs)
+            signal.signal(signal.SIGCHLD, earlier)
+            signal_handling._SIGCHLD_handler_set = was_set

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _MOST_LISTED_SAMPLES = 10**8  # a longer epoch stands for an endless one
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
-_WRAPPED = ("dataset", "datasets", "transform", "transforms", "collate_fn")
+_WRAPPED = ("dataset", "datasets", "transform", "transforms", "collate_fn", "data_collator")
 
 
 class Feed:
@@ -50,7 +50,8 @@ class Feed:
         order = self._order(loader, start.epoch)
         _check_resume(start, order[start.batch] if start.batch < len(order) else [])
         position = (self._seed, ranks.rank(), start.epoch)
-        for done, data in enumerate(batches.loaded(loader, order, position, start.batch), start.batch + 1):
+        loaded = batches.loaded(loader, order, position, start.batch, checks_first=catches_up)
+        for done, data in enumerate(loaded, start.batch + 1):
             is_last = done == len(order)
             yield Batch(data, is_last, Position(start.epoch, done, upcoming=None if is_last else order[done]))
 

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from framework.contracts import Plan, Setup
 from framework.core.errors import ConfigError
+from framework.embedded.oversights import warn_of_missing_state
 from framework.runs import layout
 from framework.runs.identity import decode
 from framework.storage import Store
@@ -43,6 +44,7 @@ class OwnLoop(ProgramTrainer):
         self.leads = ranks.is_leader()
         # Now, before the loop's own code can change anything.
         self._identity = self.loop.entries.identity() | identity.added_by_program(added) | {"processes": ranks.count()}
+        self._objects = objects
         self._loader: dict[str, Any] = {}
         self._ready: weakref.WeakSet[DataLoader[Any]] = weakref.WeakSet()
         self._knows_loader = False
@@ -54,7 +56,9 @@ class OwnLoop(ProgramTrainer):
         if not self.leads:
             return False
         gc.collect()  # or the loader of an earlier call in this process would pass for the program's
-        self._ready.update(each for each in gc.get_objects() if issubclass(type(each), DataLoader))
+        alive = gc.get_objects()
+        self._ready.update(each for each in alive if issubclass(type(each), DataLoader))
+        warn_of_missing_state(self._objects, set(self.loop.entries.parameters().values()), alive)
         stored = run.get(layout.IDENTITY)
         if stored is None:
             return False

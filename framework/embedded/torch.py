@@ -4,10 +4,7 @@ from framework.core.errors import require_extra
 
 require_extra("framework.embedded.torch", "torch", "torch", "safetensors")
 
-import inspect
-import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,6 +13,7 @@ from typing import Any, TypeVar
 
 from framework.core.errors import ConfigError
 from framework.embedded.job import embedded
+from framework.embedded.oversights import warn_of_counting
 from framework.embedded.own_loop import OwnLoop
 from framework.tasks.execution import Execution
 from framework.trainers.torch import ranks
@@ -24,8 +22,6 @@ from framework.training import attempt, plan
 from framework.training.workspace import Workspace
 
 __all__ = ["DurableRun", "durable"]
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -55,7 +51,7 @@ def durable(
     ):
         run = DurableRun(trainer, execution, stack)
         yield run
-        if run._epochs is None:
+        if not run._has_epochs:
             raise ConfigError("The block of durable() has no loop. Take its batches from run.batches(loader).")
     trainer.loop.warn_of_unstored_metrics()
 
@@ -69,8 +65,7 @@ class DurableRun:
         self._execution = execution
         self._stack = stack
         self._folder = execution.job.storage.root / str(execution.job.run.name)
-        self._epochs: Iterator[int] | None = None
-        self._has_started = False
+        self._has_epochs = self._has_started = False
 
     @property
     def step(self) -> int:
@@ -91,29 +86,35 @@ class DurableRun:
 
     def epochs(self, total: int) -> Iterator[int]:
         """Load the checkpoint, and give the numbers of the epochs that are left, from 0. A rerun may raise `total`."""
-        if self._epochs is not None:
+        if self._has_epochs:
             raise ConfigError(
                 "A run has one loop over run.epochs, around run.batches. Give a second stage its own run."
             )
         if total < 1:
             raise ConfigError(f"run.epochs needs at least 1 epoch, and was given {total}.")
-        self._epochs = self._loop.epochs(total)
+        self._has_epochs = True
         if ranks.from_leader(self._trainer.expect(total, self._folder)):
             self._start()
-        return self._epochs
+        return self._loop.epochs(total)
 
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
         """The loader's batches that are left in this epoch. Without `epochs`, the run is this one epoch."""
-        if self._epochs is None and next(self.epochs(1), None) is None:
-            return iter(())
+        if not self._has_epochs:
+            self._only_epoch = self.epochs(1)  # kept, since dropping it would leave the loop
+            if next(self._only_epoch, None) is None:
+                return iter(())
+        # Around the loader, a progress bar would hide its indices.
+        bar: Any = loader if type(loader).__module__.startswith("tqdm.") else None
+        loader = loader if bar is None else bar.iterable
         if not self._has_started:  # a new run, whose identity has waited for the loader
             self._trainer.meet(loader)
             self._start()
             if self._loop.start:
                 raise ConfigError(f"{self._folder.url} had checkpoints but no identity. Run the same command again.")
         if not self._loop.has_begun:
-            _warn_of_counting(inspect.getframeinfo(sys._getframe(1)).code_context)
-        return self._loop.batches(loader)
+            warn_of_counting(sys._getframe(1))
+        batches = self._loop.batches(loader)
+        return batches if bar is None else _shown_on(bar, batches, self.batch)
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Record numbers, or tensors that hold one, for the current step. After the batches, that is the last one."""
@@ -133,11 +134,9 @@ class DurableRun:
             self._trainer.warn_if_loader_is_unknown()
 
 
-def _warn_of_counting(lines: list[str] | None) -> None:
-    """Warn if the line that asks for the batches also counts them."""
-    line = "".join(lines or ())
-    if re.search(r"\b(enumerate|islice|zip)\(", line) and not re.search(r"\.(batch|step)\b", line):
-        log.warning(
-            "A count of run.batches starts anew in a resume, which then is not exact if the count steers training, "
-            "as in gradient accumulation. Use run.batch or run.step for it."
-        )
+def _shown_on(bar: Any, batches: Iterator[T], done: int) -> Iterator[T]:
+    with bar:
+        bar.update(done)
+        for batch in batches:
+            yield batch
+            bar.update()

@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 from pathlib import Path
@@ -19,6 +20,14 @@ def start(command):
         return command.start_python(*launcher, Path(__file__).with_name(program), json.dumps(options), env=environment)
 
     return start
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """`durable` looks through all objects for loaders, and other tests leave millions behind."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -6,14 +6,18 @@ import shutil
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
+from torchmetrics import MeanMetric
+from tqdm import tqdm
 
 from devtools.stored import everything, history, outcome, read, result, steps
 from framework import ConfigError
@@ -256,3 +260,91 @@ def test_state_that_cannot_be_kept_is_refused_before_anything_is_stored(runs, en
     with pytest.raises(ConfigError, match=message):
         small(runs.url, "run", shuffled, state={"mine": entry})
     assert not everything(runs)
+
+
+def convolving(url, name, settings=None, make=torch.optim.AdamW, dtype=torch.float32, seed=0, **options):
+    """A loop with a channels-last layer, a running mean of torchmetrics, and an attribute that it anneals."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 2), nn.Dropout(0.5)).to(dtype, memory_format=torch.channels_last)
+    torch.manual_seed(seed)
+    optimizer = make(model.parameters(), lr=0.05)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up)
+    ema = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(options.get("decay", 0.9)))
+    mean = MeanMetric()
+    loader = DataLoader(ROWS.reshape(-1, 3, 2, 2)[:32].to(dtype), 8, shuffle=True)
+    state = {"model": model, "optimizer": optimizer, "scheduler": scheduler, "ema": ema, "mean": mean}
+    state.pop(options.get("forgotten"), None)
+    with durable(url, name, state, settings=settings) as run:
+        for _ in run.epochs(2):
+            mean.reset()
+            for images in run.batches(tqdm(loader) if options.get("has_bar") else loader):
+                optimizer.zero_grad()
+                loss = model(images).square().mean()
+                loss.backward()
+                optimizer.step()
+                scheduler.step()
+                mean.update(loss.detach())
+                model[1].p *= 0.8
+            run.log({"train/loss": mean.compute()})
+            if options.get("breaks"):
+                break
+        model[0].weight.data *= 2
+    return model
+
+
+WARM_UP = 3
+
+
+def warm_up(step):
+    return min(1, (step + 1) / WARM_UP)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"make": partial(torch.optim.AdamW, fused=True)}, {"make": torch.optim.NAdam, "dtype": torch.float64}],
+    ids=["memory layout", "state in another type"],
+)
+def test_layouts_types_and_plain_attributes_come_back(runs, stop_at, caplog, options):
+    convolving(runs.url, "unbroken", **options)
+    for step in (2, 6):
+        with pytest.raises(SystemExit):
+            convolving(runs.url, "run", stop_at(step), has_bar=True, **options)
+    convolving(runs.url, "run", **options)
+    assert outcome(runs / "run") == outcome(runs / "unbroken")
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_code_after_the_loop_is_not_stored(runs, breaks):
+    first, again = (convolving(runs.url, "run", breaks=breaks)[0].weight for _ in range(2))
+    assert torch.equal(first, again)
+    assert torch.equal(load(read(runs / "run", "model/model.safetensors"))["0.weight"] * 2, first)
+
+
+def test_settings_in_functions_and_the_seed_are_compared(runs, caplog, monkeypatch):
+    convolving(runs.url, "run")
+    convolving(runs.url, "run", seed=1)
+    assert "other values for the seed" in caplog.text
+    with pytest.raises(ConfigError, match=r"ema\.decay"):
+        convolving(runs.url, "run", decay=0.5)
+    monkeypatch.setitem(globals(), "WARM_UP", 5)
+    with pytest.raises(ConfigError, match=r"scheduler\.lr_lambdas"):
+        convolving(runs.url, "run")
+
+
+@pytest.mark.parametrize(("forgotten", "kind"), [("optimizer", "AdamW"), ("scheduler", "LambdaLR")])
+def test_what_the_state_lacks_is_named(runs, caplog, forgotten, kind):
+    convolving(runs.url, "run", forgotten=forgotten)
+    assert f"{kind} is not in the state" in caplog.text
+
+
+def test_a_count_a_hidden_generator_and_a_caught_error_are_named(runs, caplog):
+    chance = random.Random(0)
+    loader = DataLoader(ROWS, 8, collate_fn=lambda rows: torch.stack(rows) + chance.random())
+    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run, suppress(OSError):
+        bar = tqdm(run.batches(loader))
+        for number, _ in enumerate(bar):
+            if number == 2:
+                raise OSError
+    for words in ("A count of run.batches", "another batch under the same seed", "for good at step 3"):
+        assert words in caplog.text

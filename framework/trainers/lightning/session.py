@@ -43,7 +43,7 @@ class Fit(Session):
     def __init__(self, trainer: Any, seed: int) -> None:
         super().__init__()
         self.parts = Parts(trainer)
-        self.marks = self.parts.entries.marks() | identity.marks(trainer)
+        self.marks = self.parts.entries.marks() | identity.marks(trainer) | {"the seed": seed}
         self._trainer = trainer
         self._fit = trainer.fit_loop
         self._epoch = trainer.fit_loop.epoch_loop

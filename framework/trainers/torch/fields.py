@@ -181,10 +181,12 @@ def _is_path(value: Any) -> bool:
 
 
 def _holds_secret(name: str, value: Any) -> bool:
-    if not any(isinstance(leaf, str) for leaf in _leaves(value)):
+    """Any URL may be one, as a webhook's is."""
+    found = [leaf for leaf in _leaves(value) if isinstance(leaf, str)]
+    if not found:
         return False
     texts = {name: _texts(value)}
-    return bool(mask(texts) != texts)
+    return any("://" in text for text in found) or bool(mask(texts) != texts)
 
 
 def _texts(value: Any) -> Any:

@@ -19,7 +19,9 @@ class Gradients:
         self._spent: dict[torch.Tensor, tuple[weakref.ref[torch.Tensor], int]] = {}
         """Each parameter's gradient at its last optimiser step, with that tensor's count of changes."""
         self._is_dropped: dict[torch.Tensor, bool] = {}
-        self._hooks = [optimizer.register_step_post_hook(self._after_step) for optimizer in optimizers]
+        stepping = (getattr(each, "optimizer", each) for each in optimizers)  # inside a wrapper such as Accelerate's
+        hookable = (each for each in stepping if hasattr(each, "_optimizer_step_post_hooks"))
+        self._hooks = [optimizer.register_step_post_hook(self._after_step) for optimizer in hookable]
 
     def needed(self, parameters: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         found = {name: parameter.grad for name, parameter in parameters.items() if not self._is_useless(parameter)}

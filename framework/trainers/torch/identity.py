@@ -6,15 +6,27 @@ from typing import Any
 
 import torch
 from torch.optim import Optimizer
+from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader, IterableDataset
 
 from framework.core.errors import ConfigError
 from framework.core.secrets import without_credentials
+from framework.trainers.functions.fingerprint import fingerprint
 from framework.trainers.torch import digests, feed, samplers
+from framework.trainers.torch.owners import is_programs
 from framework.trainers.torch.seeds import random_state_kept, reseed
 from framework.trainers.torch.values import detailed, digest, is_scalar, public_fields
 
 _KERNEL_CHOICES = ("capturable", "differentiable", "foreach", "fused")
+_NOT_SCHEDULER_SETTINGS = {
+    "optimizer",
+    "verbose",
+    "base_lrs",
+    "last_epoch",
+    "best",
+    "num_bad_epochs",
+    "cooldown_counter",
+}
 _SAMPLED = 16
 _SAMPLER_SETTINGS = ("batch_size", "drop_last", "num_samples", "replacement", "seed", "shuffle", "weights")
 
@@ -40,6 +52,9 @@ def of_module(name: str, module: torch.nn.Module) -> dict[str, Any]:
         own = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
         shapes = [f"{key} {list(tensor.shape)} {str(tensor.dtype).removeprefix('torch.')}" for key, tensor in own]
         found[path] = ", ".join([torch_layer(layer) if is_torchs else type(layer).__name__, *shapes])
+    if isinstance(module, AveragedModel) and inspect.isfunction(average := module.multi_avg_fn or module.avg_fn):
+        captured = inspect.getclosurevars(inspect.unwrap(average)).nonlocals  # such as the decay
+        found |= {f"{name}.{key}": value for key, value in captured.items() if isinstance(value, int | float)}
     frozen = [key for key, parameter in module.named_parameters() if not parameter.requires_grad]
     if frozen:
         found[f"{name}: frozen"] = f"{len(frozen)} tensors, {digest(frozen)[:12]}"
@@ -80,9 +95,12 @@ def optimizer_settings(optimizer: Optimizer, names: Mapping[int, str]) -> dict[s
 
 
 def of_scheduler(name: str, scheduler: Any) -> dict[str, Any]:
-    """A scheduler's settings, before its first step. A resume would otherwise overwrite new ones with the stored."""
+    """A scheduler's settings. A resume would otherwise overwrite new ones with the stored."""
     fields = public_fields(scheduler)
-    found = {f"{name}.{key}": detailed(fields[key]) for key in fields.keys() - {"optimizer", "verbose", "base_lrs"}}
+    found = {f"{name}.{key}": detailed(fields[key]) for key in fields.keys() - _NOT_SCHEDULER_SETTINGS}
+    for number, function in enumerate(fields.get("lr_lambdas", ())):
+        if inspect.isfunction(function) and is_programs(function.__module__):  # its name says nothing of its numbers
+            found[f"{name}.lr_lambdas.{number}"] = f"code {fingerprint(function).digest}"
     for number, inner in enumerate(getattr(scheduler, "_schedulers", ())):
         found |= of_scheduler(f"{name}.{number}", inner)
     for key in ("_milestones", "_schedule_phases"):
@@ -110,13 +128,17 @@ def of_loader(loader: Any) -> dict[str, Any]:
 
 def sampled(loader: Any) -> str | None:
     """A hash of a few samples from all over a loader's data set, if it has indices and they can be hashed."""
-    length = feed.length_of(loader.dataset) if feed.has_indices(loader) else None
+    return samples_of(loader.dataset) if feed.has_indices(loader) else None
+
+
+def samples_of(dataset: Any) -> str | None:
+    length = None if isinstance(dataset, IterableDataset) else feed.length_of(dataset)
     if not length:
         return None
     with random_state_kept():
         reseed(0)
         try:
-            return digests.of_data([loader.dataset[index] for index in range(0, length, length // _SAMPLED + 1)])
+            return digests.of_data([dataset[index] for index in range(0, length, length // _SAMPLED + 1)])
         except (LookupError, TypeError, NotImplementedError):  # its sampler gives keys of another kind
             return None
 

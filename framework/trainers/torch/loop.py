@@ -8,16 +8,22 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import Content, StepDone
+import torch
+
+from framework.contracts import Content, Snapshot, StepDone
 from framework.core import signals
 from framework.core.errors import Abandoned, ConfigError
 from framework.trainers.torch import exports, gradients, identity, ranks
 from framework.trainers.torch.entries import Entries
 from framework.trainers.torch.feed import Feed
+from framework.trainers.torch.fields import Fields
+from framework.trainers.torch.overrides import overridden
+from framework.trainers.torch.owners import LAYER_FIELDS, Owners
 from framework.trainers.torch.position import Position
 from framework.trainers.torch.seeds import reseed_for_epoch, reseed_for_step
 from framework.trainers.torch.session import Session
@@ -47,10 +53,12 @@ class Loop(Session):
         self._metrics: dict[str, float] = {}
         self._after_step: Position | None = None
         """Where the loop will stand once the step under way is reported. None between steps."""
-        self._has_batches = self._is_stopped = self._was_left = False
+        self._has_batches = self._is_at_last_batch = self._is_stopped = self._was_left = False
         self._final: Mapping[str, Content | Path] | None = None
+        self._when_left: Snapshot | None = None
+        self._fields = Fields(self._owners, lambda: self.entries.modules[exports.MODEL], "entries of the state")
         self.check_storable()
-        self.marks = self.entries.marks()
+        self.marks = self.entries.marks() | {"the seed": seed}
 
     def run(self) -> None:
         raise NotImplementedError
@@ -65,7 +73,11 @@ class Loop(Session):
                 self.hold()
             self._has_batches = False
             reseed_for_epoch(self._seed, ranks.rank(), epoch)
-            yield epoch
+            try:
+                yield epoch
+            except GeneratorExit:
+                self._note_leaving()
+                raise
             if self._is_stopped:
                 return
             if self._after_step is None:
@@ -86,6 +98,7 @@ class Loop(Session):
             if batch.is_last and self.position.batch:  # otherwise the epoch's first lines have changed the state
                 self.hold()
             self._after_step = batch.after
+            self._is_at_last_batch = batch.is_last
             reseed_for_step(self._seed, ranks.rank(), self.step)
             yield batch.data
             if batch.is_last:
@@ -107,9 +120,9 @@ class Loop(Session):
             try:
                 yield trains
                 if self._after_step:  # the program has left its loop, which a resume must not take up again
-                    self._was_left = True
-                    self._end_step(ends_epoch=True)
+                    self._end_left_loop()
             finally:
+                self._after_step = None  # a loop that is dropped only now has nothing to keep
                 if self._feed:
                     self._feed.close()
 
@@ -119,6 +132,7 @@ class Loop(Session):
     def rank_state(self) -> dict[str, Any]:
         return self.entries.rank_state() | {
             "gradients": self._gradients.needed(self.entries.parameters()),
+            "fields": self._fields.state(),
             "position": self.position.state_dict(),
             "loader": self._loader,
             "seed": self._seed,
@@ -126,12 +140,21 @@ class Loop(Session):
 
     def load(self, start: dict[str, Any], *, is_final: bool = True) -> None:
         self.entries.load(start, is_final=is_final)
-        gradients.restore(self.entries.parameters(), start["gradients"])
+        parameters = self.entries.parameters()
+        gradients.restore(parameters, start["gradients"])
+        device = next((each.device for each in parameters.values()), torch.device("cpu"))
+        self._fields.load(start["fields"] if is_final else deepcopy(start["fields"]), device)
         self.step = start["step"]
         self.position = Position.of(start["position"])
         self._loader = start["loader"]
         self._seed = start["seed"]
         self._was_left = start["was_left"]
+
+    def hold(self) -> None:
+        if self._was_left and self._when_left:
+            self._held = self._when_left
+        else:
+            super().hold()
 
     def export(self) -> Mapping[str, Content | Path]:
         return self._final or self.model_files()
@@ -152,6 +175,35 @@ class Loop(Session):
         if ranks.is_leader() and self._step_done and not self._final:
             self._final = self.model_files()
         self.leave_on_signal()
+
+    def _note_leaving(self) -> None:
+        """Keep the state as it is when the program leaves its loop, since the code that follows may change it.
+
+        An error leaves the same way, and then nothing of this is stored. Other ranks might not follow it here.
+        """
+        if self._after_step and ranks.count() == 1 and not signals.received():
+            with overridden(self, step=self.step + 1, position=self._after_step.next_epoch(), _was_left=True):
+                self._when_left = self._take(at_once=True)
+            self._final = self.model_files()
+
+    def _end_left_loop(self) -> None:
+        if not self._is_at_last_batch:
+            log.warning(
+                "The loop was left within an epoch, which ends the run for good at step %d. "
+                "If an error was the cause, let it leave the block of durable, and the run can resume.",
+                self.step + 1,
+            )
+        self._was_left = True
+        self._end_step(ends_epoch=True)
+
+    def _owners(self) -> Owners:
+        """The networks, whose plain attributes no `state_dict` holds. A torchmetrics object keeps its sums there."""
+        modules = self.entries.modules
+        layers = [layer for module in modules.values() for layer in module.modules()]
+        owners = Owners([*layers, *self.entries.optimizers.values()], lambda value: False, LAYER_FIELDS)
+        for name, module in modules.items():
+            owners.add_network(name, module)
+        return owners
 
     def _resume(self, total: int) -> None:
         """Load the checkpoint before the loop's own code sees the state."""

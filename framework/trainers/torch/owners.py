@@ -13,7 +13,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from framework.trainers.torch.values import has_state, is_scalar
 
+LAYER_FIELDS = frozenset(vars(torch.nn.Module()))
+"""The fields that PyTorch itself gives every layer."""
+
 _MAX_DEPTH = 3
+_LAYER_LIBRARIES = ("torch.", "transformers.", "peft.", "diffusers.")
 
 
 class Owner(NamedTuple):
@@ -38,14 +42,14 @@ class Owners:
         self._is_the_librarys = the_librarys
         self._base_fields = base_fields
 
-    def add(self, name: str, owner: object, depth: int = 0) -> None:
-        """Add an object with all of its fields."""
-        self._add(name, vars(owner), list(vars(owner)), depth)
+    def add(self, name: str, owner: object, depth: int = 0, only: Iterable[str] | None = None) -> None:
+        """Add an object with all of its fields, or `only` these."""
+        self._add(name, vars(owner), list(vars(owner) if only is None else only), depth)
 
     def add_network(self, name: str, network: torch.nn.Module, depth: int = 0) -> None:
         """Add each layer's fields, and the buffers that `state_dict` leaves out."""
         for path, layer in network.named_modules(prefix=name):
-            if type(layer).__module__.startswith("torch."):  # the rest is derived from its weights
+            if type(layer).__module__.startswith(_LAYER_LIBRARIES):  # the rest is derived from its weights
                 self.add_numbers(path, layer)
             else:
                 self._add(path, vars(layer), [key for key in vars(layer) if key not in self._base_fields], depth)
@@ -78,11 +82,12 @@ class Owners:
 def is_helper(value: Any) -> bool:
     """Whether a value is an object of one of the program's own classes, such as a running mean."""
     is_constant = isinstance(value, type | Enum) or isroutine(value)
-    return hasattr(value, "__dict__") and not is_constant and _is_programs(type(value).__module__)
+    return hasattr(value, "__dict__") and not is_constant and is_programs(type(value).__module__)
 
 
 @cache
-def _is_programs(module: str) -> bool:
+def is_programs(module: str) -> bool:
+    """Whether the module of this name is the program's own, and not an installed one."""
     file = getattr(sys.modules.get(module), "__file__", None)
     if file is None:
         return module == "__main__"

@@ -170,6 +170,9 @@ class Trainer(ABC):
         top_level = [name for name in files if "/" not in name]
         return files.only(top_level) if any(name.startswith("model.") for name in top_level) else files
 
+    def remember_step(self, step: int) -> None:  # noqa: B027
+        """Under `Plan.rewinds`: the current step is now the best, so keep what `export` needs to go back to it."""
+
     def follow(self, setup: Setup) -> None:
         """On a rank other than 0: train as the leading process directs, and stop when it does."""
         raise NotImplementedError

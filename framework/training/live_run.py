@@ -112,7 +112,9 @@ class LiveRun(Run):
         self.stopped_early = True
 
     def mark_best(self) -> None:
-        if not self.plan.rewinds:
+        if self.plan.rewinds:
+            self._trainer.remember_step(self.step)
+        else:
             self.best_files = as_export(self._trainer.export(self.step))
         self.best_step = self.step  # only now, so that a failed export leaves the earlier best step whole
 

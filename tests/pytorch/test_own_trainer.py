@@ -1,12 +1,19 @@
 """`train` around a `transformers.Trainer`."""
 
 import pickle
+import shutil
 
 import pytest
 import torch
 from peft import PeftModel
 from torch.utils.data import IterableDataset
-from transformers import AutoModelForSequenceClassification, EarlyStoppingCallback, TrainerCallback
+from transformers import (
+    AutoModelForSequenceClassification,
+    EarlyStoppingCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
 from devtools.stored import everything, history, outcome, result, steps
 from framework import ConfigError
@@ -87,6 +94,10 @@ def test_early_stopping_keeps_its_count_and_the_best_model_is_exported(tmp_path,
 def test_a_checkpoint_can_be_named_as_a_model(tmp_path, runs, cli, lora):
     trainer, _ = main(runs.url, lora=lora)
     cli("task=publish", "task.model=runs/run@12", "publishing=folder", "publishing.destination=copy")
+    exported = outcome(runs / "run")
+    shutil.rmtree(tmp_path / "runs/run/model")
+    main(runs.url, lora=lora)  # as after a kill between the last checkpoint and the export
+    assert outcome(runs / "run") == exported
     for folder in (tmp_path / "runs/run/model", tmp_path / "copy"):
         if lora:
             assert same(PeftModel.from_pretrained(tiny_model(), folder), trainer.model)
@@ -143,3 +154,47 @@ def test_what_cannot_work_is_named_at_the_start(runs, caplog):
     main(runs.url, num_train_epochs=1, callbacks=[callback])
     assert "Uploading.on_save is never called" in caplog.text
     assert not any(callback.token.encode() in content for content in everything(runs).values())
+
+
+class Arguments(TrainingArguments):
+    def __init__(self, *arguments, alpha, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.alpha = alpha
+
+
+class Weighted(Trainer):
+    def __init__(self, output, weights=(1.0, 1.0), alpha=0.5):
+        args = Arguments(output, alpha=alpha, num_train_epochs=1, learning_rate=0.01, use_cpu=True)
+        super().__init__(tiny_model(), args, train_dataset=Sentences(40))
+        self.weights = torch.tensor(weights)
+        self.beta = 1.0
+
+    def compute_loss(self, model, inputs, **_):
+        self.beta *= self.args.alpha
+        model.dropout.p *= 0.9
+        self.webhook = "https://hooks.example.org/not-to-be-stored"
+        return self.beta * torch.nn.functional.cross_entropy(model(**inputs).logits, inputs["labels"], self.weights)
+
+
+def test_a_subclass_keeps_its_fields_and_its_settings_are_compared(tmp_path, runs, stop_at, caplog):
+    train(Weighted(tmp_path), storage_url=runs.url, run_name="unbroken")
+    with pytest.raises(SystemExit):
+        train(Weighted(tmp_path), storage_url=runs.url, run_name="run", settings=stop_at(2))
+    train(Weighted(tmp_path), storage_url=runs.url, run_name="run")
+    assert outcome(runs / "run") == outcome(runs / "unbroken")
+    assert "other values" not in caplog.text
+    assert "Weighted.webhook changes in training, and a checkpoint cannot hold it" in caplog.text
+
+    train(Weighted(tmp_path, weights=(1.0, 9.0)), storage_url=runs.url, run_name="run")
+    assert "other values for Weighted.weights" in caplog.text
+    with pytest.raises(ConfigError, match=r"args\.alpha"):
+        train(Weighted(tmp_path, alpha=0.9), storage_url=runs.url, run_name="run")
+
+
+def test_the_same_trainer_can_be_called_again_after_a_stop(tmp_path, runs, stop_at):
+    main(runs.url, "unbroken")
+    trainer = build(tmp_path)
+    with pytest.raises(SystemExit):
+        train(trainer, storage_url=runs.url, run_name="run", settings=stop_at(6))
+    train(trainer, storage_url=runs.url, run_name="run")
+    assert outcome(runs / "run") == outcome(runs / "unbroken")

@@ -91,6 +91,9 @@ class Session(ABC):
     def export(self) -> Mapping[str, Content | Path]:
         """The model's files as it is now. Only rank 0 calls it."""
 
+    def keep_best(self) -> None:  # noqa: B027
+        """If the plan `rewinds`: keep the model as it is now, and export that one from here on."""
+
     # What an adapter calls.
 
     def check_storable(self) -> None:

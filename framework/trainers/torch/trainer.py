@@ -37,6 +37,9 @@ class SessionTrainer(Trainer):
             self._session.load_start()
             return self._session.export()
 
+    def remember_step(self, step: int) -> None:
+        self._session.keep_best()
+
     def snapshot(self, step: int) -> Snapshot:
         return self._session.snapshot()
 

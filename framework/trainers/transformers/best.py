@@ -1,4 +1,4 @@
-"""The weights that `load_best_model_at_end` goes back to."""
+"""The best step's weights, for `load_best_model_at_end` and for an export that merges adapters."""
 
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ class BestWeights:
         self.files = ModelFiles()
         """The weights as a lasting file of the checkpoints."""
         self._trainer = trainer
-        self._weights: dict[str, torch.Tensor] = {}
+        self.weights: dict[str, torch.Tensor] = {}
 
     def keep(self) -> None:
         """Copy the weights as they are now. Of a peft model, as in the Trainer, that is all but the frozen base."""
@@ -42,9 +42,9 @@ class BestWeights:
 
     def put_back(self) -> None:
         """Load them into the model. All ranks must call it together."""
-        if weights := ranks.from_leader(self._weights):
+        if weights := ranks.from_leader(self.weights):
             unwrapped(self._trainer.model).load_state_dict(weights, strict=False)
 
     def _set(self, weights: dict[str, torch.Tensor]) -> None:
-        self._weights = {name: copied(tensor) for name, tensor in weights.items()}
-        self.files = ModelFiles({_FILE: partial(save_file, self._weights)})
+        self.weights = {name: copied(tensor) for name, tensor in weights.items()}
+        self.files = ModelFiles({_FILE: partial(save_file, self.weights)})

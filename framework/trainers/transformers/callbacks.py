@@ -4,14 +4,15 @@ import logging
 from collections import Counter
 from typing import Any
 
-import torch
 from transformers import Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
 from framework.core.secrets import without_credentials
+from framework.trainers.torch.exports import unwrapped
 from framework.trainers.torch.fields import Fields
-from framework.trainers.torch.owners import Owners
+from framework.trainers.torch.owners import LAYER_FIELDS, Owners
 from framework.trainers.torch.values import detailed, has_state
+from framework.trainers.transformers.subclasses import added_fields
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,6 @@ class Callbacks:
                 name = type(callback).__name__
                 seen[name] += 1
                 self._callbacks[name if seen[name] == 1 else f"{name} {seen[name]}"] = callback
-        self.fields = Fields(self._owners, lambda: trainer.model, "the callback's state_dict and load_state_dict")
         for name, callback in self._callbacks.items():
             if type(callback).on_save is not TrainerCallback.on_save:
                 log.warning("%s.on_save is never called, since the Trainer writes no checkpoints of its own.", name)
@@ -46,10 +46,16 @@ class Callbacks:
             found |= {f"{name}.{key}": repr(each) for key, each in vars(callback).items() if type(each) in (int, float)}
         return found
 
+    def fields(self) -> Fields:
+        """Start to watch the fields of the callbacks, of the model's layers, and of a Trainer's subclass."""
+        return Fields(self._owners, lambda: self._trainer.model, "a callback's state_dict and load_state_dict")
+
     def _owners(self) -> Owners:
         trainer = self._trainer
         saved = [trainer, *trainer.model.modules(), trainer.optimizer, trainer.lr_scheduler, *self._callbacks.values()]
-        owners = Owners(saved, _is_the_trainers, vars(torch.nn.Module()).keys())
+        owners = Owners(saved, _is_the_trainers, LAYER_FIELDS)
+        owners.add_network("model", unwrapped(trainer.model))
+        owners.add(type(trainer).__name__, trainer, only=added_fields(trainer))
         for name, callback in self._callbacks.items():
             if has_state(callback):
                 owners.keepers[name] = callback

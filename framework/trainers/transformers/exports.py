@@ -35,7 +35,8 @@ class Exporter:
 
     def __init__(self, trainer: Trainer, schema: Mapping[str, Any], merges_adapters: bool) -> None:
         self._trainer = trainer
-        self._merges_adapters = merges_adapters
+        self.merges = merges_adapters and has_adapters(unwrapped(trainer.model))
+        """Whether adapters are merged into the export."""
         # Saved once and now, since a tokenizer remembers the padding of its last call.
         processor = trainer.processing_class or getattr(trainer.data_collator, "tokenizer", None)
         self._beside = saved_by(processor.save_pretrained) if processor is not None else ModelFiles()
@@ -43,10 +44,13 @@ class Exporter:
         self.companions = _within(_BESIDE, self._beside) | _within(_BLUEPRINT, saved_by(self._write_blueprint))
         """What `of_snapshot` needs beside the weights."""
 
-    def files(self) -> ModelFiles:
+    def files(self, best: Mapping[str, torch.Tensor]) -> ModelFiles:
+        """The export of the model as it is now. One that `merges` takes the `best` weights, if there are any."""
         model: Any = unwrapped(self._trainer.model)
-        if self._merges_adapters and has_adapters(model):
-            model = deepcopy(model).merge_and_unload()
+        if self.merges:
+            model = deepcopy(model)
+            model.load_state_dict(best, strict=False)
+            model = model.merge_and_unload()
         return _saved(model) | self._beside
 
     def facts(self) -> dict[str, Any]:
@@ -54,14 +58,14 @@ class Exporter:
         base = base_of(model)
         if not isinstance(base, PreTrainedModel):
             return {"library": "pytorch"}
-        is_adapter = has_adapters(model) and not self._merges_adapters
+        is_adapter = has_adapters(model) and not self.merges
         return {"library": "peft" if is_adapter else "transformers", "base_model": hub_id(base)}
 
     def _write_blueprint(self, folder: Path) -> None:
         model: Any = unwrapped(self._trainer.model)
         base = base_of(model)
         is_the_librarys = isinstance(base, PreTrainedModel) and type(base).__module__.startswith("transformers.")
-        how = {"class": type(base).__name__ if is_the_librarys else None, "merges_adapters": self._merges_adapters}
+        how = {"class": type(base).__name__ if is_the_librarys else None, "merges_adapters": self.merges}
         (folder / _HOW).write_text(json.dumps(how | {"name": getattr(base, "name_or_path", "")}))
         if isinstance(base, PreTrainedModel):
             base.config.to_json_file(folder / transformers.CONFIG_NAME)
@@ -73,7 +77,8 @@ class Exporter:
 
 def of_snapshot(folder: Path) -> ModelFiles:
     """The export that a snapshot's files hold."""
-    weights = stored_state(folder)["modules"][MODEL]
+    stored = stored_state(folder)
+    weights = stored["modules"][MODEL]
     blueprint = folder / _BLUEPRINT
     how = json.loads((blueprint / _HOW).read_bytes())
     beside = ModelFiles.in_folder(folder / _BESIDE)
@@ -87,6 +92,7 @@ def of_snapshot(folder: Path) -> ModelFiles:
     with random_state_kept():
         model = kind(AutoConfig.from_pretrained(blueprint))
         model.name_or_path = model.config.name_or_path = how["name"]
+        restore_problem_type(model, stored)
         if model.can_generate():
             model.generation_config = transformers.GenerationConfig.from_pretrained(blueprint)
         if is_adapted:
@@ -94,6 +100,12 @@ def of_snapshot(folder: Path) -> ModelFiles:
     for name, tensor in model.state_dict(keep_vars=True).items():  # in their stored types, and still tied
         tensor.data = weights[name]
     return _saved(model.merge_and_unload() if is_adapted and how["merges_adapters"] else model) | beside
+
+
+def restore_problem_type(model: Any, stored: Mapping[str, Any]) -> None:
+    """A classifier notes it in its config at its first batch, and an export after the last batch must have it too."""
+    if stored["problem_type"]:
+        model.config.problem_type = stored["problem_type"]
 
 
 def has_adapters(model: torch.nn.Module) -> bool:

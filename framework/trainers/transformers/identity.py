@@ -5,15 +5,18 @@ from dataclasses import MISSING, fields
 from enum import Enum
 from importlib.metadata import version
 from typing import Any
+from weakref import WeakSet
 
+import torch
 from torch.optim.lr_scheduler import LRScheduler
 from transformers import PreTrainedModel, Trainer, TrainingArguments
 
 from framework.core.secrets import without_credentials
-from framework.trainers.torch import identity
+from framework.trainers.torch import digests, identity
 from framework.trainers.torch.exports import unwrapped
 from framework.trainers.torch.values import detailed, digest, public_fields
 from framework.trainers.transformers.exports import base_of, has_adapters, hub_id
+from framework.trainers.transformers.subclasses import added_fields
 
 _MAIN = ("learning_rate", "per_device_train_batch_size", "gradient_accumulation_steps", "lr_scheduler_type", "seed")
 _LENGTH = ("num_train_epochs", "max_steps")
@@ -32,6 +35,10 @@ _NOT_SETTINGS = ("_name_or_path", "architectures", "dtype", "transformers_versio
 _NOT_ADAPTER_SETTINGS = ("auto_mapping", "base_model_name_or_path", "inference_mode", "peft_version", "revision")
 
 
+made_by_trainers: WeakSet[Any] = WeakSet()
+"""The optimisers that followed from a Trainer's arguments. In a second call they must not pass for the program's."""
+
+
 def of_trainer(trainer: Trainer) -> dict[str, Any]:
     found = _under("args", _arguments(trainer)) | _of_model(unwrapped(trainer.model)) | _of_optimizer(trainer)
     collator = trainer.data_collator
@@ -43,6 +50,17 @@ def of_trainer(trainer: Trainer) -> dict[str, Any]:
         "compute_loss_func": detailed(trainer.compute_loss_func),
     }
     return dict(without_credentials(found, ""))
+
+
+def marks(trainer: Trainer) -> dict[str, Any]:
+    """The validation data, and the numbers and tensors of a subclass. Those may be settings, or may be incidental."""
+    datasets = trainer.eval_dataset if isinstance(trainer.eval_dataset, dict) else {"": trainer.eval_dataset}
+    found: dict[str, Any] = {"the validation data": list(map(identity.samples_of, datasets.values()))}
+    for name, value in added_fields(trainer).items():
+        if not isinstance(value, str):
+            content = value.state_dict() if isinstance(value, torch.nn.Module) else value
+            found[f"{type(trainer).__name__}.{name}"] = digests.of_data(content)
+    return found
 
 
 def shown(trainer: Trainer) -> dict[str, Any]:
@@ -65,6 +83,7 @@ def _arguments(trainer: Trainer) -> dict[str, Any]:
         is_set = value != default and (value or default or value == 0) and not field.name.startswith(_WITHOUT_EFFECT)
         if field.name in _MAIN or (is_set and field.name not in _LENGTH):
             found[field.name] = value
+    found |= {name: value for name, value in added_fields(args).items() if _is_number(value)}
     if _length_shapes_steps(args, has_own_schedule=_has_own_scheduler(trainer)):
         found |= {"max_steps": args.max_steps} if args.max_steps > 0 else {"num_train_epochs": args.num_train_epochs}
     return found
@@ -88,9 +107,12 @@ def _of_model(model: Any) -> dict[str, Any]:
         "model.parameters": f"{len(parameters)} tensors, {digest(parameters)[:12]}",
         "model.trained": f"{len(trained)} tensors, {digest(trained)[:12]}",
     }
-    found |= _under("config", _without(base.config.to_diff_dict(), _NOT_SETTINGS))
-    for name, config in model.peft_config.items() if has_adapters(model) else ():
-        given = {key: value for key, value in _without(config.to_dict(), _NOT_ADAPTER_SETTINGS).items() if value}
+    config = _without(base.config.to_diff_dict(), _NOT_SETTINGS)
+    if config.get("problem_type") == "single_label_classification":  # the model notes it at its first batch
+        del config["problem_type"]
+    found |= _under("config", config)
+    for name, adapter in model.peft_config.items() if has_adapters(model) else ():
+        given = {key: value for key, value in _without(adapter.to_dict(), _NOT_ADAPTER_SETTINGS).items() if value}
         found |= _under("peft" if name == "default" else f"peft.{name}", given)
     return found
 
@@ -98,7 +120,7 @@ def _of_model(model: Any) -> dict[str, Any]:
 def _of_optimizer(trainer: Trainer) -> dict[str, Any]:
     """The optimiser and the scheduler that the program has made itself."""
     found: dict[str, Any] = {}
-    if trainer.optimizer is not None:
+    if trainer.optimizer is not None and trainer.optimizer not in made_by_trainers:
         names = {id(parameter): name for name, parameter in trainer.model.named_parameters()}
         found |= identity.of_optimizer("optimizer", trainer.optimizer, names)
     if trainer.optimizer_cls_and_kwargs:

@@ -19,6 +19,7 @@ from framework.core import signals
 from framework.core.errors import Abandoned
 from framework.trainers.torch import digests, gradients, ranks
 from framework.trainers.torch.entries import Entries
+from framework.trainers.torch.fields import Fields
 from framework.trainers.torch.identity import environment, sampled
 from framework.trainers.torch.overrides import overridden
 from framework.trainers.torch.position import Position
@@ -53,8 +54,10 @@ class TrainerSession(Session):
         """What `Trainer.train` has returned."""
         self._best = BestWeights(trainer)
         self._trainer = trainer
+        self._has_own_optimizer = trainer.optimizer is not None
         self._data = TrainingData(trainer)
         self._callbacks = Callbacks(trainer)
+        self._fields: Fields | None = None
         self._position = Position()
         self._metrics: dict[str, float] = {}
         self._is_in_step = self._has_begun = self._has_stopped = False
@@ -64,10 +67,14 @@ class TrainerSession(Session):
             align_special_tokens(trainer.model, trainer.processing_class)
         self._exporter = exports.Exporter(trainer, schema or {}, merges_adapters)
         self.companions = self._exporter.companions
-        self.marks = self._callbacks.marks() | {
-            STARTING_WEIGHTS: digests.of_state(trainer.model.state_dict()),
-            "the training data": sampled(self._data.source),
-        }
+        self.marks = (
+            self._callbacks.marks()
+            | identity.marks(trainer)
+            | {
+                STARTING_WEIGHTS: digests.of_state(trainer.model.state_dict()),
+                "the training data": sampled(self._data.source),
+            }
+        )
         self.check_storable()
 
     def plan(self) -> Plan:
@@ -79,6 +86,7 @@ class TrainerSession(Session):
             metrics=[],
             length_key="max_steps" if trainer.args.max_steps > 0 else "num_train_epochs",
             environment=environment(trainer.model) | identity.versions(trainer),
+            rewinds=self._exporter.merges,  # a merged export would put the frozen base into each best checkpoint
             snapshot_bytes=expected_bytes(trainer.model),
             facts=self._exporter.facts() | {"training_rows": self._data.rows, "settings": identity.shown(trainer)},
         )
@@ -95,6 +103,7 @@ class TrainerSession(Session):
         return self._entries().state() | {
             "progress": {name: getattr(progress, name) for name in _PROGRESS},
             "has_stopped": self._has_stopped,
+            "problem_type": getattr(getattr(self._trainer.model, "config", None), "problem_type", None),
         }
 
     def rank_state(self) -> dict[str, Any]:
@@ -107,19 +116,21 @@ class TrainerSession(Session):
             "loss": getattr(trainer, "_tr_loss", None),
             "counters": {name: getattr(trainer, name, 0) for name in _COUNTERS},
             "log_history": json.dumps(trainer.state.log_history, default=logged.as_json),
-            "callbacks": self._callbacks.fields.state(),
+            "fields": self._fields and self._fields.state(),
         }
 
     def load(self, start: dict[str, Any]) -> None:
         trainer = self._trainer
         entries = self._entries()
         entries.load(start)
+        exports.restore_problem_type(trainer.model, start)
         if not trainer.is_in_train:  # for an export. The optimiser and the rest are made by `train`.
             self._loaded = start
             return
         gradients.restore(entries.parameters(), start["gradients"])
         self._load_progress(start)
-        self._callbacks.fields.load(start["callbacks"], trainer.args.device)
+        assert self._fields
+        self._fields.load(start["fields"], trainer.args.device)
         trainer._tr_loss.copy_(start["loss"])
         trainer._initial_global_step = 0  # the mean loss at the end is the whole run's
         vars(trainer).update(start["counters"])
@@ -130,7 +141,11 @@ class TrainerSession(Session):
         self.companions = self._exporter.companions | self._best.files
 
     def export(self) -> Mapping[str, Content | Path]:
-        return self._exporter.files()
+        return self._exporter.files(self._best.weights)
+
+    def keep_best(self) -> None:
+        self._best.keep()
+        self.companions = self._exporter.companions | self._best.files
 
     def _entries(self) -> Entries:
         """The Trainer's objects as they are now. It makes and replaces some of them when training begins."""
@@ -190,8 +205,11 @@ class TrainerSession(Session):
 
     def _on_train_begin(self, original: Callable[..., Any], *arguments: Any) -> Any:
         """Callbacks set themselves up in each attempt, and then get their state back."""
+        if not self._has_own_optimizer:
+            identity.made_by_trainers.add(self._trainer.optimizer)
+        self._fields = self._callbacks.fields()  # only now, after all that the Trainer does to the model
         control = original(*arguments)
-        self._callbacks.fields.note_hooks()
+        self._fields.note_hooks()
         if self._has_stopped:
             self.load_start()
         elif not self._position.batch:
@@ -251,12 +269,12 @@ class TrainerSession(Session):
         is_best = original(**arguments)
         if is_best and self._trainer.args.load_best_model_at_end:
             self._trainer.state.best_global_step = self._trainer.state.global_step
-            self._best.keep()
-            self.companions = self._exporter.companions | self._best.files
+            self.keep_best()
         return is_best
 
     def _on_train_end(self, original: Callable[..., Any], *arguments: Any) -> Any:
-        self._best.put_back()
+        if self._trainer.args.load_best_model_at_end:
+            self._best.put_back()
         return original(*arguments)
 
     def _begin(self) -> None:

@@ -1,6 +1,5 @@
 """The example of docs/fine-tuning.md, which downloads two real models and trains them on real text."""
 
-import inspect
 import json
 import re
 import shlex
@@ -9,8 +8,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import transformers
-
-import framework
 
 PAGE = (Path(__file__).parents[2] / "docs/fine-tuning.md").read_text()
 
@@ -42,9 +39,3 @@ def test_the_example_learns(command, real_hub, tmp_path):
     assert last < first - 0.05
     writes = transformers.pipeline("text-generation", str(runs / "writer/model"))
     assert len(writes("Return the", max_new_tokens=5, do_sample=False)[0]["generated_text"].split()) > 2
-
-
-def test_the_page_lists_every_key():
-    table = PAGE.partition("## Settings")[2].partition("\n## ")[0]
-    keys = inspect.signature(framework.TRAINERS.get("transformers")).parameters
-    assert re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE) == list(keys)

@@ -2,6 +2,7 @@
 
 import logging
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -62,6 +63,37 @@ def check_labelled(images: Sequence[Image]) -> None:
         raise ConfigError(f"The image {stray.name} has no class. Put each image in a subfolder named after its class.")
 
 
+def splits_as_classes(source: Source, images: Sequence[Image]) -> str | None:
+    """What to tell the user if the class folders look like the sides of a split, each with the classes inside it."""
+    inner: dict[str, set[str]] = {}
+    for image in images:
+        parts = image.name.split("/")
+        if len(parts) < 3:
+            return None
+        inner.setdefault(parts[0], set()).add(parts[1])
+    fewest, *_, most = sorted(inner.values(), key=len) if len(inner) > 1 else (set(), set())
+    # A small side may lack a class. One name alone, as in cat/images and dog/images, cannot be the classes.
+    if len(fewest) < 2 or not all(names <= most for names in inner.values()):
+        return None
+    files = [file.name.lower() for file in find_files(source)]
+    is_loose = any(name.endswith(EXTENSIONS) for name in files)
+    if not (is_loose or any(name.endswith(".zip") for name in files)):
+        return None  # an index or Parquet file states its classes
+    url = source.place.url.rstrip("/")
+    folder = url if is_loose and set(url).isdisjoint("*?[") else "<folder>"
+    (one, _), (other, _) = Counter(image.label for image in images).most_common(2)
+    return (
+        f"{source.key}: the folders {first_few(sorted(inner))} would be the classes, but they hold only the same "
+        f"subfolders ({first_few(sorted(most))}). If those are the classes, set data.train={folder}/{one} "
+        f"data.valid={folder}/{other}. If not, name an index file, with an image's path and its class on each line."
+    )
+
+
+def first_few(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+
+
 def hash_of(content: bytes) -> int:
     """An image file's hash, which decides its side of the split."""
     return int.from_bytes(sha256(content).digest()[:8])
@@ -99,7 +131,7 @@ def find_images(source: Source, scratch: Path) -> list[Image]:
 
 def _note_skipped(source: Source, what: str, names: Sequence[str], level: int = logging.WARNING) -> None:
     if names:
-        shown = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+        shown = first_few(names)
         hint = f" Images end in {', '.join(EXTENSIONS)}." if level == logging.WARNING else ""
         log.log(level, "%s: skipped %s (%d) in %s: %s.%s", source.key, what, len(names), source.place.url, shown, hint)
 

@@ -244,3 +244,18 @@ def test_accumulating_gives_the_loss_of_one_large_batch(cli, on_texts, on_images
         return cli(*settings, *batches).json["metrics"]["train/loss"]
 
     assert loss(6, 3) == pytest.approx(loss(18, 1), rel=0.1)  # dropout differs
+
+
+def test_the_sides_of_a_split_are_not_taken_for_classes(cli, on_images, digits, tmp_path):
+    for side, pattern in (("fit", "[01]/*[05].png"), ("check", "[01]/*7.png")):
+        for path in digits.glob(pattern):
+            (tmp_path / "split" / side / path.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, tmp_path / "split" / side / path.parent.name)
+    settings, folder = [*on_images, "trainer.args.max_steps=1"], tmp_path / "split"
+    assert f"data.train={folder}/fit data.valid={folder}/check" in cli(*settings, "data.train=split", code=2).err
+    shutil.make_archive(tmp_path / "split", "zip", folder)
+    assert "data.train=<folder>/fit" in cli(*settings, "data.train=split.zip", code=2).err
+    assert "Classes: 0, 1." in cli(*settings, "data.train=split/fit", "data.valid=split/check").err
+    paths = sorted(path.relative_to(folder) for path in folder.rglob("*.png"))
+    (folder / "index.txt").write_text("".join(f"{path} {path.parts[0]}\n" for path in paths))
+    assert "Classes: check, fit." in cli(*settings, "data.train=split/index.txt").err

@@ -35,6 +35,8 @@ class Images:
         source = setup.source(data.train or str(images.SAMPLE), "data.train")
         self.name = name_of(source)
         self.train = _labelled(images.find_images(source, setup.scratch / "train"))
+        if doubt := images.splits_as_classes(source, self.train):
+            log.warning("%s", doubt)
         self.classes = list(classes or sorted({str(image.label) for image in self.train}))
         self._checksums: dict[Path, checksums.Checksum] = {}
         hashes = self._hashes(self.train)
@@ -54,6 +56,7 @@ class Images:
         self.valid = self.held_out.copies
         self._hashes(self.valid)
         log.info("Read %d training and %d validation images.", len(self.train), len(self.valid))
+        log.info("Classes: %s.", images.first_few(self.classes))
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -83,6 +83,8 @@ def load_images(setup: Setup, base: Schema | None, augment: Collection[str]) -> 
         log.info("data.train is not set, so this run uses the bundled handwritten digits.")
     url = data.train or str(images.SAMPLE)
     found, hashes = _read(setup, url, "data.train")
+    if doubt := images.splits_as_classes(setup.source(url, "data.train"), found):
+        raise ConfigError(doubt)
     _warn_of_ignored(data)
     classes = list(base.classes) if base else sorted({str(image.label) for image in found})
     if len(classes) < 2:
@@ -99,6 +101,7 @@ def load_images(setup: Setup, base: Schema | None, augment: Collection[str]) -> 
         notes += suspects.seen_in_training(hashes, their_hashes)
 
     log.info("Read %s training and %s validation images.", f"{len(train):,}", f"{len(valid):,}")
+    log.info("Classes: %s.", images.first_few(classes))
     counts = (np.bincount(side.labels, minlength=len(classes)) for side in (train, valid))
     for note in (*notes, *suspects.unbalanced_classes(classes, *counts)):
         log.warning("%s", note)

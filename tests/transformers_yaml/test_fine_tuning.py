@@ -259,3 +259,15 @@ def test_the_sides_of_a_split_are_not_taken_for_classes(cli, on_images, digits, 
     paths = sorted(path.relative_to(folder) for path in folder.rglob("*.png"))
     (folder / "index.txt").write_text("".join(f"{path} {path.parts[0]}\n" for path in paths))
     assert "Classes: check, fit." in cli(*settings, "data.train=split/index.txt").err
+
+
+def test_a_pipeline_truncates_as_predict_does(cli, on_texts, tmp_path):
+    settings = [*on_texts, "trainer.args.max_steps=1"]
+    text = "the film was a very very very dull awful story"
+    for name, length, more in (("a", 6, []), ("b", 9, ["trainer.base_model=a"])):
+        cli(*settings, *more, f"trainer.max_length={length}", f"run.name={name}")
+        classify = transformers.pipeline("text-classification", str(tmp_path / "runs" / name / "model"))
+        [found] = classify(text, truncation=True)
+        ours = framework.load(tmp_path / "runs" / name).predict({"review": [text]})
+        assert found["score"] == pytest.approx(ours[f"probability_{found['label']}"][0].as_py(), abs=1e-6)
+    assert "from 4 to 24 tokens" in cli(*settings, "trainer.base_model=b", "trainer.max_length=25", code=2).err

@@ -119,6 +119,8 @@ def _for_texts(settings: Settings, data: TextDataset, base: Pretrained, earlier:
     tokenizer = loading.tokenizer(base.folder, base.name)
     tokens.fit_together(tokenizer, model, base.name)
     length = tokens.max_length(settings.max_length or earlier.max_length, tokenizer, model)
+    if schema:
+        tokens.truncate_at(tokenizer, length)
     encoder = tokens.Encoder(tokenizer, length)
     has_classes = bool(schema and schema.classes)
     train = tokens.Tokenized(data.train, encoder, has_classes)

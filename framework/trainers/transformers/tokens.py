@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 _USUAL_LENGTH = 512
+_OWN_LIMIT = "pretrained_max_length"  # in an export's tokenizer_config.json
 _IGNORED = -100  # the label that Transformers' losses leave out
 
 
@@ -109,13 +110,23 @@ def fit_together(tokenizer: Any, model: Any, name: str) -> None:
 
 def max_length(given: int | None, tokenizer: Any, model: Any) -> int:
     """The tokens that a row may have: `trainer.max_length`, or else what the model takes, up to the usual length."""
-    limit = tokenizer.model_max_length
+    limit = _own_limit(tokenizer)
     if (positions := getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0) > 0:
         limit = min(limit, positions - _unused_positions(dict(model.named_modules())))
     least = tokenizer.num_special_tokens_to_add() + 2
     if given and not least <= given <= limit:
         raise ConfigError(f"trainer.max_length is {given}, but this model takes from {least} to {limit} tokens.")
     return given or int(min(limit, _USUAL_LENGTH))
+
+
+def truncate_at(tokenizer: Any, length: int) -> None:
+    """Make `truncation=True` mean this length to whoever loads the export. A later run may still raise it."""
+    tokenizer.init_kwargs[_OWN_LIMIT] = _own_limit(tokenizer)
+    tokenizer.model_max_length = length
+
+
+def _own_limit(tokenizer: Any) -> Any:
+    return tokenizer.init_kwargs.get(_OWN_LIMIT, tokenizer.model_max_length)
 
 
 def _unused_positions(layers: Mapping[str, Any]) -> int:

@@ -271,3 +271,16 @@ def test_a_pipeline_truncates_as_predict_does(cli, on_texts, tmp_path):
         ours = framework.load(tmp_path / "runs" / name).predict({"review": [text]})
         assert found["score"] == pytest.approx(ours[f"probability_{found['label']}"][0].as_py(), abs=1e-6)
     assert "from 4 to 24 tokens" in cli(*settings, "trainer.base_model=b", "trainer.max_length=25", code=2).err
+
+
+@pytest.mark.parametrize("cause", ["trainer.args.bf16", "trainer.args.fp16_full_eval", "trainer.dtype", "no bias"])
+def test_labels_that_a_regressor_cannot_resolve_are_refused(cli, on_texts, gpt2, reviews, tmp_path, cause):
+    rows = pd.read_csv(reviews)
+    rows.assign(year=2000.5 + rows["id"] % 5, age=0.5 + rows["id"] % 5).to_csv(tmp_path / "rows.csv", index=False)
+    setting = {"no bias": f"trainer.model={gpt2}", "trainer.dtype": "trainer.dtype=bfloat16"}.get(
+        cause, f"{cause}=true"
+    )
+    settings = [*on_texts, "data.train=rows.csv", "trainer.args.max_steps=1", setting]
+    refusal = cli(*settings, "data.label=year", code=2).err
+    assert "a mean of 2002" in refusal and cause in refusal
+    cli(*settings, "data.label=age")

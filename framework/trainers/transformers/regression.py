@@ -12,6 +12,15 @@ from transformers import Trainer
 
 from framework.core.errors import ConfigError
 
+_COARSEST_STEP = 0.1  # between two values that the network can give, in the labels' standard deviations
+_FARTHEST_MEAN = 10  # from 0, in the same unit, for a last layer without a bias
+_REDUCED = {
+    "bf16": torch.bfloat16,
+    "bf16_full_eval": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp16_full_eval": torch.float16,
+}
+
 
 class RegressionTrainer(Trainer):  # type: ignore[misc]
     """A Trainer whose loss is a share of the label's variance, and whose last layer takes steps of the label's size."""
@@ -22,6 +31,7 @@ class RegressionTrainer(Trainer):  # type: ignore[misc]
             raise ConfigError(
                 "trainer.args.label_smoothing_factor is for classes, and this is a regression. Remove it."
             )
+        _check_reach(_output_layer(self.model), self.args, labels)
         _, self._scale = _centre_and_scale(_output_layer(self.model), labels)
 
     def compute_loss(self, *arguments: Any, **keywords: Any) -> Any:
@@ -48,6 +58,28 @@ def start_at(model: Any, labels: NDArray[Any]) -> None:
         layer.weight *= scale
         if layer.bias is not None:
             layer.bias.fill_(centre)
+
+
+def _check_reach(layer: Any, args: Any, labels: NDArray[Any]) -> None:
+    """Refuse labels that the last layer could not tell apart."""
+    mean, spread = float(labels.mean(dtype=np.float64)), float(labels.std(dtype=np.float64))
+    if not spread:
+        return
+    found = f"The labels have a mean of {mean:.6g} and a standard deviation of {spread:.3g}"
+    if layer.bias is None and abs(mean) > _FARTHEST_MEAN * spread:
+        raise ConfigError(
+            f"{found}, and this model's last layer has no bias with which to get there from 0. "
+            "Centre the labels by subtracting their mean, or choose an encoder such as BERT."
+        )
+    reduced = {f"trainer.args.{name}": dtype for name, dtype in _REDUCED.items() if getattr(args, name)}
+    if layer.weight.dtype in _REDUCED.values():
+        reduced["trainer.dtype"] = layer.weight.dtype
+    for key, dtype in reduced.items():
+        kind = torch.finfo(dtype)
+        if kind.eps * max(abs(mean), kind.tiny) > _COARSEST_STEP * spread or float(np.abs(labels).max()) > kind.max:
+            raise ConfigError(
+                f"{found}, which the 16 bits of {key} cannot resolve. Remove that setting, or standardise the labels."
+            )
 
 
 def _output_layer(model: Any) -> Any:

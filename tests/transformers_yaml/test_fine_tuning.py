@@ -284,3 +284,13 @@ def test_labels_that_a_regressor_cannot_resolve_are_refused(cli, on_texts, gpt2,
     refusal = cli(*settings, "data.label=year", code=2).err
     assert "a mean of 2002" in refusal and cause in refusal
     cli(*settings, "data.label=age")
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_a_transparent_image_is_put_on_white(tmp_path, mode):
+    from framework.trainers.transformers.pixels import decoded
+
+    drawing = Image.new("RGBA", (2, 1), (0, 0, 0, 0))
+    drawing.putpixel((0, 0), (0, 0, 0, 255))
+    drawing.convert(mode).save(tmp_path / "a.png")
+    assert np.asarray(decoded((tmp_path / "a.png").read_bytes(), "a")).tolist() == [[[0] * 3, [255] * 3]]

@@ -18,11 +18,13 @@ _SMALLEST_CROP = 0.7  # as a share of each side
 
 
 def decoded(content: bytes | None, name: object) -> Image.Image:
-    """An image in RGB, upright as a viewer shows it."""
+    """An image in RGB, upright and on white, as a viewer shows it."""
     try:
         image = ImageOps.exif_transpose(Image.open(BytesIO(content or b""), formats=_FORMATS))
         if image.mode.startswith("I"):  # 16 bits, of which converting would clip all values above 255
             image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
+        if image.has_transparency_data:  # hidden pixels may have any colour
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ConfigError(f"{name} is not a readable image. Replace or remove it.") from error

@@ -294,3 +294,12 @@ def test_a_transparent_image_is_put_on_white(tmp_path, mode):
     drawing.putpixel((0, 0), (0, 0, 0, 255))
     drawing.convert(mode).save(tmp_path / "a.png")
     assert np.asarray(decoded((tmp_path / "a.png").read_bytes(), "a")).tolist() == [[[0] * 3, [255] * 3]]
+
+
+@pytest.mark.parametrize(("label", "metric", "size"), [("mood", "logloss", 8), ("price", "rmse", 64)])
+def test_validation_never_drops_its_last_batch(cli, on_texts, reviews_at, tmp_path, label, metric, size):
+    reviews_at(tmp_path / "valid.csv", 13, seed=1)
+    batches = ["trainer.args.dataloader_drop_last=true", f"trainer.args.per_device_eval_batch_size={size}"]
+    done = cli(*on_texts, *batches, f"data.label={label}", "trainer.epochs=1", "data.valid=valid.csv", "run.name=a")
+    [found] = cli("task=evaluate", "task.models=[a]", "task.input=valid.csv", "task.format=json").json["models"]
+    assert done.json["metrics"][f"valid/{metric}"] == pytest.approx(found["metrics"][metric], rel=1e-4)

@@ -25,6 +25,7 @@ from framework.trainers.transformers.pretrained import Pretrained
 from framework.trainers.transformers.regression import RegressionTrainer
 from framework.trainers.transformers.session import TrainerSession
 from framework.trainers.transformers.settings import Settings
+from framework.trainers.transformers.validation import FineTuner
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +169,7 @@ def _try_a_batch(parts: _Parts, base: Pretrained) -> None:
 
 def _trainer(parts: _Parts, args: Any, labels: Any) -> Any:
     schema = parts.described.schema
-    kind = partial(RegressionTrainer, labels) if schema and not schema.classes else transformers.Trainer
+    kind = partial(RegressionTrainer, labels) if schema and not schema.classes else FineTuner
     with loading.explained("trainer.args"):
         trainer = kind(
             model=parts.model,

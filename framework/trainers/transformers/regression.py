@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import Trainer
 
 from framework.core.errors import ConfigError
+from framework.trainers.transformers.validation import FineTuner
 
 _COARSEST_STEP = 0.1  # between two values that the network can give, in the labels' standard deviations
 _FARTHEST_MEAN = 10  # from 0, in the same unit, for a last layer without a bias
@@ -22,7 +22,7 @@ _REDUCED = {
 }
 
 
-class RegressionTrainer(Trainer):  # type: ignore[misc]
+class RegressionTrainer(FineTuner):
     """A Trainer whose loss is a share of the label's variance, and whose last layer takes steps of the label's size."""
 
     def __init__(self, labels: NDArray[Any], **arguments: Any) -> None:

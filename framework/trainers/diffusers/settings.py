@@ -28,4 +28,4 @@ class Sampling:
     steps: PositiveInt = 50
     """The denoising steps that make an image."""
     every_n_epochs: PositiveInt = 1
-    """The last epoch always gets a grid."""
+    """Epoch `trainer.epochs` always gets a grid."""

@@ -303,3 +303,13 @@ def test_validation_never_drops_its_last_batch(cli, on_texts, reviews_at, tmp_pa
     done = cli(*on_texts, *batches, f"data.label={label}", "trainer.epochs=1", "data.valid=valid.csv", "run.name=a")
     [found] = cli("task=evaluate", "task.models=[a]", "task.input=valid.csv", "task.format=json").json["models"]
     assert done.json["metrics"][f"valid/{metric}"] == pytest.approx(found["metrics"][metric], rel=1e-4)
+
+
+def test_lora_on_convolutions_needs_their_name(cli, on_images, vit, tmp_path):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic")
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "resnet")
+    shutil.copy(vit / "preprocessor_config.json", tmp_path / "resnet")
+    settings = [*on_images, "trainer.model=resnet", "trainer.lora.r=2", "trainer.args.max_steps=1"]
+    fix = "trainer.lora.target_modules=[convolution]"
+    assert fix in cli(*settings, code=2).err
+    cli(*settings, fix)

@@ -69,6 +69,8 @@ def with_lora(model: Any, given: Mapping[str, Any], task: str | None, head: Coll
         values["target_modules"] = values.get("target_modules") or "all-linear"
     values.setdefault("fan_in_fan_out", any(isinstance(layer, Conv1D) for layer in model.modules()))
     _check_names(model, values)
+    if values.get("target_modules") == "all-linear":
+        _check_has_linear(model, head)
     with loading.explained("trainer.lora"):
         adapted = peft.get_peft_model(model, peft.LoraConfig(task_type=task, **values))
     log.info("LoRA trains %s of %s parameters.", *(f"{count:,}" for count in adapted.get_nb_trainable_parameters()))
@@ -87,6 +89,18 @@ def _check_names(model: Any, values: Mapping[str, Any]) -> None:
                 raise ConfigError(
                     f"trainer.lora.{key}: the model has no '{name}'. Its linear layers are {', '.join(sorted(linear))}."
                 )
+
+
+def _check_has_linear(model: Any, head: Collection[str]) -> None:
+    """Refuse to adapt the linear layers of a network that has them only in its head, as a ResNet does."""
+    in_head = tuple(f"{name}." for name in head)
+    body = {path: layer for path, layer in model.named_modules() if not f"{path}.".startswith(in_head)}
+    if not any(isinstance(layer, torch.nn.Linear | Conv1D) for layer in body.values()):
+        names = sorted({path.rpartition(".")[2] for path, layer in body.items() if isinstance(layer, torch.nn.Conv2d)})
+        raise ConfigError(
+            "trainer.lora: the model has no linear layer to adapt outside its head. "
+            f"Set trainer.lora.target_modules=[{','.join(names) or '<layer>'}], or remove trainer.lora."
+        )
 
 
 def _check_whole(base: Pretrained, absent: Collection[str]) -> None:

@@ -151,9 +151,13 @@ def _unpacked(source: Source, path: Path, scratch: Path) -> list[Image]:
         for batch in parquet.ParquetFile(path).iter_batches(_BATCH):
             for row in batch.to_pylist():
                 file = scratch / str(len(found))
-                file.write_bytes(row[IMAGE])
+                # Hugging Face's data sets have a struct of the bytes and a path.
+                cell = row[IMAGE] if isinstance(row.get(IMAGE), dict) else {"bytes": row.get(IMAGE)}
+                if not isinstance(content := cell.get("bytes"), bytes):
+                    raise ValueError(f"row {len(found) + 1} needs an image file's bytes in the column '{IMAGE}'")
+                file.write_bytes(content)
                 label = None if row.get(LABEL) is None else str(row[LABEL])
-                found.append(Image(row.get(PATH) or file.name, label, file))
+                found.append(Image(row.get(PATH) or cell.get(PATH) or file.name, label, file))
         return found
     return _from_index(source, path, scratch)
 

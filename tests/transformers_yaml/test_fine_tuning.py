@@ -313,3 +313,17 @@ def test_lora_on_convolutions_needs_their_name(cli, on_images, vit, tmp_path):
     fix = "trainer.lora.target_modules=[convolution]"
     assert fix in cli(*settings, code=2).err
     cli(*settings, fix)
+
+
+def test_images_are_read_from_hugging_faces_parquet(cli, on_images, digits, tmp_path):
+    paths = sorted(digits.glob("[01]/*[05].png"))
+    rows = pd.DataFrame({"label": [int(path.parent.name) for path in paths]})
+    rows.assign(image=[{"bytes": path.read_bytes(), "path": path.name} for path in paths]).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    cli(*on_images, "data.train=a.parquet", "trainer.args.max_steps=1", "run.name=a")
+    cli("task=predict", "task.model=a", "task.input=a.parquet")
+    assert list(pd.read_csv(tmp_path / "predictions.csv")["path"]) == [path.name for path in paths]
+    for cell in ({"bytes": None, "path": "a.png"}, "a.png", None):
+        rows.assign(image=[cell] * len(rows)).to_parquet(tmp_path / "b.parquet")
+        assert "row 1 needs an image file's bytes" in cli(*on_images, "data.train=b.parquet", code=2).err

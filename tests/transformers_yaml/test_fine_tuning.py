@@ -327,3 +327,12 @@ def test_images_are_read_from_hugging_faces_parquet(cli, on_images, digits, tmp_
     for cell in ({"bytes": None, "path": "a.png"}, "a.png", None):
         rows.assign(image=[cell] * len(rows)).to_parquet(tmp_path / "b.parquet")
         assert "row 1 needs an image file's bytes" in cli(*on_images, "data.train=b.parquet", code=2).err
+
+
+def test_a_model_without_a_loss_is_refused(cli, on_images, vit, tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    config = transformers.DeiTConfig(image_size=8, patch_size=4, **sizes)
+    transformers.DeiTForImageClassificationWithTeacher(config).save_pretrained(tmp_path / "deit")
+    shutil.copy(vit / "preprocessor_config.json", tmp_path / "deit")
+    assert "computes no loss" in cli(*on_images, "trainer.model=deit", code=2).err
+    assert not (tmp_path / "runs").exists()

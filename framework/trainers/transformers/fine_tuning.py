@@ -164,7 +164,9 @@ def _for_images(settings: Settings, data: ImageDataset, base: Pretrained, earlie
 def _try_a_batch(parts: _Parts, base: Pretrained) -> None:
     """Run the network once, so that one which does not fit its tokenizer or processor is refused before training."""
     with torch.no_grad(), loading.explained(f"Cannot run {base.name} on this data"):
-        parts.model.eval()(**parts.collate([parts.train[0], parts.train[len(parts.train) - 1]]))
+        outputs = parts.model.eval()(**parts.collate([parts.train[0], parts.train[len(parts.train) - 1]]))
+    if isinstance(outputs, dict) and "loss" not in outputs:
+        raise ConfigError(f"{base.name} computes no loss, so it can only predict. Choose a model that can be trained.")
 
 
 def _trainer(parts: _Parts, args: Any, labels: Any) -> Any:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from framework.contracts import Model, Source
 from framework.data import missing
 from framework.data.conventions import inheriting
+from framework.data.formats import lines
 from framework.data.header import key_of, spelled_as
 from framework.data.reader import read_batches
 from framework.data.schema import Schema
@@ -34,7 +35,8 @@ class TextModel(Model):
 
     def read(self, source: Source) -> Iterator[pa.Table]:
         """An input's rows in batches. `data.text` names the column of texts, if it is another than in training."""
-        self._column = source.reading.text or self.schema.columns[0]
+        usual = lines.COLUMN if source.reading.format == "lines" else self.schema.columns[0]
+        self._column = source.reading.text or usual
         conventions = self.schema.conventions
         reading = inheriting(replace(source.reading, text=self._column), conventions, [self._column])
         roles = {key_of(name) for name in (self.label, self.weight) if name}

@@ -336,3 +336,9 @@ def test_a_model_without_a_loss_is_refused(cli, on_images, vit, tmp_path):
     shutil.copy(vit / "preprocessor_config.json", tmp_path / "deit")
     assert "computes no loss" in cli(*on_images, "trainer.model=deit", code=2).err
     assert not (tmp_path / "runs").exists()
+
+
+def test_each_line_of_a_file_is_predicted(cli, trained, tmp_path):
+    (tmp_path / "new.txt").write_text("a great film\nit is dull\n")
+    cli("task=predict", f"task.model={trained[0]}", "task.input=new.txt", "data.format=lines")
+    assert list(pd.read_csv(tmp_path / "predictions.csv")["prediction"]) == ["happy", "sad"]

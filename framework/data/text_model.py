@@ -47,5 +47,12 @@ class TextModel(Model):
         self._blank += int(are_blank(texts).sum())
         return self.score_texts(texts.to_pylist())
 
+    def with_texts_of(self, other: "TextModel", rows: pa.Table) -> pa.Table:
+        """The rows for this model. If they lack its column, it gets the texts that `other` reads."""
+        rows = spelled_as(rows, [self._column, other._column])
+        if self._column in rows.column_names:
+            return rows
+        return rows.append_column(self._column, texts_in(rows, other._column))
+
     def notes(self) -> list[str]:
         return [f"{self._blank:,} rows have no text, so their scores say nothing."] if self._blank else []

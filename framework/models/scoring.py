@@ -16,6 +16,7 @@ from framework.core.errors import ConfigError
 from framework.data import categories, labels
 from framework.data.columns import as_numbers, as_text, assumed_thousands, require
 from framework.data.header import spelled_as
+from framework.data.text_model import TextModel
 from framework.models import metrics
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ class AlignedModel(Model):
         if bool(model.classes) != bool(like.classes):
             raise ConfigError(f"It is for {model.problem}, and the candidate is for {like.problem}.")
         self._model = model
+        self._like = like
         self.problem = like.problem
         self.classes = like.classes
         self.label = like.label
@@ -65,6 +67,8 @@ class AlignedModel(Model):
         return self._model.read(source)
 
     def scores(self, rows: pa.Table) -> NDArray[Any]:
+        if isinstance(self._model, TextModel) and isinstance(self._like, TextModel):
+            rows = self._model.with_texts_of(self._like, rows)
         scores = self._model.scores(rows)
         return scores @ np.array(self._columns, scores.dtype) if self.classes else scores
 

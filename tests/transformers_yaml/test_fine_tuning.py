@@ -342,3 +342,11 @@ def test_each_line_of_a_file_is_predicted(cli, trained, tmp_path):
     (tmp_path / "new.txt").write_text("a great film\nit is dull\n")
     cli("task=predict", f"task.model={trained[0]}", "task.input=new.txt", "data.format=lines")
     assert list(pd.read_csv(tmp_path / "predictions.csv")["prediction"]) == ["happy", "sad"]
+
+
+def test_the_champion_is_scored_on_a_renamed_column(cli, on_texts, reviews, tmp_path):
+    settings = [*on_texts, "publishing=registry", "model.name=m"]
+    cli(*settings, "trainer.args.max_steps=1")
+    pd.read_csv(reviews).rename(columns={"review": "body"}).to_csv(tmp_path / "rows.csv", index=False)
+    done = cli(*settings, "data.train=rows.csv", "data.text=body", "trainer.epochs=8")
+    assert done.json["published"]["registry"]["promoted"] and "logloss_delta" in done.err

@@ -348,3 +348,8 @@ def test_a_count_a_hidden_generator_and_a_caught_error_are_named(runs, caplog):
                 raise OSError
     for words in ("A count of run.batches", "another batch under the same seed", "for good at step 3"):
         assert words in caplog.text
+
+
+def test_a_metric_named_step_does_not_replace_the_rows_own(runs):
+    small(runs.url, "run", shuffled, epochs=1, after=lambda epoch, run: run.log({"step": 99}))
+    assert [row["step"] for row in history(runs / "run")] == [1, 2, 3, 4]

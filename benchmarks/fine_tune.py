@@ -56,7 +56,7 @@ def main(steps: int, repeats: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--method", choices=METHODS)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     trial(given.method, given.steps) if given.method else main(given.steps, given.repeats)

@@ -20,7 +20,8 @@ from devtools.s3_server import BUCKET, s3_server
 WIDTH = 1024  # so a layer has 4 MiB, and three times that with Adam's state
 # The numbers of frozen and of trained layers.
 CASES = {"all trained": (0, 40), "1% trained": (117, 1)}
-STEPS = 6
+STEPS = 5
+RESTORES = 3
 
 
 def build(case: str) -> tuple[Any, Any]:
@@ -86,10 +87,11 @@ def ours(case: str, url: str) -> dict[str, Any]:
         for _ in batches:
             pass
 
-    model, optimizer = build(case)
-    with timed(restores), durable(url, "a", {"model": model, "optimizer": optimizer}, settings=settings) as run:
-        list(run.batches(range(STEPS + 2)))
-    return {"pauses": pauses, "bytes": size_of(url, f"-s{STEPS:06}."), "restore": restores[0]}
+    for _ in range(RESTORES):
+        model, optimizer = build(case)
+        with timed(restores), durable(url, "a", {"model": model, "optimizer": optimizer}, settings=settings) as run:
+            list(run.batches(range(STEPS + 2)))
+    return {"pauses": pauses, "bytes": size_of(url, f"-s{STEPS:06}."), "restore": median(restores)}
 
 
 def async_save(case: str, url: str) -> dict[str, Any]:
@@ -106,7 +108,7 @@ def async_save(case: str, url: str) -> dict[str, Any]:
         saving.result()
     with timed(restores):
         checkpoint.load(state, checkpoint_id=f"{url}/step-0")
-    return {"pauses": pauses, "bytes": size_of(url, "/step-0/"), "restore": restores[0]}
+    return {"pauses": pauses, "bytes": size_of(url, "/step-0/"), "restore": median(restores)}
 
 
 def transformers_save(case: str, url: str) -> dict[str, Any]:
@@ -131,12 +133,13 @@ def transformers_save(case: str, url: str) -> dict[str, Any]:
     rows = [{"rows": row} for row in torch.randn(64, WIDTH)]
     Uploading(model, args, train_dataset=rows, optimizers=(optimizer, None)).train()
 
-    model, optimizer = build(case)
-    with timed(restores):
-        files.get(f"{url}/step-0/", "restored/", recursive=True)
-        model.load_state_dict(load_file("restored/model.safetensors"))
-        optimizer.load_state_dict(torch.load("restored/optimizer.pt"))
-    return {"pauses": pauses, "bytes": size_of(url, "/step-0/"), "restore": restores[0]}
+    for number in range(RESTORES):
+        model, optimizer = build(case)
+        with timed(restores):
+            files.get(f"{url}/step-0/", f"{number}/", recursive=True)
+            model.load_state_dict(load_file(f"{number}/model.safetensors"))
+            optimizer.load_state_dict(torch.load(f"{number}/optimizer.pt"))
+    return {"pauses": pauses, "bytes": size_of(url, "/step-0/"), "restore": median(restores)}
 
 
 METHODS = {"async_save": async_save, "Transformers' save, then an upload": transformers_save, "ours": ours}

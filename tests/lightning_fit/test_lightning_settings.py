@@ -73,7 +73,7 @@ def test_other_starting_weights_and_callbacks_get_a_warning(caplog, stored):
     train("plateau", "unbroken", max_epochs=1)
     stop("plateau", 2, max_epochs=1)
     train("plateau", max_epochs=1, seed=2)
-    assert "other values for the starting weights" in caplog.text
+    assert "other values for the seed, the starting weights" in caplog.text
     assert outcome(stored()) == outcome(stored("unbroken"))
 
     train("plateau", max_epochs=1, more=[Decay()])

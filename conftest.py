@@ -4,9 +4,11 @@ import io
 import logging
 import os
 import sys
+import time
 import warnings
 from contextlib import chdir, closing, redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
@@ -113,6 +115,15 @@ def link(server, s3, monkeypatch):
     with proxy(server.port) as link:
         monkeypatch.setenv("AWS_ENDPOINT_URL", link.endpoint)
         yield link
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """Skips the pauses between tries, which still count, so that a lasting fault in this process gives up at once.
+
+    A short `storage.retry_seconds` would also fail the healthy requests of a busy machine.
+    """
+    monkeypatch.setattr("framework.storage.retry.time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: None))
 
 
 @pytest.fixture

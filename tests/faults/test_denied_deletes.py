@@ -26,11 +26,10 @@ def test_a_bucket_that_denies_deletes(scenario, cli, link, s3):
     assert "already finished" in cli(*settings).err
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_an_outage_during_a_delete(scenario, cli, link, s3, tmp_path):
     link.rule = lambda request: "busy" if is_delete(request) else None
-    assert (
-        "Could not delete" in cli(*scenario.settings, "storage=s3", "run.name=a", "storage.retry_seconds=1", code=3).err
-    )
+    assert "Could not delete" in cli(*scenario.settings, "storage=s3", "run.name=a", code=3).err
     link.rule = lambda request: None
     scenario.check_rerun(cli, s3 / "a", tmp_path)
 

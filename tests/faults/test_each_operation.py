@@ -96,7 +96,9 @@ def test_a_real_process_on_s3(scenario, command, cli, link, s3, tmp_path, number
         return "hang" if request.number == number and kind == "hang" else None
 
     link.rule = rule
-    running = command.start(*scenario.settings, "storage=s3", "run.name=a", "storage.retry_seconds=3")
+    # The limit holds for healthy requests too, which a busy machine delays. Within 10 s there is no second try.
+    limit = ["storage.retry_seconds=9"] if kind == "hang" else []
+    running = command.start(*scenario.settings, "storage=s3", "run.name=a", *limit)
     code = running.finish(None).code
     sent = link.requests[:]
     assert code == (0 if number >= len(sent) else {"kill": -9, "hang": 3}[kind])

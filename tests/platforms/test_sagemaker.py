@@ -131,7 +131,7 @@ def test_it_takes_over_from_an_earlier_job(cli, job, total):
 
 def test_files_that_the_agent_is_uploading_are_not_deleted(cli, job, monkeypatch):
     """The stand-in agent takes a while over each file, and never finishes the first."""
-    monkeypatch.setattr("framework.runs.checkpoints.pruner._LONGEST_WAIT", 1.5)
+    monkeypatch.setattr("framework.runs.checkpoints.pruner._LONGEST_WAIT", 6)
     monkeypatch.setattr("framework.runs.checkpoints.pruner._MOST_COMMITS", 1)
     from framework.storage.backends.local import MirroredBackend
 

@@ -1,12 +1,13 @@
 """`platform=sedna`, against a stand-in controller that enforces the protocol, and the plain webhook."""
 
-import time
+import threading
 
 import pandas as pd
 import pytest
 
 import framework
 from devtools import stored
+from devtools.command import PATIENCE
 from devtools.saboteur import sabotage
 
 SEDNA = ["platform=sedna", "data.label=species", "trainer.rounds=4"]
@@ -92,8 +93,10 @@ def test_an_index_of_images(cli, worker, listener, digits, tmp_path):
 
 
 def test_retries_are_bounded_and_the_rerun_reports(cli, worker, listener):
-    listener.status_for = lambda call: time.sleep(1) or 503 if listener.calls == 1 else 503
-    assert "Could not report" in cli(*SEDNA, "hooks.sedna.tries=2", "hooks.sedna.timeout_seconds=0.3", code=3).err
+    given_up = threading.Event()
+    listener.status_for = lambda call: given_up.wait(PATIENCE) and 503 if listener.calls == 1 else 503
+    assert "Could not report" in cli(*SEDNA, "hooks.sedna.tries=2", "hooks.sedna.timeout_seconds=4", code=3).err
+    given_up.set()
     assert listener.calls == 2
     listener.status_for = lambda call: 503 if listener.calls == 3 else judge(call)
     assert "already finished" in cli(*SEDNA).err

@@ -81,8 +81,9 @@ def test_a_passing_fault_makes_no_duplicate(train, hub, fault, step):
     assert "README.md" in hub.files("me/a", "v1")
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_a_lasting_fault_exits_3_and_the_rerun_only_publishes(train, hub, runs, status):
-    settings = ["publishing=[registry,huggingface]", "model.name=m", "storage.retry_seconds=2"]
+    settings = ["publishing=[registry,huggingface]", "model.name=m", "storage.retry_seconds=30"]
     hub.rule = lambda call: 503 if "/commit/" in call.path else None
     assert "safe in storage" in train("a", 3, *settings, code=3).err
     assert stored.result(runs / "a")["status"] == "finished"

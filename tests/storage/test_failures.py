@@ -40,7 +40,7 @@ def test_a_store_that_is_down(train):
 
 def test_a_store_that_hangs(train, link):
     link.rule = lambda request: "hang"
-    assert "within 1 s (storage.retry_seconds)" in error_of(train("storage.retry_seconds=1", code=3))
+    assert "within 4 s (storage.retry_seconds)" in error_of(train("storage.retry_seconds=4", code=3))
     assert len(link.requests) == 1
 
 

@@ -63,9 +63,10 @@ def test_a_full_tmpdir_matters_only_without_a_work_folder(on_small_disk, predict
     assert "move TMPDIR" in err
 
 
+@pytest.mark.usefixtures("quick_retries")
 @pytest.mark.parametrize("protocol", ["file", "memory"])
 def test_a_download_blames_the_folder_that_it_writes_to(tmp_path, protocol):
-    source = Storage(f"{protocol}://{tmp_path}/store", retry_seconds=1).root
+    source = Storage(f"{protocol}://{tmp_path}/store").root
     source.put("rows.csv", b"a,b\n" * 10_000)
     with scratch.inside(tmp_path / "work"), scratch.temporary_folder() as folder:
         (folder / "copy").symlink_to("/dev/full")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from devtools.command import wait_for
 from framework import HOOKS, Hook, Run
+from framework.storage import Storage
 
 Action = Literal["SIGKILL", "SIGTERM", "SIGINT", "raise", "stall"]
 
@@ -18,6 +19,13 @@ def sabotage(action: Action, step: int, *, drained: bool = True) -> list[str]:
     """
     settings = {"type": "saboteur", "action": action, "step": step, "drained": drained}
     return [f"custom_imports={__name__}", *(f"+hooks.saboteur.{key}={value}" for key, value in settings.items())]
+
+
+def die_once_stored(run_url: str, step: int) -> None:
+    """Kill this process and its workers, as soon as a step's checkpoint has landed. A program calls it in mid-step."""
+    run = Storage(run_url).root
+    wait_for(lambda: any(entry.name.endswith(f"s{step:06}.ckpt") for entry in run.files("checkpoints")))
+    os.killpg(0, signal.SIGKILL)
 
 
 @HOOKS.register_module("saboteur")

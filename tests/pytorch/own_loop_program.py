@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import signal
 import sys
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from devtools.saboteur import die_once_stored
 from framework.embedded.torch import durable
 
 ROWS = torch.randn(88, 6, generator=torch.Generator().manual_seed(1))
@@ -65,8 +65,7 @@ def main(url, name="run", epochs=3, workers=0, lr=0.05, width=16, batch_size=8, 
                     ema.update_parameters(model)
                 run.log({"train/loss": loss, "train/rate": optimizer.param_groups[0]["lr"]})
                 if run.step + 1 == options.get("kill"):
-                    time.sleep(1)  # the earlier steps' checkpoints land
-                    os.killpg(0, signal.SIGKILL)
+                    die_once_stored(f"{url}/{name}", run.step)
 
             if epoch == options.get("stall"):
                 for _ in DataLoader(Augmented(), num_workers=workers):

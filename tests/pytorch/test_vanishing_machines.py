@@ -33,7 +33,7 @@ def unbroken(program, runs):
 def test_a_kill_within_an_accumulation_leaves_no_trace(start, s3, runs, program, kills, workers):
     for kill in kills:
         start(program, url=s3.url, workers=workers, kill=kill).finish(-signal.SIGKILL)
-        assert 0 < steps(s3 / "run")[-1] < kill
+        assert steps(s3 / "run")[-1] == kill - 1
     start(program, url=s3.url, workers=workers).finish()
     assert outcome(s3 / "run") == unbroken(program, runs)
     stored = everything(s3 / "run").items()
@@ -66,7 +66,7 @@ def test_two_ranks_resume_exactly_and_one_writes(start, tmp_path, runs, program,
 
     weights = both(name="unbroken").finish().out.splitlines()[-1]
     both(kill=kill).finish(1)
-    assert 0 < steps(runs / "run")[-1] < kill
+    assert steps(runs / "run")[-1] == kill - 1
 
     running = both(stall=stall)
     wait_for(lambda: len(list(tmp_path.glob("validating-*"))) == 2 or running.process.poll() is not None)

@@ -1,9 +1,7 @@
 """A user's script around `transformers.Trainer`. Its options come as JSON on the command line."""
 
 import json
-import os
 import random
-import signal
 import sys
 import time
 from pathlib import Path
@@ -14,6 +12,7 @@ from peft import LoraConfig, get_peft_model
 from torch.utils.data import Dataset
 from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
+from devtools.saboteur import die_once_stored
 from framework.embedded.transformers import train
 
 TOKENS = torch.randint(1, 30, (88, 8), generator=torch.Generator().manual_seed(1))
@@ -55,14 +54,13 @@ class Shrinking(TrainerCallback):
         last.data *= 1 - 0.01 * (self.epochs + len(self.evaluations))
 
 
-def trouble(kill=None, stall=None):
+def trouble(run_url=None, kill=None, stall=None):
     """`kill` names the step in whose accumulation the process dies. `stall` names the one whose evaluation hangs."""
 
     class Trouble(TrainerCallback):
         def on_substep_end(self, args, state, control, **_):
             if state.global_step + 1 == kill:
-                time.sleep(1)  # the earlier steps' checkpoints land
-                os.killpg(0, signal.SIGKILL)
+                die_once_stored(run_url, state.global_step)
 
         def on_prediction_step(self, args, state, control, **_):
             if state.global_step == stall:
@@ -83,7 +81,7 @@ def tiny_model(dropout=0.1, seed=0):
     return BertForSequenceClassification(BertConfig(num_hidden_layers=1, num_attention_heads=2, **sizes, **chance))
 
 
-def build(output, model=None, lora=None, data=None, callbacks=(), kill=None, stall=None, **arguments):
+def build(output, model=None, lora=None, data=None, callbacks=(), run_url=None, kill=None, stall=None, **arguments):
     """With one process, an epoch has 11 batches in 4 steps."""
     model = tiny_model() if model is None else model
     if lora:
@@ -97,12 +95,12 @@ def build(output, model=None, lora=None, data=None, callbacks=(), kill=None, sta
         train_dataset=Sentences() if data is None else data,
         eval_dataset=Sentences(24, is_augmented=False),
         compute_metrics=accuracy,
-        callbacks=[Shrinking(), trouble(kill, stall), *callbacks],
+        callbacks=[Shrinking(), trouble(run_url, kill, stall), *callbacks],
     )
 
 
 def main(url, name="run", workers=0, settings=None, **options):
-    trainer = build(f"{url}-output", dataloader_num_workers=workers, **options)
+    trainer = build(f"{url}-output", run_url=f"{url}/{name}", dataloader_num_workers=workers, **options)
     settings = {"hooks.checkpoint.every_n_steps": 1, **(settings or {})}
     return trainer, train(trainer, storage_url=url, run_name=name, settings=settings)
 

@@ -51,8 +51,7 @@ def durable(
     ):
         run = DurableRun(trainer, execution, stack)
         yield run
-        if not run._has_epochs:
-            raise ConfigError("The block of durable() has no loop. Take its batches from run.batches(loader).")
+        run._end()
     trainer.loop.warn_of_unstored_metrics()
 
 
@@ -66,6 +65,8 @@ class DurableRun:
         self._stack = stack
         self._folder = execution.job.storage.root / str(execution.job.run.name)
         self._has_epochs = self._has_started = False
+        self._only_epoch: Iterator[int] = iter(())
+        """The loop over the epochs of a program that has none. It is kept, since dropping it would leave the loop."""
 
     @property
     def step(self) -> int:
@@ -100,7 +101,7 @@ class DurableRun:
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
         """The loader's batches that are left in this epoch. Without `epochs`, the run is this one epoch."""
         if not self._has_epochs:
-            self._only_epoch = self.epochs(1)  # kept, since dropping it would leave the loop
+            self._only_epoch = self.epochs(1)
             if next(self._only_epoch, None) is None:
                 return iter(())
         # Around the loader, a progress bar would hide its indices.
@@ -132,6 +133,13 @@ class DurableRun:
         trains = stack.enter_context(self._loop.taking_part(step_done))
         if not trains:
             self._trainer.warn_if_loader_is_unknown()
+
+    def _end(self) -> None:
+        """End the block. That also ends the epoch of a program without `epochs`, unless it has left its batches."""
+        if not self._has_epochs:
+            raise ConfigError("The block of durable() has no loop. Take its batches from run.batches(loader).")
+        if self._loop.has_ended_batches:
+            next(self._only_epoch, None)
 
 
 def _shown_on(bar: Any, batches: Iterator[T], done: int) -> Iterator[T]:

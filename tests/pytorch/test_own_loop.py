@@ -350,6 +350,34 @@ def test_a_count_a_hidden_generator_and_a_caught_error_are_named(runs, caplog):
         assert words in caplog.text
 
 
+@pytest.mark.parametrize("epoch", [0, 1])
+@pytest.mark.parametrize("place", ["last batch", "validation"])
+def test_an_error_that_is_caught_at_the_end_of_an_epoch_is_named(runs, caplog, epoch, place):
+    def fail(*now):
+        if now == (epoch, place):
+            raise OSError
+
+    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run, suppress(OSError):
+        for number in run.epochs(2):
+            for _ in run.batches(shuffled()):
+                fail(number, "last batch" if run.batch == 3 else "earlier batch")
+            fail(number, "validation")
+    assert f"for good at step {4 * (epoch + 1)}" in caplog.text
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_one_pass_is_named_only_if_it_is_left(runs, caplog, fails):
+    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run:
+        with suppress(OSError):
+            for _ in run.batches(shuffled()):
+                if fails and run.batch == 3:
+                    raise OSError
+        run.log({"valid/loss": 2})
+    assert ("for good" in caplog.text) == fails
+    assert history(runs / "run")[-1] == {"step": 4, "valid/loss": 2}
+    assert result(runs / "run")["status"] == "finished"
+
+
 def test_a_metric_named_step_does_not_replace_the_rows_own(runs):
     small(runs.url, "run", shuffled, epochs=1, after=lambda epoch, run: run.log({"step": 99}))
     assert [row["step"] for row in history(runs / "run")] == [1, 2, 3, 4]

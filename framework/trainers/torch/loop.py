@@ -45,6 +45,8 @@ class Loop(Session):
         self.position = Position()
         self.has_begun = False
         """Whether this attempt has met its first loader."""
+        self.has_ended_batches = False
+        """Whether the program has gone through all of the current epoch's batches."""
         self._seed = seed
         self._feed: Feed | None = None
         self._gradients = gradients.Gradients([])
@@ -53,7 +55,7 @@ class Loop(Session):
         self._metrics: dict[str, float] = {}
         self._after_step: Position | None = None
         """Where the loop will stand once the step under way is reported. None between steps."""
-        self._has_batches = self._is_at_last_batch = self._is_stopped = self._was_left = False
+        self._has_batches = self._is_stopped = self._was_left = False
         self._final: Mapping[str, Content | Path] | None = None
         self._when_left: Snapshot | None = None
         self._fields = Fields(self._owners, lambda: self.entries.modules[exports.MODEL], "entries of the state")
@@ -71,7 +73,7 @@ class Loop(Session):
             epoch = self.position.epoch
             if self.has_begun and self._loader and self._loader.get("loader.batches") == 1:
                 self.hold()
-            self._has_batches = False
+            self._has_batches = self.has_ended_batches = False
             reseed_for_epoch(self._seed, ranks.rank(), epoch)
             try:
                 yield epoch
@@ -98,11 +100,11 @@ class Loop(Session):
             if batch.is_last and self.position.batch:  # otherwise the epoch's first lines have changed the state
                 self.hold()
             self._after_step = batch.after
-            self._is_at_last_batch = batch.is_last
             reseed_for_step(self._seed, ranks.rank(), self.step)
             yield batch.data
             if batch.is_last:
                 self.begin_validation()
+        self.has_ended_batches = True
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Add metrics to the step under way. A value is a number, or a tensor that holds one."""
@@ -187,12 +189,12 @@ class Loop(Session):
             self._final = self.model_files()
 
     def _end_left_loop(self) -> None:
-        if not self._is_at_last_batch:
-            log.warning(
-                "The loop was left within an epoch, which ends the run for good at step %d. "
-                "If an error was the cause, let it leave the block of durable, and the run can resume.",
-                self.step + 1,
-            )
+        """End the run at the step under way. From here, a `break` and a caught error look the same."""
+        log.warning(
+            "The program has left its loop, which ends the run for good at step %d. "
+            "If an error was the cause, let it leave the block of durable, and the run can resume.",
+            self.step + 1,
+        )
         self._was_left = True
         self._end_step(ends_epoch=True)
 

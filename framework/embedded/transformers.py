@@ -12,7 +12,8 @@ from typing import Any
 from transformers import Trainer
 from transformers.trainer_utils import TrainOutput
 
-from framework.contracts import Hook, Plan, Run, Setup
+from framework.contracts import Hook, Monitor, Plan, Run, Setup
+from framework.core.errors import ConfigError
 from framework.embedded.job import run_embedded
 from framework.trainers.torch import ranks
 from framework.trainers.torch.identity import added_by_program
@@ -74,17 +75,40 @@ class _MarkBest(Hook):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
 
+    def check(self, run: Run) -> None:
+        """Refuse early stopping by another rule, which would export one step and leave another in the Trainer."""
+        hooks = run.settings["hooks"].values()
+        stops_early = any(hook and hook.get("type") == "early_stopping" and hook.get("patience") for hook in hooks)
+        rule = _rule_of(self._trainer)
+        if stops_early and run.monitor and rule and run.monitor != rule:
+            raise ConfigError(
+                f"load_best_model_at_end goes by the {rule.mode} of {rule.metric}, but early stopping by the "
+                f"{run.monitor.mode} of {run.monitor.metric}. Remove monitor from the settings, or turn one off."
+            )
+
     def after_step(self, run: Run) -> None:
         progress = self._trainer.state
         if progress.best_global_step == progress.global_step:
             run.mark_best()
+        elif run.best_step == run.step:
+            raise ConfigError(
+                f"A hook has marked step {run.step} as the best, and load_best_model_at_end has not. Turn one off."
+            )
+
+
+def _rule_of(trainer: Trainer) -> Monitor | None:
+    """What the Trainer's arguments call best, if they say."""
+    metric = trainer.args.metric_for_best_model
+    if not metric:
+        return None
+    name = metric_name(f"eval_{metric.removeprefix('eval_')}")
+    return Monitor(name, "max" if trainer.args.greater_is_better else "min")
 
 
 def _with_defaults(trainer: Trainer, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The Trainer shows its own progress, and may have said which metric counts."""
     defaults: dict[str, Any] = {"hooks.progress": None}
-    metric = trainer.args.metric_for_best_model
-    if metric and not any(key.partition(".")[0] == "monitor" for key in settings):
-        defaults["monitor.metric"] = metric_name(f"eval_{metric.removeprefix('eval_')}")
-        defaults["monitor.mode"] = "max" if trainer.args.greater_is_better else "min"
+    rule = _rule_of(trainer)
+    if rule and not any(key.partition(".")[0] == "monitor" for key in settings):
+        defaults |= {"monitor.metric": rule.metric, "monitor.mode": rule.mode}
     return defaults | dict(settings)

@@ -16,7 +16,7 @@ from transformers import (
 )
 
 from devtools.stored import everything, history, outcome, result, steps
-from framework import ConfigError
+from framework import HOOKS, ConfigError, Hook
 from framework.embedded.transformers import train
 from tests.pytorch.trainer_program import TOKENS, Sentences, build, main, tiny_model
 
@@ -88,6 +88,31 @@ def test_early_stopping_keeps_its_count_and_the_best_model_is_exported(tmp_path,
         assert (output.global_step, stored["step"], stored["best_step"], stored["stopped_early"]) == (12, 12, 4, True)
         assert trainer.evaluate()["eval_loss"] == stored["metrics"]["valid/loss"]
         assert same(AutoModelForSequenceClassification.from_pretrained(tmp_path / "runs/run/model"), trainer.model)
+
+
+def test_our_early_stopping_goes_by_the_trainers_rule_or_is_refused(tmp_path, runs):
+    options = {"metric_for_best_model": "loss", "greater_is_better": True, "learning_rate": 0.003, **BEST}
+    stopping = {"hooks.early_stopping.patience": 1}
+    for other in ({"monitor.metric": "valid/accuracy"}, {"monitor.mode": "min"}):
+        with pytest.raises(ConfigError, match="goes by the max of valid/loss, but early stopping by"):
+            main(runs.url, settings=stopping | other, **options)
+    assert not everything(runs)
+
+    trainer, _ = main(runs.url, settings=stopping, **options)
+    assert (result(runs / "run")["step"], result(runs / "run")["best_step"]) == (8, 4)
+    assert same(AutoModelForSequenceClassification.from_pretrained(tmp_path / "runs/run/model"), trainer.model)
+
+
+@HOOKS.register_module("second_is_best")
+class SecondIsBest(Hook):
+    def after_step(self, run):
+        if run.step == 2:
+            run.mark_best()
+
+
+def test_a_hook_cannot_overrule_the_trainers_best_step(runs):
+    with pytest.raises(ConfigError, match="A hook has marked step 2 as the best"):
+        main(runs.url, settings={"hooks.mine.type": "second_is_best"}, **BEST)
 
 
 @pytest.mark.parametrize("lora", [None, 2])

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import re
 import shutil
 import signal
 import time
@@ -9,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load
@@ -245,6 +247,36 @@ def test_a_generator_that_cannot_be_seeded_is_named_at_the_start(runs, caplog):
 
     small(runs.url, "run", lambda: DataLoader(Noisy(), 44), epochs=1)
     assert "Noisy.chance" in caplog.text
+
+
+CHANCE = np.random.default_rng()
+
+
+class UnseededStream(IterableDataset):
+    def __iter__(self):
+        return (row + CHANCE.random() for row in ROWS)
+
+
+def unseeded_batches():
+    yield ROWS + CHANCE.random()
+
+
+def with_closure(generator):
+    return DataLoader(Stream(), 8, collate_fn=lambda rows: torch.stack(rows) + torch.rand(1, generator=generator))
+
+
+@pytest.mark.parametrize(
+    ("make_loader", "named"),
+    [
+        (lambda: DataLoader(UnseededStream(), 44), ["CHANCE"]),
+        (unseeded_batches, ["CHANCE"]),
+        (lambda: with_closure(torch.Generator()), ["generator"]),
+        (lambda: with_closure(torch.default_generator), []),
+    ],
+)
+def test_a_generator_that_a_stream_takes_from_outside_is_named(runs, caplog, make_loader, named):
+    small(runs.url, "run", make_loader, epochs=1)
+    assert re.findall("since (.*) is a random generator", caplog.text) == named
 
 
 class Unstorable:

@@ -1,23 +1,19 @@
 """A program's loader, made resumable: by index where it has indices, and otherwise as a stream."""
 
 import logging
-import random
 from collections.abc import Generator, Iterator, Sized
 from contextlib import closing, suppress
 from typing import Any
 
-import numpy as np
-import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from framework.trainers.torch import batches, ranks, samplers, streams
+from framework.trainers.torch.generators import own_generators
 from framework.trainers.torch.position import Batch, Position
 
 log = logging.getLogger(__name__)
 
 _MOST_LISTED_SAMPLES = 10**8  # a longer epoch stands for an endless one
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
-_WRAPPED = ("dataset", "datasets", "transform", "transforms", "collate_fn", "data_collator")
 
 
 class Feed:
@@ -101,23 +97,11 @@ def _check_resume(start: Position, upcoming: Any) -> None:
 
 
 def _warn_of_own_generators(loader: Any) -> None:
-    """Name the random generators that the data holds for itself. Only the global ones are seeded by position."""
-    if streams.keeper_of(loader) is not None:
-        return
-    parts = [getattr(loader, name, None) for name in _WRAPPED] if isinstance(loader, DataLoader) else [loader]
-    found = []
-    for part in parts:
-        for name, value in getattr(part, "__dict__", {}).items():
-            if isinstance(value, _GENERATORS):
-                found.append(f"{type(part).__name__}.{name}")
-            elif name in _WRAPPED:
-                inner = value if isinstance(value, list | tuple) else [value]
-                parts += [each for each in inner[:100] if not any(each is known for known in parts)]
-    if found:
+    if streams.keeper_of(loader) is None and (names := own_generators(loader)):
         log.warning(
             "A resume cannot be exact, since %s is a random generator of its own. "
             "Draw from the global generators of Python, NumPy or PyTorch instead.",
-            " and ".join(dict.fromkeys(found)),
+            " and ".join(names),
         )
 
 

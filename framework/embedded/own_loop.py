@@ -1,7 +1,6 @@
 """The trainer for a program's own PyTorch loop, which shows its loader only once an epoch has begun."""
 
 import gc
-import json
 import logging
 import weakref
 from collections.abc import Mapping
@@ -97,7 +96,7 @@ class OwnLoop(ProgramTrainer):
 
     def _shape(self, loader: Any) -> dict[str, Any]:
         is_ready = any(loader is each for each in self._ready)
-        return dict(json.loads(json.dumps(identity.of_loader(loader)))) | {_IS_READY: is_ready}
+        return identity.of_loader(loader) | {_IS_READY: is_ready}
 
     def _distance(self, shape: Mapping[str, Any]) -> tuple[bool, bool, int]:
         """How unlike the stored loader another is. Its data and its sampler tell it from a validation loader."""

@@ -1,6 +1,7 @@
 """What shapes a model among PyTorch's own objects, as the flat keys of a run's identity."""
 
 import inspect
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -123,7 +124,8 @@ def of_loader(loader: Any) -> dict[str, Any]:
             found["sampler"] = " of ".join(type(each).__name__ for each in own if type(each).__name__ != "BatchSampler")
         if not feed.has_indices(loader):
             found["num_workers"] = loader.num_workers  # each makes its own batches
-    return {f"loader.{key}": value for key, value in found.items() if value is not None}
+    shape = {f"loader.{key}": value for key, value in found.items() if value is not None}
+    return dict(json.loads(json.dumps(shape)))  # as it will be stored, so that the two compare equal
 
 
 def sampled(loader: Any) -> str | None:

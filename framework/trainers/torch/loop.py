@@ -4,7 +4,6 @@ A step is reported just before the next one begins. So all that the loop does un
 the end of an epoch belongs to that epoch's last step.
 """
 
-import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -222,7 +221,7 @@ class Loop(Session):
 
     def _take_up(self, loader: Any) -> None:
         """Begin an epoch's batches."""
-        shape = json.loads(json.dumps(identity.of_loader(loader)))
+        shape = identity.of_loader(loader)
         if not self.has_begun:
             self.has_begun = True
             if self.start:

@@ -124,7 +124,7 @@ def _is_forking(frame: FrameType | None) -> bool:
 
 
 def _abandonment() -> Interrupted:
-    """It insists by SIGTERM, since a second SIGINT would mean not to save."""
+    """The exception that abandons the work. It insists by SIGTERM, since a second SIGINT would mean not to save."""
     return _insistent(Abandoned(_received[0]), signal.SIGTERM, lambda: bool(_abandonable))
 
 

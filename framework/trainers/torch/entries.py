@@ -134,7 +134,7 @@ class Entries:
 
 
 def _load_optimizer(optimizer: Optimizer, stored: dict[str, Any]) -> None:
-    """PyTorch casts a parameter's state to that parameter's type, though some of it is kept in another."""
+    """Load an optimiser's state in its stored types. PyTorch alone would cast it all to each parameter's type."""
     optimizer.load_state_dict(stored)
     parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
     numbers = (number for group in stored.get("param_groups", ()) for number in group["params"])

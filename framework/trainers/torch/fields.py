@@ -181,7 +181,7 @@ def _is_path(value: Any) -> bool:
 
 
 def _holds_secret(name: str, value: Any) -> bool:
-    """Any URL may be one, as a webhook's is."""
+    """Whether a field may hold a secret. Any URL may be one, as a webhook's is."""
     found = [leaf for leaf in _leaves(value) if isinstance(leaf, str)]
     if not found:
         return False

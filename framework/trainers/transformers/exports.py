@@ -103,7 +103,10 @@ def of_snapshot(folder: Path) -> ModelFiles:
 
 
 def restore_problem_type(model: Any, stored: Mapping[str, Any]) -> None:
-    """A classifier notes it in its config at its first batch, and an export after the last batch must have it too."""
+    """Put the stored `problem_type` into a classifier's config.
+
+    The classifier notes it only at its first batch, and an export without any further batch must have it too.
+    """
     if stored["problem_type"]:
         model.config.problem_type = stored["problem_type"]
 

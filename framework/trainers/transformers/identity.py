@@ -74,7 +74,10 @@ def versions(trainer: Trainer) -> dict[str, str]:
 
 
 def _arguments(trainer: Trainer) -> dict[str, Any]:
-    """Those at their default are left out, so that a release of Transformers that adds one changes nothing."""
+    """The training arguments that shape the model.
+
+    Those at their default are left out, so that a release of Transformers that adds one changes nothing.
+    """
     args = trainer.args
     found = {}
     for field in fields(args):

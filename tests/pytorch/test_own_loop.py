@@ -8,6 +8,7 @@ import signal
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -257,8 +258,26 @@ class UnseededStream(IterableDataset):
         return (row + CHANCE.random() for row in ROWS)
 
 
+class SharingStream(IterableDataset):
+    chance = random.Random()
+
+    def __iter__(self):
+        return (row + self.chance.random() for row in ROWS)
+
+
+class InnocentStream(IterableDataset):
+    CHANCE = 2
+
+    def __iter__(self):
+        return iter(ROWS * self.CHANCE)
+
+
 def unseeded_batches():
     yield ROWS + CHANCE.random()
+
+
+def batches_from(given):
+    yield ROWS + given.random()
 
 
 def with_closure(generator):
@@ -269,7 +288,11 @@ def with_closure(generator):
     ("make_loader", "named"),
     [
         (lambda: DataLoader(UnseededStream(), 44), ["CHANCE"]),
+        (lambda: DataLoader(SharingStream(), 44), ["SharingStream.chance"]),
+        (lambda: DataLoader(InnocentStream(), 44), []),
         (unseeded_batches, ["CHANCE"]),
+        (lambda: islice(batches_from(random.Random()), 1), ["given"]),
+        (lambda: islice(DataLoader(ROWS, 8, shuffle=True, num_workers=1), 2), []),
         (lambda: with_closure(torch.Generator()), ["generator"]),
         (lambda: with_closure(torch.default_generator), []),
     ],

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from framework.trainers.torch import batches, ranks, samplers, streams
-from framework.trainers.torch.generators import own_generators
+from framework.trainers.torch import batches, ranks, samplers, streams, variables
 from framework.trainers.torch.position import Batch, Position
+from framework.trainers.torch.seeds import is_own_generator
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,10 @@ def _check_resume(start: Position, upcoming: Any) -> None:
 
 
 def _warn_of_own_generators(loader: Any) -> None:
-    if streams.keeper_of(loader) is None and (names := own_generators(loader)):
+    """Name the random generators that the data has for itself. A stream that states its position must save them."""
+    if streams.keeper_of(loader) is not None:
+        return
+    if names := dict.fromkeys(name for name, value in variables.of_loader(loader) if is_own_generator(value)):
         log.warning(
             "A resume cannot be exact, since %s is a random generator of its own. "
             "Draw from the global generators of Python, NumPy or PyTorch instead.",

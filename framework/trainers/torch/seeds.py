@@ -8,6 +8,9 @@ from enum import IntEnum
 import numpy as np
 import torch
 
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.mtrand._rand, torch.default_generator)  # type: ignore[attr-defined]
+
 
 class Purpose(IntEnum):
     """Ends a position, so that two kinds of draw at the same place get different seeds. Stored runs depend on these."""
@@ -31,6 +34,11 @@ def reseed(*position: int) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.manual_seed(seed)
+
+
+def is_own_generator(value: object) -> bool:
+    """Whether this is a random generator that `reseed` does not reach."""
+    return issubclass(type(value), _GENERATORS) and not any(value is each for each in _GLOBAL_GENERATORS)
 
 
 @contextmanager

@@ -1,17 +1,25 @@
 """Names what a program's own loop does that a resume would not repeat. None of it is certain, so it only warns."""
 
 import inspect
+import io
 import linecache
 import logging
+import random
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from framework.trainers.torch import streams, variables
+from framework.trainers.torch.seeds import is_own_generator
+
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _COUNTING = r"\b(enumerate|islice|zip)\("
@@ -42,6 +50,54 @@ def warn_of_missing_state(state: Mapping[str, Any], parameters: set[torch.Tensor
             log.warning("The program's %s is not in the state, so a resume is not exact. Add it there.", kind.__name__)
         if kind.__name__ == "Accelerator" and inspect.getattr_static(each, "gradient_state", None):
             _warn_of_accumulation(each)
+
+
+def iterators_among(alive: list[object]) -> set[int]:
+    """The ids of the iterators among these objects. Open files do not count, since a loader may rewind them."""
+    kinds = {kind for kind in set(map(type, alive)) if hasattr(kind, "__next__") and not issubclass(kind, io.IOBase)}
+    return {id(each) for each in alive if type(each) in kinds}
+
+
+def warn_of_lasting_iterator(loader: Any, older: set[int]) -> None:
+    """Warn if the batches come from one of the iterators that are `older` than the loop, and so outlast an epoch."""
+    if streams.keeper_of(loader) is not None:
+        return
+    if id(loader) in older or any(id(value) in older for _, value in variables.of_loader(loader)):
+        log.warning(
+            "The batches come from an iterator that was made before the loop. A resume begins it anew, so it is not "
+            "exact after the first epoch. Make it anew in each epoch, or use a stream with state_dict."
+        )
+
+
+def watched_for_draws(batches: Iterator[T], caller: FrameType, state: Mapping[str, Any]) -> Iterator[T]:
+    """The batches. If the first step draws from a random generator among the caller's variables, that is a warning."""
+    held = _reachable(state.values())
+    named = {**caller.f_globals, **caller.f_locals}
+    own = {name: each for name, each in named.items() if is_own_generator(each) and id(each) not in held}
+    return _watched(batches, own) if own else batches
+
+
+def _watched(batches: Iterator[T], generators: Mapping[str, Any]) -> Iterator[T]:
+    before = {name: _state_of(each) for name, each in generators.items()}
+    yield from islice(batches, 1)
+    if drawn := [name for name, each in generators.items() if _state_of(each) != before[name]]:
+        log.warning(
+            "The loop draws from %s, which a resume does not put back, so it is not exact. "
+            "Draw from the global generators of Python, NumPy or PyTorch, or keep it in an entry of the state.",
+            " and ".join(drawn),
+        )
+    yield from batches
+
+
+def _state_of(generator: Any) -> object:
+    """A value that changes whenever a random generator is drawn from."""
+    if isinstance(generator, torch.Generator):
+        return generator.get_state().tolist()
+    if isinstance(generator, np.random.RandomState):
+        return repr(generator.get_state())
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state)
+    return None if isinstance(generator, random.SystemRandom) else generator.getstate()
 
 
 def _warn_of_accumulation(accelerator: Any) -> None:

@@ -3,15 +3,16 @@
 import gc
 import logging
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from types import FrameType
+from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
 
 from framework.contracts import Plan, Setup
 from framework.core.errors import ConfigError
-from framework.embedded.oversights import warn_of_missing_state
+from framework.embedded import oversights
 from framework.runs import layout
 from framework.runs.identity import decode
 from framework.storage import Store
@@ -21,6 +22,7 @@ from framework.trainers.torch.seeds import chosen_seed
 from framework.trainers.torch.snapshots import expected_bytes
 from framework.trainers.torch.trainer import ProgramTrainer
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _LOADER = "loader."
@@ -46,6 +48,7 @@ class OwnLoop(ProgramTrainer):
         self._objects = objects
         self._loader: dict[str, Any] = {}
         self._ready: weakref.WeakSet[DataLoader[Any]] = weakref.WeakSet()
+        self._older_iterators: set[int] = set()
         self._knows_loader = False
         self._epochs = 0
 
@@ -57,7 +60,9 @@ class OwnLoop(ProgramTrainer):
         gc.collect()  # or the loader of an earlier call in this process would pass for the program's
         alive = gc.get_objects()
         self._ready.update(each for each in alive if issubclass(type(each), DataLoader))
-        warn_of_missing_state(self._objects, set(self.loop.entries.parameters().values()), alive)
+        oversights.warn_of_missing_state(self._objects, set(self.loop.entries.parameters().values()), alive)
+        if epochs > 1:
+            self._older_iterators = oversights.iterators_among(alive)
         stored = run.get(layout.IDENTITY)
         if stored is None:
             return False
@@ -72,6 +77,12 @@ class OwnLoop(ProgramTrainer):
     def meet(self, loader: Any) -> None:
         """Take note of a new run's first loader."""
         self._loader = self._shape(loader)
+
+    def look_over(self, loader: Any, caller: FrameType, batches: Iterator[T]) -> Iterator[T]:
+        """Warn of what a resume would not repeat in an attempt's first loop over batches, and give those batches."""
+        oversights.warn_of_counting(caller)
+        oversights.warn_of_lasting_iterator(loader, self._older_iterators)
+        return oversights.watched_for_draws(batches, caller, self._objects)
 
     def warn_if_loader_is_unknown(self) -> None:
         if self.leads and not self._knows_loader:

@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from framework.core.errors import ConfigError
 from framework.embedded.job import embedded
-from framework.embedded.oversights import warn_of_counting
 from framework.embedded.own_loop import OwnLoop
 from framework.tasks.execution import Execution
 from framework.trainers.torch import ranks
@@ -112,9 +111,9 @@ class DurableRun:
             self._start()
             if self._loop.start:
                 raise ConfigError(f"{self._folder.url} had checkpoints but no identity. Run the same command again.")
-        if not self._loop.has_begun:
-            warn_of_counting(sys._getframe(1))
         batches = self._loop.batches(loader)
+        if not self._loop.has_begun:
+            batches = self._trainer.look_over(loader, sys._getframe(1), batches)
         return batches if bar is None else _shown_on(bar, batches, self.batch)
 
     def log(self, metrics: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ import signal
 import time
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -431,6 +431,49 @@ def test_one_pass_is_named_only_if_it_is_left(runs, caplog, fails):
     assert ("for good" in caplog.text) == fails
     assert history(runs / "run")[-1] == {"step": 4, "valid/loss": 2}
     assert result(runs / "run")["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("for_epoch", "epochs", "is_named"),
+    [
+        (lambda lasting: lasting, 2, True),
+        (lambda lasting: islice(lasting, 2), 2, True),
+        (lambda lasting: (next(lasting) for _ in range(2)), 2, True),
+        (lambda lasting: islice(lasting, 2), 1, False),
+        (lambda lasting: islice(cycle(shuffled()), 2), 2, False),
+    ],
+)
+def test_an_iterator_that_outlasts_an_epoch_is_named(runs, caplog, for_epoch, epochs, is_named):
+    lasting = cycle(shuffled())
+    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run:
+        for _ in run.epochs(epochs):
+            for _ in run.batches(for_epoch(lasting)):
+                assert ("made before the loop" in caplog.text) == is_named
+                if run.batch == 1:
+                    break
+    assert result(runs / "run")["step"] == 2 * epochs
+
+
+class KeptChance:
+    def __init__(self, chance):
+        self.chance = chance
+
+    def state_dict(self):
+        return {"state": self.chance.getstate()}
+
+    def load_state_dict(self, state):
+        self.chance.setstate(state["state"])
+
+
+def test_the_generators_that_a_loop_draws_from_are_named(runs, caplog):
+    own, kept, old, mixing = random.Random(0), random.Random(0), np.random.RandomState(0), torch.Generator()
+    shuffling = torch.Generator()
+    with durable(runs.url, "run", {"model": nn.Linear(6, 1), "kept": KeptChance(kept)}) as run:
+        for _ in run.batches(DataLoader(ROWS, 44, shuffle=True, generator=shuffling)):
+            run.log({"mixed": CHANCE.random() + own.random() + kept.random() + old.rand()})
+            run.log({"noise": torch.rand(1, generator=mixing)})
+    [named] = re.findall("The loop draws from (.*), which", caplog.text)
+    assert sorted(named.split(" and ")) == ["CHANCE", "mixing", "old", "own"]
 
 
 def test_a_metric_named_step_does_not_replace_the_rows_own(runs):

@@ -50,7 +50,8 @@ def durable(
     ):
         run = DurableRun(trainer, execution, stack)
         yield run
-        run._end()
+        if not run._has_epochs:
+            raise ConfigError("The block of durable() has no loop. Take its batches from run.batches(loader).")
     trainer.loop.warn_of_unstored_metrics()
 
 
@@ -100,6 +101,7 @@ class DurableRun:
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
         """The loader's batches that are left in this epoch. Without `epochs`, the run is this one epoch."""
         if not self._has_epochs:
+            self._loop.is_one_pass = True
             self._only_epoch = self.epochs(1)
             if next(self._only_epoch, None) is None:
                 return iter(())
@@ -132,13 +134,6 @@ class DurableRun:
         trains = stack.enter_context(self._loop.taking_part(step_done))
         if not trains:
             self._trainer.warn_if_loader_is_unknown()
-
-    def _end(self) -> None:
-        """End the block. That also ends the epoch of a program without `epochs`, unless it has left its batches."""
-        if not self._has_epochs:
-            raise ConfigError("The block of durable() has no loop. Take its batches from run.batches(loader).")
-        if self._loop.has_ended_batches:
-            next(self._only_epoch, None)
 
 
 def _shown_on(bar: Any, batches: Iterator[T], done: int) -> Iterator[T]:

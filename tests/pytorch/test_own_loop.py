@@ -376,6 +376,62 @@ def test_code_after_the_loop_is_not_stored(runs, breaks):
     assert torch.equal(load(read(runs / "run", "model/model.safetensors"))["0.weight"] * 2, first)
 
 
+@pytest.mark.parametrize("last_batch", [1, None])
+def test_code_after_one_pass_is_not_stored(runs, last_batch):
+    def program():
+        model = nn.Linear(1, 1)
+        nn.init.zeros_(model.weight)
+        with durable(runs.url, "run", {"model": model}) as run:
+            for _ in run.batches(shuffled()):
+                model.weight.data += 1
+                if run.batch == last_batch:
+                    break
+            model.weight.data *= 10
+        return model.weight.item()
+
+    trained = 2 if last_batch else 4
+    assert [program(), program()] == [10 * trained] * 2
+    assert load(read(runs / "run", "model/model.safetensors"))["weight"] == trained
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_the_warning_says_if_code_after_a_left_loop_is_stored(runs, caplog, is_held):
+    model = nn.Linear(1, 1)
+    with durable(runs.url, "run", {"model": model}) as run:
+        bar = tqdm(run.epochs(2)) if is_held else None
+        for _ in bar if is_held else run.epochs(2):
+            list(run.batches(shuffled()))
+            break
+        nn.init.zeros_(model.weight)
+    assert (load(read(runs / "run", "model/model.safetensors"))["weight"] == 0) == is_held
+    assert ("is stored too" in caplog.text) == is_held
+
+
+def test_a_signal_after_one_pass_redoes_its_last_step(runs):
+    def program(name, is_stopped=False):
+        torch.manual_seed(0)
+        model = nn.Linear(1, 1)
+        with durable(runs.url, name, {"model": model}) as run:
+            for _ in run.batches(shuffled()):
+                model.weight.data += torch.rand(1)
+            if is_stopped:
+                signal.raise_signal(signal.SIGTERM)
+            run.log({"valid/loss": model.weight})
+
+    with pytest.raises(SystemExit, match="143"):
+        program("run", is_stopped=True)
+    assert steps(runs / "run") == [3]
+    program("run")
+    program("unbroken")
+    assert outcome(runs / "run") == outcome(runs / "unbroken")
+
+
+def test_one_pass_over_nothing_is_refused(runs):
+    with pytest.raises(ConfigError, match="gave no batch"), durable(runs.url, "run", {"model": nn.Linear(1, 1)}) as run:
+        list(run.batches(iter(())))
+    assert not (runs / "run").files("model")
+
+
 def test_settings_in_functions_and_the_seed_are_compared(runs, caplog, monkeypatch):
     convolving(runs.url, "run")
     convolving(runs.url, "run", seed=1)

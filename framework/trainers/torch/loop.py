@@ -44,8 +44,8 @@ class Loop(Session):
         self.position = Position()
         self.has_begun = False
         """Whether this attempt has met its first loader."""
-        self.has_ended_batches = False
-        """Whether the program has gone through all of the current epoch's batches."""
+        self.is_one_pass = False
+        """Whether the program has no loop over epochs, so that the code after its batches comes after its loop."""
         self._seed = seed
         self._feed: Feed | None = None
         self._gradients = gradients.Gradients([])
@@ -54,9 +54,10 @@ class Loop(Session):
         self._metrics: dict[str, float] = {}
         self._after_step: Position | None = None
         """Where the loop will stand once the step under way is reported. None between steps."""
-        self._has_batches = self._is_stopped = self._was_left = False
+        self._has_batches = self._is_stopped = self._was_left = self._has_ended_pass = False
         self._final: Mapping[str, Content | Path] | None = None
-        self._when_left: Snapshot | None = None
+        self._at_end: Snapshot | None = None
+        """The last step's snapshot, if the loop has ended before that step could be reported."""
         self._fields = Fields(self._owners, lambda: self.entries.modules[exports.MODEL], "entries of the state")
         self.check_storable()
         self.marks = self.entries.marks() | {"the seed": seed}
@@ -72,7 +73,7 @@ class Loop(Session):
             epoch = self.position.epoch
             if self.has_begun and self._loader and self._loader.get("loader.batches") == 1:
                 self.hold()
-            self._has_batches = self.has_ended_batches = False
+            self._has_batches = False
             reseed_for_epoch(self._seed, ranks.rank(), epoch)
             try:
                 yield epoch
@@ -100,10 +101,22 @@ class Loop(Session):
                 self.hold()
             self._after_step = batch.after
             reseed_for_step(self._seed, ranks.rank(), self.step)
-            yield batch.data
+            try:
+                yield batch.data
+            except GeneratorExit:
+                if self.is_one_pass:
+                    self._note_leaving()
+                raise
             if batch.is_last:
+                if self.is_one_pass:
+                    self._has_ended_pass = True
+                    self._keep_end(was_left=False)
                 self.begin_validation()
-        self.has_ended_batches = True
+        if self._after_step is None:
+            raise ConfigError(
+                f"The loader gave no batch in epoch {self.position.epoch}. Check that it has data, "
+                "and that an earlier epoch has not used it up."
+            )
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Add metrics to the step under way. A value is a number, or a tensor that holds one."""
@@ -120,8 +133,8 @@ class Loop(Session):
             self._is_stopped = not trains
             try:
                 yield trains
-                if self._after_step:  # the program has left its loop, which a resume must not take up again
-                    self._end_left_loop()
+                if self._after_step:
+                    self._end_last_step()
             finally:
                 self._after_step = None  # a loop that is dropped only now has nothing to keep
                 if self._feed:
@@ -152,8 +165,8 @@ class Loop(Session):
         self._was_left = start["was_left"]
 
     def hold(self) -> None:
-        if self._was_left and self._when_left:
-            self._held = self._when_left
+        if self._at_end:
+            self._held = self._at_end
         else:
             super().hold()
 
@@ -178,23 +191,33 @@ class Loop(Session):
         self.leave_on_signal()
 
     def _note_leaving(self) -> None:
-        """Keep the state as it is when the program leaves its loop, since the code that follows may change it.
+        """Keep the state as it is when the program leaves its loop.
 
         An error leaves the same way, and then nothing of this is stored. Other ranks might not follow it here.
         """
-        if self._after_step and ranks.count() == 1 and not signals.received():
-            with overridden(self, step=self.step + 1, position=self._after_step.next_epoch(), _was_left=True):
-                self._when_left = self._take(at_once=True)
+        if self._after_step and not self._at_end and ranks.count() == 1 and not signals.received():
+            self._keep_end(was_left=True)
+
+    def _keep_end(self, was_left: bool) -> None:
+        """Take the last step's snapshot and export now, since the code after the loop may change the state."""
+        assert self._after_step
+        with overridden(self, step=self.step + 1, position=self._after_step.next_epoch(), _was_left=was_left):
+            self._at_end = self._take(at_once=True)
+        if ranks.is_leader():
             self._final = self.model_files()
 
-    def _end_left_loop(self) -> None:
-        """End the run at the step under way. From here, a `break` and a caught error look the same."""
-        log.warning(
-            "The program has left its loop, which ends the run for good at step %d. "
-            "If an error was the cause, let it leave the block of durable, and the run can resume.",
-            self.step + 1,
-        )
-        self._was_left = True
+    def _end_last_step(self) -> None:
+        """Report the step under way when the block ends. A loop that was left is not taken up by a resume."""
+        if not self._has_ended_pass:
+            self._was_left = True
+            # From here, a `break` and a caught error look the same.
+            log.warning(
+                "The program has left its loop, which ends the run for good at step %d. %s"
+                "If an error was the cause, let it leave the block of durable, and the run can resume. "
+                "hooks.early_stopping.patience stops a run without this warning.",
+                self.step + 1,
+                "" if self._at_end else "What the rest of the block has done to the model is stored too. ",
+            )
         self._end_step(ends_epoch=True)
 
     def _owners(self) -> Owners:
@@ -250,7 +273,8 @@ class Loop(Session):
         self._after_step = None
         self.step += 1
         metrics, self._metrics = self._metrics, {}
-        self._is_stopped = not self.report(metrics, ends_epoch=ends_epoch, is_last=self._was_left)
+        is_last = self._was_left or self._has_ended_pass
+        self._is_stopped = not self.report(metrics, ends_epoch=ends_epoch, is_last=is_last)
         if self._is_stopped and (stop := signals.received()):
             raise Abandoned(stop.signal_number)  # the rest of the loop's code must not run
         if self._is_stopped:

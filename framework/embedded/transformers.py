@@ -77,10 +77,15 @@ class _MarkBest(Hook):
 
     def check(self, run: Run) -> None:
         """Refuse early stopping by another rule, which would export one step and leave another in the Trainer."""
-        hooks = run.settings["hooks"].values()
-        stops_early = any(hook and hook.get("type") == "early_stopping" and hook.get("patience") for hook in hooks)
+        hooks = filter(None, run.settings["hooks"].values())
+        stopping = [hook for hook in hooks if hook.get("type") == "early_stopping" and hook.get("patience")]
+        if any(hook.get("min_delta") for hook in stopping):
+            raise ConfigError(
+                "load_best_model_at_end counts every improvement, but early stopping only those above min_delta. "
+                "Remove min_delta, or turn one off."
+            )
         rule = _rule_of(self._trainer)
-        if stops_early and run.monitor and rule and run.monitor != rule:
+        if stopping and run.monitor and rule and run.monitor != rule:
             raise ConfigError(
                 f"load_best_model_at_end goes by the {rule.mode} of {rule.metric}, but early stopping by the "
                 f"{run.monitor.mode} of {run.monitor.metric}. Remove monitor from the settings, or turn one off."
@@ -109,6 +114,7 @@ def _with_defaults(trainer: Trainer, settings: Mapping[str, Any]) -> dict[str, A
     """The Trainer shows its own progress, and may have said which metric counts."""
     defaults: dict[str, Any] = {"hooks.progress": None}
     rule = _rule_of(trainer)
-    if rule and not any(key.partition(".")[0] == "monitor" for key in settings):
+    chosen = settings.get("monitor.metric") or (settings.get("monitor") or {}).get("metric")
+    if rule and chosen in (None, rule.metric):
         defaults |= {"monitor.metric": rule.metric, "monitor.mode": rule.mode}
     return defaults | dict(settings)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+import yaml
 from peft import PeftModel
 from torch.utils.data import IterableDataset
 from transformers import (
@@ -96,11 +97,28 @@ def test_our_early_stopping_goes_by_the_trainers_rule_or_is_refused(tmp_path, ru
     for other in ({"monitor.metric": "valid/accuracy"}, {"monitor.mode": "min"}):
         with pytest.raises(ConfigError, match="goes by the max of valid/loss, but early stopping by"):
             main(runs.url, settings=stopping | other, **options)
+    with pytest.raises(ConfigError, match="Remove min_delta"):
+        main(runs.url, settings=stopping | {"hooks.early_stopping.min_delta": 0.01}, **options)
     assert not everything(runs)
 
     trainer, _ = main(runs.url, settings=stopping, **options)
     assert (result(runs / "run")["step"], result(runs / "run")["best_step"]) == (8, 4)
     assert same(AutoModelForSequenceClassification.from_pretrained(tmp_path / "runs/run/model"), trainer.model)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"monitor.mode": "min"}, ("valid/accuracy", "min")),
+        ({"monitor": {"mode": "min"}}, ("valid/accuracy", "min")),
+        ({"monitor.metric": "valid/loss"}, ("valid/loss", "min")),
+        ({"monitor": {"metric": "valid/loss"}}, ("valid/loss", "min")),
+    ],
+)
+def test_the_trainers_metric_is_the_default_unless_another_is_named(runs, settings, expected):
+    main(runs.url, settings=settings, metric_for_best_model="accuracy", num_train_epochs=1)
+    monitor = yaml.safe_load(runs.get("run/config.yaml"))["monitor"]
+    assert (monitor["metric"], monitor["mode"]) == expected
 
 
 @HOOKS.register_module("second_is_best")

@@ -114,7 +114,8 @@ def _with_defaults(trainer: Trainer, settings: Mapping[str, Any]) -> dict[str, A
     """The Trainer shows its own progress, and may have said which metric counts."""
     defaults: dict[str, Any] = {"hooks.progress": None}
     rule = _rule_of(trainer)
-    chosen = settings.get("monitor.metric") or (settings.get("monitor") or {}).get("metric")
+    section = settings.get("monitor")
+    chosen = settings.get("monitor.metric") or (section.get("metric") if isinstance(section, Mapping) else section)
     if rule and chosen in (None, rule.metric):
         defaults |= {"monitor.metric": rule.metric, "monitor.mode": rule.mode}
     return defaults | dict(settings)

@@ -121,6 +121,11 @@ def test_the_trainers_metric_is_the_default_unless_another_is_named(runs, settin
     assert (monitor["metric"], monitor["mode"]) == expected
 
 
+def test_a_metric_in_place_of_the_monitor_section_is_refused(runs):
+    with pytest.raises(ConfigError, match="monitor"):
+        main(runs.url, settings={"monitor": "valid/loss"}, metric_for_best_model="accuracy")
+
+
 @HOOKS.register_module("second_is_best")
 class SecondIsBest(Hook):
     def after_step(self, run):

@@ -80,6 +80,11 @@ def test_two_ranks_resume_exactly_and_one_writes(start, tmp_path, runs, program,
     assert both().finish().out.splitlines()[-2:] == [weights, weights]  # each rank has the finished run's model
 
 
+@pytest.mark.parametrize("leaves", [True, False])
+def test_no_thread_of_the_ranks_is_left_to_abort_the_exit(start, leaves):
+    assert start("ranks_program.py", ranks=2, leaves=leaves).finish().out.split() == ["ended", "ended"]
+
+
 @slow
 def test_three_ranks_are_exact_or_say_how_to_be(start, runs):
     advice = "find_unused_parameters=True"

@@ -1,10 +1,11 @@
 """Agreement between the processes that `torchrun` starts. In a single process each function does next to nothing."""
 
+import atexit
 import logging
 import os
 import signal
+import weakref
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +17,10 @@ from framework.core.errors import ConfigError
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+# One for each world, since a program may leave its process group and join another.
+# The references are weak because a group's threads end only when nothing holds the group.
+_cpu_groups: weakref.WeakValueDictionary[object, distributed.ProcessGroup] = weakref.WeakValueDictionary()
 
 
 def join() -> None:
@@ -35,7 +40,6 @@ def check_joined() -> None:
 def leave() -> None:
     """Leave the process group, if there is one."""
     if distributed.is_initialized():
-        _gloo_beside.cache_clear()
         distributed.destroy_process_group()
 
 
@@ -111,12 +115,19 @@ def share_buffers(model: torch.nn.Module) -> None:
             distributed.broadcast(buffer, src=0)
 
 
-def _on_cpu() -> Any:
+def _on_cpu() -> distributed.ProcessGroup:
     """A process group that communicates on the CPU, whatever device trains."""
-    return _gloo_beside(distributed.group.WORLD)
+    world = weakref.ref(distributed.group.WORLD)
+    if world not in _cpu_groups:
+        _cpu_groups[world] = distributed.new_group(backend="gloo")
+    return _cpu_groups[world]
 
 
-@lru_cache(maxsize=1)
-def _gloo_beside(world: object) -> Any:
-    """One for each world, since a program may leave its process group and join another."""
-    return distributed.new_group(backend="gloo")
+@atexit.register
+def _leave_cpu_group() -> None:
+    """End the threads of that group, if the program has not left its own.
+
+    A thread that frees its last tensors while Python shuts down aborts the process.
+    """
+    if distributed.is_initialized() and weakref.ref(distributed.group.WORLD) in _cpu_groups:
+        distributed.destroy_process_group(_on_cpu())

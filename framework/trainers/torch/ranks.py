@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# One for each world, since a program may leave its process group and join another.
+# The CPU process groups: one for each world, since a program may leave its process group and join another.
 # The references are weak because a group's threads end only when nothing holds the group.
 _cpu_groups: weakref.WeakValueDictionary[object, distributed.ProcessGroup] = weakref.WeakValueDictionary()
 
@@ -125,7 +125,7 @@ def _on_cpu() -> distributed.ProcessGroup:
 
 @atexit.register
 def _leave_cpu_group() -> None:
-    """End the threads of that group, if the program has not left its own.
+    """Destroy the CPU process group at exit, which ends its threads, unless the program has destroyed all groups.
 
     A thread that frees its last tensors while Python shuts down aborts the process.
     """

@@ -9,7 +9,7 @@ from devtools.command import wait_for
 from framework import HOOKS, Hook, Run
 from framework.storage import Storage
 
-Action = Literal["SIGKILL", "SIGTERM", "SIGINT", "raise", "stall"]
+Action = Literal["SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "raise", "stall"]
 
 
 def sabotage(action: Action, step: int, *, drained: bool = True) -> list[str]:

@@ -24,7 +24,7 @@ Flags:
 
 Exit codes:
   0 done   1 training or a hook failed   2 bad settings or input   3 storage or publishing failed; run it again
-  4 another process has the run   130, 143 stopped by SIGINT or SIGTERM, after saving
+  4 another process has the run   130, 143, 129, 138 saved and stopped by SIGINT, SIGTERM, SIGHUP, SIGUSR1
 """
 
 

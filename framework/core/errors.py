@@ -7,6 +7,7 @@ by type and by field, and never has to read a message.
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
+from signal import Signals
 
 
 class FrameworkError(Exception):
@@ -61,7 +62,7 @@ class Interrupted(BaseException):
     """A signal stopped the work. Like KeyboardInterrupt, it passes through `except Exception`."""
 
     def __init__(self, signal_number: int) -> None:
-        super().__init__(f"Stopped by {'SIGINT' if signal_number == 2 else 'SIGTERM'}.")
+        super().__init__(f"Stopped by {Signals(signal_number).name}.")
         self.signal_number = signal_number
         self.exit_code = 128 + signal_number
         self.output: object = None

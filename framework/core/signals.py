@@ -1,5 +1,6 @@
-"""Turns SIGINT and SIGTERM into `Interrupted`: at once by default, or at a safe point while there is work to save."""
+"""Turns signals to stop into `Interrupted`: at once by default, or at a safe point while there is work to save."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -13,7 +14,8 @@ from typing import NoReturn
 
 from framework.core.errors import Abandoned, Interrupted
 
-_NUMBERS = (signal.SIGINT, signal.SIGTERM)
+# A closed terminal sends SIGHUP, and Slurm's `--signal` is usually SIGUSR1. Windows has neither.
+_OPTIONAL = [signal.Signals[name] for name in ("SIGHUP", "SIGUSR1") if hasattr(signal, name)]
 _SECONDS_BEFORE_REPEAT = 0.05
 
 _received: list[int] = []
@@ -22,6 +24,11 @@ _raised: list[int] = []
 """The signals among `_received` for which `Interrupted` was raised on the spot."""
 _abandonable: set[int] = set()
 """This process's id, within `abandonable`. A forked worker inherits the handler, and has nothing to abandon."""
+
+
+def stopping() -> list[signal.Signals]:
+    """The signals that stop a run. SIGHUP and SIGUSR1 are left to a program that handles or ignores them."""
+    return [signal.SIGINT, signal.SIGTERM, *filter(_is_free, _OPTIONAL)]
 
 
 def received() -> Interrupted | None:
@@ -34,7 +41,7 @@ def exit_on_signal() -> None:
 
     Nothing is there to save, and an exception would be at the mercy of whichever library is being imported.
     """
-    for number in _NUMBERS:
+    for number in stopping():
         signal.signal(number, _exit)
 
 
@@ -56,7 +63,7 @@ def immediate() -> Iterator[None]:
 def deferred() -> Iterator[None]:
     """Within this block, a signal is only noted, and the work polls `received` to stop at a safe point.
 
-    A second Ctrl-C raises at once. A second SIGTERM does not, since schedulers repeat it.
+    A second Ctrl-C raises at once. The other signals do not, since schedulers repeat them.
     """
     with _handled(raises=lambda number: number == signal.SIGINT and len(_received) > 1):
         yield
@@ -106,16 +113,27 @@ def _handled(raises: Callable[[int], bool]) -> Iterator[None]:
             _abandonment()  # it is dropped, and so comes again in a moment
 
     # Python lets only the main thread set handlers.
-    numbers = _NUMBERS if threading.current_thread() is threading.main_thread() else ()
+    numbers = stopping() if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:
         for number, earlier in previous.items():
             signal.signal(number, earlier)
-            if getattr(earlier, "__module__", None) != __name__:
+            if not _is_ours(earlier):
                 _received.clear()
                 _raised.clear()
+
+
+def _is_free(number: int) -> bool:
+    """Whether a signal is ours already, or would kill the process."""
+    # `signal.getsignal` does not see a handler that was set from C, as by `faulthandler.register`.
+    handler_in_c = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    return _is_ours(signal.getsignal(number)) or not handler_in_c(number)
+
+
+def _is_ours(handler: object) -> bool:
+    return getattr(handler, "__module__", None) == __name__
 
 
 def _is_forking(frame: FrameType | None) -> bool:

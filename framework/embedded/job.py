@@ -61,7 +61,7 @@ def embedded(
 
     `call` describes the program's training, and is stored as the `trainer` section. `hooks` join those of `settings`.
     `monitor` is the default metric, for a trainer that cannot list its metrics in advance.
-    After SIGTERM or SIGINT the run is saved and the program exits with the command's code.
+    After a signal to stop, the run is saved and the program exits with the command's code.
     """
     call = call or {}
     location = {"storage.url": os.fspath(storage_url), "run.name": run_name}

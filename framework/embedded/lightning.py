@@ -44,7 +44,7 @@ def fit(
     The data is given as to `trainer.fit`: a training loader with any validation loaders, a LightningDataModule, or
     nothing if the module has its own. `settings` takes the command line's keys, such as `{"retention": "best"}`.
     Afterwards the module holds the final weights, even if the run was finished before.
-    After SIGTERM or SIGINT the run is saved and the program exits with 143 or 130.
+    After a signal to stop, the run is saved and the program exits with the command's code, such as 143 for SIGTERM.
     """
     checks.check_call(trainer, unwrapped(module) if hasattr(module, "_modules") else module)
     data = _data(loaders, (train_dataloaders, val_dataloaders, datamodule))

@@ -39,7 +39,7 @@ def durable(
     `state` names all that the loop changes: anything with `state_dict` and `load_state_dict`. Its entry `model` is
     exported. `identity` adds values that must be the same for a resume, such as the data's version. `settings` takes
     the command line's keys, such as `{"retention": "best"}`.
-    After SIGTERM or SIGINT the run is saved and the program exits with 143 or 130.
+    After a signal to stop, the run is saved and the program exits with the command's code, such as 143 for SIGTERM.
     """
     trainer = OwnLoop(state, identity or {})
     settings = {"hooks.progress": None, **(settings or {})}

@@ -37,7 +37,7 @@ def train(
 
     `identity` adds values that must be the same for a resume, such as the data's version. `settings` takes the command
     line's keys, such as `{"retention": "best"}`.
-    After SIGTERM or SIGINT the run is saved and the program exits with 143 or 130.
+    After a signal to stop, the run is saved and the program exits with the command's code, such as 143 for SIGTERM.
     """
     session = TrainerSession(trainer)
     hooks = {"program.best": _MarkBest(trainer)} if trainer.args.load_best_model_at_end else {}

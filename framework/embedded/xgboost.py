@@ -36,7 +36,8 @@ def train(
     """As `xgboost.train`, with checkpoints under `<storage_url>/<run_name>`. The same call, made again, resumes.
 
     `num_boost_round` is the total over all attempts. `settings` takes the command line's keys, such as
-    `{"retention": "best"}`. After SIGTERM or SIGINT the round is saved and the program exits with 143 or 130.
+    `{"retention": "best"}`.
+    After a signal to stop, the round is saved and the program exits with the command's code, such as 143 for SIGTERM.
     """
     settings = {"hooks.progress": None, **(settings or {})}
     if settings.get("hooks.early_stopping.patience"):

@@ -15,7 +15,7 @@ _MOST_SECONDS_FOR_SIZE = 120
 
 
 class Checkpoint(Hook):
-    """Decides when to save. The last step is always saved, also after SIGTERM or SIGINT."""
+    """Decides when to save. The last step is always saved, also after a signal to stop."""
 
     def __init__(
         self,

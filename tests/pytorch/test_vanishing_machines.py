@@ -40,13 +40,21 @@ def test_a_kill_within_an_accumulation_leaves_no_trace(start, s3, runs, program,
     assert not [name for name, content in stored if content.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04\x95"))]
 
 
-@pytest.mark.parametrize(("program", "stall", "kept"), [(LOOP, 1, 21), (TRAINER, 8, 7)])
-def test_sigterm_does_not_wait_for_validation(start, tmp_path, runs, program, stall, kept):
+@pytest.mark.parametrize(
+    ("program", "stall", "kept", "number"),
+    [
+        (LOOP, 1, 21, signal.SIGTERM),
+        (TRAINER, 8, 7, signal.SIGTERM),
+        pytest.param(LOOP, 1, 21, signal.SIGUSR1, marks=slow),
+        pytest.param(TRAINER, 8, 7, signal.SIGHUP, marks=slow),
+    ],
+)
+def test_a_signal_does_not_wait_for_validation(start, tmp_path, runs, program, stall, kept, number):
     rarely = {"hooks.checkpoint.every_n_steps": 1000}
     running = start(program, url=runs.url, workers=2, stall=stall, settings=rarely)
     wait_for(lambda: (tmp_path / "validating-0").exists() or running.process.poll() is not None)
-    os.killpg(running.process.pid, signal.SIGTERM)  # the loader's workers too, as under Slurm
-    assert "Traceback" not in running.finish(143).err
+    os.killpg(running.process.pid, number)  # the loader's workers too, as under Slurm
+    assert "Traceback" not in running.finish(128 + number).err
     assert steps(runs / "run") == [kept]
 
     import_module(f"tests.pytorch.{program.removesuffix('.py')}").main(runs.url)

@@ -59,12 +59,13 @@ def test_a_killed_worker_ends_in_an_error_and_the_rerun_resumes(
     assert stored.outcome(runs / "a") == stored.outcome(runs / "unbroken")
 
 
-def test_a_local_cluster_saves_on_a_signal_to_its_group(command, cli, runs, cluster, partitions):
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGUSR1, marks=pytest.mark.slow)])
+def test_a_local_cluster_saves_on_a_signal_to_its_group(command, cli, runs, cluster, partitions, number):
     settings = [*partitions, "run.name=a"]
     running = command.start(*settings, "trainer=xgboost_dask", "trainer.workers=2", "trainer.rounds=100000")
     running.wait_for_line("step 1/")
-    os.killpg(running.process.pid, signal.SIGTERM)
-    assert "Traceback" not in running.finish(143).err
+    os.killpg(running.process.pid, number)
+    assert "Traceback" not in running.finish(128 + number).err
     [*_, step] = stored.steps(runs / "a")
     assert step == stored.result(runs / "a")["step"]
     assert "may differ" in cli(*settings, *cluster, "trainer.workers=1", f"trainer.rounds={step + 1}").err

@@ -18,7 +18,8 @@ from framework.core import signals
 
 def leave_signals_to_parent() -> None:
     """In a worker: stay alive, so that the main process can end its step, until that process ends the worker."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in set(signals.stopping()) - {signal.SIGTERM}:
+        signal.signal(number, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):  # only Linux tells who sent a signal
         return
     parent = os.getppid()

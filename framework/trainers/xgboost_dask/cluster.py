@@ -6,12 +6,14 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster
 
+from framework.core import signals
 from framework.core.errors import ConfigError, FrameworkError
 from framework.trainers.xgboost.library import plain_message, xgboost
 from framework.trainers.xgboost_dask.share import ShareActor
@@ -80,6 +82,7 @@ class Cluster:
         if address:
             return Client(address, timeout=self._wait, direct_to_workers=True)
         stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+        _start_resource_tracker()
         local = LocalCluster(
             n_workers=workers,
             threads_per_worker=max(1, (os.cpu_count() or 1) // workers),
@@ -116,12 +119,22 @@ class Cluster:
             ) from error
 
 
+def _start_resource_tracker() -> None:
+    """Start multiprocessing's helper process deaf to the signals that stop a run. By itself it ignores only two."""
+    if hasattr(signal, "pthread_sigmask"):
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, signals.stopping())
+        try:
+            resource_tracker.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _ignore_signals() -> None:
-    """Have a local worker ignore SIGINT and SIGTERM.
+    """Have a local worker ignore the signals that stop a run.
 
     Ctrl-C and schedulers signal the whole process group, and the driver needs its workers to save the round.
     """
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in signals.stopping():
         signal.signal(number, signal.SIG_IGN)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from framework.cli import streams
 from framework.cli.main import main
 from framework.core.errors import Interrupted, StorageError
+from framework.core.interruptible import is_work_left_running
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,8 @@ def run() -> NoReturn:
     if output.failure:
         log.error("Could not write to standard output: %s. Send it elsewhere.", output.failure.strerror)
         code = code or StorageError.exit_code
-    if code == 130:  # a second Ctrl-C must not wait for the threads that are still trying a dead store
+    # A second Ctrl-C must not wait for the threads that are still trying a dead store, nor any signal for dropped work.
+    if code == 130 or is_work_left_running():
         os._exit(code)
     gc.freeze()
     sys.exit(code)

@@ -90,6 +90,12 @@ class Snapshot:
 
     If not, this checkpoint is left out and another snapshot is taken soon. That one must not fail for the same reason.
     """
+    cache: Callable[[], Mapping[str, Content]] | None = None
+    """Gives files that make a resume quicker and never change its result, such as the predictions for all rows.
+
+    It is called at once or not at all: when training stops, and now and then before. `restore` may find any of these
+    files, or none. One that it finds is whole, and from this step or an earlier one under the same `Plan.environment`.
+    """
 
 
 class StepDone(Protocol):

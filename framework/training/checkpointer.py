@@ -5,13 +5,16 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from framework.contracts import CheckpointRecord, Hook, ModelFiles, Snapshot, Trainer
 from framework.core.errors import ConfigError, DamageError, FrameworkError
+from framework.core.interruptible import interruptible
 from framework.models.model_files import as_export
 from framework.runs.checkpoints import contents
+from framework.runs.checkpoints.cache import Cache
 from framework.runs.checkpoints.committer import Committer
 from framework.runs.checkpoints.pruner import Pruner
 from framework.runs.checkpoints.reader import CheckpointReader
@@ -41,6 +44,7 @@ class Checkpointer:
             "environment": dict(self._run.plan.environment),
         }
         """This attempt's line in `contents.ATTEMPTS`, until its first snapshot takes it."""
+        self._cache = Cache(self._run.folder, self._run.plan.environment, self._run.fence)
         self._was_large = False
         self._confirm: Callable[[], bool] | None = None
         self._snapshots_begun = self._commits_done = 0
@@ -54,9 +58,11 @@ class Checkpointer:
         reader = CheckpointReader(run.folder)
         folder = self._scratch / "restored"
         journal = self._scratch / "journal"
-        if manifest := reader.restore(folder, journal):
+        if manifest := interruptible(lambda: reader.restore(folder, journal)):
             assert self._introduction
             self._compare(contents.lines(folder / contents.ATTEMPTS)[-1], self._introduction)
+            if manifest.record.step < run.plan.total_steps:
+                self._cache.fetch(folder)
             self._restore(manifest.record, manifest.state, folder)
         self._committer = Committer(reader.store, journal, run.fence)
         self._pruner = Pruner(reader, run.attempt, self._job.retention, run.monitor, run.fence)
@@ -70,11 +76,11 @@ class Checkpointer:
     def save(self, *, is_last: bool = False) -> None:
         """Snapshot now, and commit in the background. The last step gets its checkpoint even if it takes two tries."""
         if self._run.step != self._saved_step:
-            self._take()
+            self._take(is_last)
         if is_last and self._confirm and not self._confirm():
-            self._take()
+            self._take(is_last)
 
-    def _take(self) -> None:
+    def _take(self, is_last: bool) -> None:
         """Take one snapshot, and queue its commit.
 
         A snapshot holds only what was added since the last one. So once one is lost, no later one is committed.
@@ -89,6 +95,7 @@ class Checkpointer:
         record = CheckpointRecord(run.attempt, run.step, round(time.time(), 3), run.metrics)
         state = self._state()
         snapshot = self._snapshot()
+        cached = self._cache_files(snapshot, is_last)
         self._saved_step = run.step
         self._was_large = _is_large(snapshot)
         self._confirm = snapshot.confirm
@@ -102,9 +109,11 @@ class Checkpointer:
                 self._commits_done += 1
                 self._left_out.append(record.step)
                 return
-            manifest = self._committer.commit(record, state, snapshot)
+            appended = {**snapshot.appended, **self._cache.listing(record.step, cached)}
+            manifest = self._committer.commit(record, state, replace(snapshot, appended=appended))
             self._commits_done += 1
             self._committed.append(record.step)
+            self._cache.upload(cached)
             self._pruner.after_commit(manifest, self._committer.in_use)
 
         self._writer.submit(commit)
@@ -142,7 +151,15 @@ class Checkpointer:
         if self._introduction:
             appended[contents.ATTEMPTS] = contents.line({**self._introduction, "first_step": run.first_step})
             self._introduction = None
-        return Snapshot(files, appended, lasting, own.confirm)
+        return Snapshot(files, appended, lasting, own.confirm, own.cache)
+
+    def _cache_files(self, snapshot: Snapshot, is_last: bool) -> ModelFiles:
+        """The files to cache with this snapshot. Most have none, and a run that has stopped for good needs none."""
+        run = self._run
+        if not snapshot.cache or run.stopped_early or not (is_last or self._cache.is_due(run.step)):
+            return ModelFiles()
+        self._cache.expect(run.step)
+        return ModelFiles(snapshot.cache())
 
     def _compare(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         """Refuse another run's checkpoint, and warn of one that was made with other versions."""

@@ -11,6 +11,8 @@ BEST = "best"
 METRICS = "metrics.jsonl"
 ATTEMPTS = "attempts.jsonl"
 """For each attempt that contributed: its first step, trainer, environment and identity."""
+CACHED = "cached.jsonl"
+"""For each file that was stored in the run's cache: its name, step, hash and environment."""
 
 
 def line(value: object) -> bytes:

@@ -127,6 +127,20 @@ def quick_retries(monkeypatch):
 
 
 @pytest.fixture
+def skew_margins(monkeypatch):
+    """A function that makes every later resume read wrong margins. If the model then changes, it has used them."""
+    from framework.trainers.xgboost.margins import Margins
+
+    read = Margins.read
+
+    def skewed(folder):
+        found = read(folder)
+        return found and Margins(found.rounds, {name: rows[::-1].copy() for name, rows in found.values.items()})
+
+    return lambda: monkeypatch.setattr(Margins, "read", skewed)
+
+
+@pytest.fixture
 def listener():
     """A server that records the JSON that is posted to it."""
     with listening() as listener:

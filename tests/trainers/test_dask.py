@@ -71,6 +71,34 @@ def test_a_local_cluster_saves_on_a_signal_to_its_group(command, cli, runs, clus
     assert "may differ" in cli(*settings, *cluster, "trainer.workers=1", f"trainer.rounds={step + 1}").err
 
 
+@pytest.mark.parametrize("has_valid_files", [False, True])
+def test_each_worker_resumes_from_its_margins(cli, runs, cluster, partitions, skew_margins, has_valid_files):
+    valid = [partitions[0].replace("data.train", "data.valid")] if has_valid_files else []
+    settings = [*cluster, *partitions, *valid, *SAMPLING]
+    cli(*settings, "run.name=unbroken")
+    for name in ("a", "skewed"):
+        cli(*settings, f"run.name={name}", "trainer.rounds=7")
+    cli(*settings, "run.name=a")
+    assert stored.outcome(runs / "a") == stored.outcome(runs / "unbroken")
+    skew_margins()
+    cli(*settings, "run.name=skewed")
+    assert stored.outcome(runs / "skewed")["model"] != stored.outcome(runs / "unbroken")["model"]
+
+
+def test_margins_are_not_used_for_rows_that_have_moved(cli, runs, cluster, partitions, flights, tmp_path, skew_margins):
+    """The identity does not depend on the files, and the warning about partitions covers only the training rows."""
+    settings = [*cluster, *partitions, "data.valid=valid", *SAMPLING]
+    (tmp_path / "valid").mkdir()
+    flights[:300].to_csv(tmp_path / "valid/a.csv", index=False)
+    flights[300:600].to_csv(tmp_path / "valid/b.csv", index=False)
+    cli(*settings, "run.name=unbroken")
+    cli(*settings, "run.name=a", "trainer.rounds=7")
+    (tmp_path / "valid/a.csv").rename(tmp_path / "valid/c.csv")
+    skew_margins()
+    cli(*settings, "run.name=a")
+    assert stored.outcome(runs / "a") == stored.outcome(runs / "unbroken")
+
+
 def test_a_mistake_on_a_worker_reads_as_any_other(cli, runs, cluster, partitions):
     assert "Did you mean 'late'" in cli(*cluster, *partitions, "data.label=lat", code=2).err
     assert not runs.files()

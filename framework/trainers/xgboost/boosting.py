@@ -3,38 +3,52 @@
 import logging
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from framework.core.errors import ConfigError
+from framework.core.interruptible import interruptible
 from framework.data.examples import Part
 from framework.data.schema import Schema
+from framework.trainers.xgboost import margins, slices
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost.library import VERSION, plain_message, xgboost
+from framework.trainers.xgboost.margins import Margins, Matrices
 
 log = logging.getLogger(__name__)
 
 
 class Boosting:
-    """A booster with its matrices, trained one round at a time."""
+    """A booster that continues `model` on its matrices, one round at a time.
+
+    `on_train` also evaluates the training rows. With `known` margins, the first round need not work them out again.
+    """
 
     def __init__(
         self,
         params: Mapping[str, Any],
-        booster_bytes: bytes | None,
-        train: xgboost.DMatrix,
-        evaluated: Sequence[tuple[xgboost.DMatrix, str]],
+        model: bytes | None,
+        matrices: Matrices,
+        on_train: bool,
+        known: Margins | None = None,
     ) -> None:
-        self._train = train
-        self._evaluated = evaluated
-        self.booster = xgboost.Booster(
-            parameters.for_xgboost(params),
-            [train, *(matrix for matrix, _ in evaluated)],
-            bytearray(booster_bytes) if booster_bytes else None,
-        )
         self._params = params
+        self._matrices = matrices
+        self._train = matrices["train"]
+        self._evaluated = [(matrix, name) for name, matrix in matrices.items() if on_train or name != "train"]
+        cached = list(matrices.values())
+        if model and known:
+            self.booster = xgboost.Booster(parameters.threads(params), cached)
+            margins.load_model(self.booster, model, matrices, known)
+            self.booster.set_param(parameters.as_pairs(params, self.booster.feature_names or ()))
+        else:
+            self.booster = xgboost.Booster(parameters.for_xgboost(params), cached, bytearray(model) if model else None)
+
+    def margins(self) -> Margins:
+        return Margins.of(self.booster, self._matrices)
 
     def run_round(self, number: int) -> dict[str, float]:
         """Train one round and return its metrics.
@@ -62,10 +76,8 @@ def parse_metrics(line: str) -> dict[str, float]:
     return {name.replace("-", "/", 1): float(f"{float(value):.10g}") for name, _, value in pairs}
 
 
-def start(
-    params: Mapping[str, Any], model: bytes | None, schema: Schema, train: Part, valid: Part | None, on_train: bool
-) -> Boosting:
-    """Build the matrices and a booster that continues `model`. `on_train` also evaluates the training rows."""
+def matrices_of(params: Mapping[str, Any], schema: Schema, train: Part, valid: Part | None) -> Matrices:
+    """The rows in XGBoost's own form, under `train` and, if there are any, `valid`."""
     # A quantile matrix trains faster and is smaller, but takes about three times as long to evaluate.
     if parameters.can_use_quantiles(params):
         training: xgboost.DMatrix = xgboost.QuantileDMatrix(
@@ -73,10 +85,23 @@ def start(
         )
     else:
         training = xgboost.DMatrix(**_matrix_arguments(train, schema, params))
-    evaluated = [(training, "train")] if on_train else []
-    if valid is not None:
-        evaluated.append((xgboost.DMatrix(**_matrix_arguments(valid, schema, params)), "valid"))
-    return Boosting(params, model, training, evaluated)
+    if valid is None:
+        return {"train": training}
+    return {"train": training, "valid": xgboost.DMatrix(**_matrix_arguments(valid, schema, params))}
+
+
+def start(
+    params: Mapping[str, Any], model: bytes | None, matrices: Matrices, on_train: bool, stored: Margins | None
+) -> Boosting:
+    """A booster that continues `model`, with its margins worked out where a signal need not wait for that."""
+    boosting = partial(Boosting, params, model, matrices, on_train)
+    rounds = slices.rounds_in(model) if model and margins.suit(params, model) else 0
+    if not rounds:
+        return boosting()
+    if not stored or stored.rounds < rounds:
+        # XGBoost keeps a cache for each thread, so the other thread hands over the margins and not its booster.
+        return boosting(interruptible(lambda: boosting(stored).margins()))
+    return boosting(stored)
 
 
 def dry_run(
@@ -91,7 +116,8 @@ def dry_run(
         warnings.simplefilter("always")
         try:
             _check_group_weights(train, valid)
-            metrics = start(checked, model, schema, train.sample(), valid and valid.sample(), on_train).run_round(0)
+            matrices = matrices_of(checked, schema, train.sample(), valid and valid.sample())
+            metrics = Boosting(checked, model, matrices, on_train).run_round(0)
         except (ValueError, TypeError) as error:
             if "bad_alloc" in str(error):
                 raise ConfigError(

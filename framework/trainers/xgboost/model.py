@@ -21,7 +21,6 @@ from framework.trainers.xgboost.library import plain_message, xgboost
 from framework.trainers.xgboost.params import problem_of
 
 FILE = "model.ubj"
-_CATEGORIES = ubj.key("cats")
 _NO_CATEGORIES = ubj.encode(
     {"enc": [], **dict.fromkeys(("feature_segments", "sorted_idx"), ubj.Raw(b"[$l#" + ubj.encode(0)))}
 )
@@ -123,10 +122,8 @@ def load_booster(file: Path) -> xgboost.Booster:
 
 def _with_categories(model: bytes, categories: bytes) -> bytes:
     """A saved model with its table of category names replaced."""
-    if (found := model.find(_CATEGORIES + b"{")) < 0:  # a linear model
-        return model
-    start = found + len(_CATEGORIES)
-    return b"".join([model[:start], categories, memoryview(model)[ubj.decode(model, start)[1] :]])
+    is_linear = ubj.find(model, "cats") is None
+    return model if is_linear else ubj.replaced(model, "cats", categories)
 
 
 def _category_names(schema: Schema) -> bytes:
@@ -143,8 +140,7 @@ def _category_names(schema: Schema) -> bytes:
     ]
     matrix = xgboost.DMatrix(pa.table(row, schema.feature_names), label=[0], enable_categorical=True, nthread=1)
     saved = bytes(xgboost.train({"nthread": 1, "verbosity": 0}, matrix, 1).save_raw("ubj"))
-    start = saved.index(_CATEGORIES + b"{") + len(_CATEGORIES)
-    return saved[start : ubj.decode(saved, start)[1]]
+    return ubj.encoded_member(saved, "cats")
 
 
 def _schema_of(booster: xgboost.Booster) -> Schema:

@@ -1,7 +1,7 @@
 """XGBoost's parameters: which exist, what they imply, and the form that XGBoost wants them in."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -95,6 +95,25 @@ def for_xgboost(params: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(groups, list) and not any(isinstance(item, str) for group in groups for item in _items(group)):
         ready["interaction_constraints"] = json.dumps(groups)
     return ready
+
+
+def as_pairs(params: Mapping[str, Any], feature_names: Sequence[str]) -> list[tuple[str, Any]]:
+    """The parameters as `Booster.set_param` takes them. Only the constructor resolves names and lists of metrics."""
+    ready = for_xgboost(params)
+    monotone = ready.get("monotone_constraints")
+    if isinstance(monotone, Mapping):
+        ready["monotone_constraints"] = tuple(monotone.get(name, 0) for name in feature_names)
+    groups = ready.get("interaction_constraints")
+    if isinstance(groups, list):
+        positions = {name: position for position, name in enumerate(feature_names)}
+        ready["interaction_constraints"] = [[positions[name] for name in group] for group in groups]
+    metrics = _items(ready.pop("eval_metric", []))
+    return [*ready.items(), *(("eval_metric", metric) for metric in metrics)]
+
+
+def threads(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that set the number of threads."""
+    return {name: params[name] for name in ("n_jobs", "nthread") if name in params}
 
 
 def only_adds_trees(params: Mapping[str, Any]) -> bool:

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -11,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from framework.contracts import Model, Plan, Setup, Snapshot, StepDone, Trainer
-from framework.core.errors import ConfigError
+from framework.contracts import Content, Model, Plan, Setup, Snapshot, StepDone, Trainer
+from framework.core import signals
+from framework.core.errors import Abandoned, ConfigError
+from framework.core.interruptible import interruptible
 from framework.runs.checkpoints.contents import line, lines
+from framework.trainers.xgboost import margins, slices
 from framework.trainers.xgboost import params as parameters
-from framework.trainers.xgboost import slices, ubj
 from framework.trainers.xgboost.boosting import parse_metrics, reset_sampler
 from framework.trainers.xgboost.call import Functions, Schedules, category_identity, matrix_digest
 from framework.trainers.xgboost.library import xgboost
+from framework.trainers.xgboost.margins import Margins, Matrices
 from framework.trainers.xgboost.model import FILE, XGBoostModel
 from framework.trainers.xgboost.trainer import saved
 
@@ -64,9 +66,14 @@ class ScriptTrainer(Trainer):
         self._booster = xgboost.Booster({**self._params, "seed_per_iteration": True}, matrices, base)
         self._base = None if base is None else saved(self._booster)
         self._base_rounds = 0 if base is None else self._booster.num_boosted_rounds()
-        self._grows = parameters.only_adds_trees(self._params) and ubj.key("weight_drop") not in (self._base or b"")
+        self._grows = slices.grows(self._params, self._base)
         if parameters.updates_trees(self._params):
             raise ConfigError("Script mode cannot resume process_type=update. Use trainer=xgboost, or xgboost.train.")
+        self._matrices = _distinct(self._trained_on | self._scored_on)
+        # A rerun cannot tell whether an external matrix still has the features for which the margins were made.
+        is_external = any(isinstance(each, xgboost.ExtMemQuantileDMatrix) for each in matrices)
+        self._suits_margins = margins.suit(self._params, self._base) and not is_external
+        self._stored_margins: Margins | None = None
         self._scores: list[list[tuple[str, float]]] = []
         self._saved_step: int | None = None
         self._has_begun = self._is_stopped = False
@@ -119,8 +126,32 @@ class ScriptTrainer(Trainer):
 
     def train(self, first_step: int, step_done: StepDone) -> None:
         self._begin()
+        if first_step and self._suits_margins and not self._is_stopped:
+            try:
+                self._regain_margins()
+            except Abandoned:
+                return
         self._boost(first_step, step_done)
         self._functions.warn_of_changes()
+
+    def _regain_margins(self) -> None:
+        """Give the restored booster its margins. A signal does not wait for those that must be worked out again."""
+        model = saved(self._booster)
+        config = self._booster.save_config()
+
+        def loaded(booster: xgboost.Booster, known: Margins | None) -> xgboost.Booster:
+            margins.load_model(booster, model, self._matrices, known)
+            booster.load_config(config)
+            return booster
+
+        def caught_up(known: Margins | None) -> Margins:
+            return Margins.of(loaded(xgboost.Booster(parameters.threads(self._params)), known), self._matrices)
+
+        known, self._stored_margins = self._stored_margins, None
+        if not known or known.rounds < self._booster.num_boosted_rounds():
+            with signals.abandonable():
+                known = interruptible(partial(caught_up, known))
+        loaded(self._booster, known)
 
     def _boost(self, first_step: int, step_done: StepDone) -> None:
         for step in range(first_step, self._rounds):
@@ -151,17 +182,26 @@ class ScriptTrainer(Trainer):
         state = {"config": booster.save_config(), "attributes": booster.attributes(), "stopped": self._is_stopped}
         state["rates"] = self._schedules.digest(step)
         scores = b"".join(map(line, self._scores[since or 0 :]))
-        return replace(trees, files={**trees.files, _STATE: line(state)}, appended={**trees.appended, _SCORES: scores})
+        return Snapshot({**trees.files, _STATE: line(state)}, {**trees.appended, _SCORES: scores}, cache=self._cache)
+
+    def _cache(self) -> Mapping[str, Content]:
+        """The current margins as files, where a resume can use them."""
+        rows = sum(matrix.num_row() for matrix in self._matrices.values())
+        if self._suits_margins and margins.are_small(rows, saved(self._booster, slice(1))):
+            return Margins.of(self._booster, self._matrices).files()
+        return {}
 
     def restore(self, folder: Path) -> None:
         self._begin()
         [state] = lines(folder / _STATE)
         booster = self._booster
+        booster.save_config()  # applies the call's parameters now, or they would later overrule the restored ones
         booster.load_model(bytearray(slices.model_in(folder)))
         booster.load_config(state["config"])
         booster.set_param(
             {"device": "cpu", "nthread": 0} | {n: v for n, v in self._params.items() if n in _OF_THIS_MACHINE}
         )
+        self._stored_margins = Margins.read(folder)
         self._scores = lines(folder / _SCORES)
         self._is_stopped = state["stopped"]
         self._saved_step = len(self._scores)
@@ -220,6 +260,12 @@ def _as_mapping(params: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> dict[s
     metrics = [] if isinstance(params, Mapping) else [value for name, value in params if name == "eval_metric"]
     given = {name: value for name, value in dict(params).items() if value is not None}
     return given | ({"eval_metric": metrics} if len(metrics) > 1 else {})
+
+
+def _distinct(matrices: Matrices) -> Matrices:
+    """Each matrix under the first of its names. The training matrix is often evaluated too."""
+    firsts = {id(matrix): name for name, matrix in reversed(list(matrices.items()))}
+    return {name: matrix for name, matrix in matrices.items() if firsts[id(matrix)] == name}
 
 
 def _name_of(function: object) -> str | None:

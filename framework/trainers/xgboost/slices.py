@@ -1,16 +1,26 @@
 """A boosted model as a file that only grows: a whole model, followed by the trees of each later stretch of rounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from framework.contracts import Snapshot
 from framework.trainers.xgboost import ubj
+from framework.trainers.xgboost.params import only_adds_trees
 
-_TREES = ubj.key("gradient_booster")
 _AFTER_TREES = ubj.key("learner_model_param")
 _SLICES = "slices.ubj"
 _WHOLE = "whole.ubj"
+
+
+def grows(params: Mapping[str, Any], start: bytes | None) -> bool:
+    """Whether a model that continues `start` only gains trees. Dart also reweighs those that it has."""
+    return only_adds_trees(params) and ubj.key("weight_drop") not in (start or b"")
+
+
+def rounds_in(model: bytes) -> int:
+    """The number of rounds in a saved model that `grows`."""
+    return len(ubj.member(model, "iteration_indptr")) - 1
 
 
 def snapshot(model: Callable[[slice | None], bytes], since: int | None, until: int, grows: bool) -> Snapshot:
@@ -31,7 +41,7 @@ def model_in(snapshot: Path) -> bytes:
 
 def trees_only(model: bytes) -> bytes:
     """A saved slice without the feature names and settings, which the first model already holds."""
-    return model[model.index(_TREES) + len(_TREES) : model.rindex(_AFTER_TREES)]
+    return model[ubj.find(model, "gradient_booster") : model.rindex(_AFTER_TREES)]
 
 
 def join(stream: bytes) -> bytes:

@@ -11,18 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import NonNegativeInt
 
-from framework.contracts import Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
+from framework.contracts import Content, Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
 from framework.contracts.model import SCHEMA_FILE
+from framework.core import signals
 from framework.core.annotations import InputUrl
-from framework.core.errors import ConfigError
+from framework.core.errors import Abandoned, ConfigError
+from framework.core.interruptible import interruptible
 from framework.trainers.xgboost import params as parameters
-from framework.trainers.xgboost import slices, ubj
+from framework.trainers.xgboost import slices
 
 if TYPE_CHECKING:
     from xgboost import Booster
 
     from framework.data.dataset import Dataset
     from framework.data.schema import Schema
+    from framework.trainers.xgboost.margins import Margins
     from framework.trainers.xgboost.model import XGBoostModel
 
 log = logging.getLogger(__name__)
@@ -52,6 +55,8 @@ class XGBoostTrainer(Trainer):
             )
         self._start: bytes | None = None
         self._model: Callable[[slice | None], bytes] | None = None
+        self._margins: Callable[[], Margins] | None = None
+        self._stored_margins: Margins | None = None
         self._base_rounds = 0
         self._saved_rounds: int | None = None
 
@@ -65,18 +70,21 @@ class XGBoostTrainer(Trainer):
         schema = base.schema if base else None
         dataset = self._load_dataset(setup, problem, schema, classes if isinstance(classes, int) else None)
         self._data: Dataset | None = dataset
+        self._rows = sum(dataset.sizes)
         self._schema = self._constrained(dataset.schema)
         self._params.setdefault("objective", base.objective if base else parameters.OBJECTIVES[self._schema.problem])
         if self._schema.problem == "multiclass":
             self._params["num_class"] = len(self._schema.classes)
         log.info("Objective: %s.", self._params["objective"])
 
+        from framework.trainers.xgboost import margins
         from framework.trainers.xgboost.boosting import dry_run
         from framework.trainers.xgboost.evaluator import metric_params
         from framework.trainers.xgboost.library import xgboost
 
         metrics = dry_run(self._params, self._start, self._schema, dataset.train, dataset.valid, self._training_metrics)
-        self._grows = parameters.only_adds_trees(self._params) and ubj.key("weight_drop") not in (self._start or b"")
+        self._grows = slices.grows(self._params, self._start)
+        self._suits_margins = margins.suit(self._params, self._start)
         if self._params.get("booster") == "gblinear" and self._params.get("updater", "shotgun") == "shotgun":
             log.warning(
                 "gblinear's shotgun updater differs from run to run. trainer.params.updater=coord_descent is exact."
@@ -98,12 +106,18 @@ class XGBoostTrainer(Trainer):
         )
 
     def train(self, first_step: int, step_done: StepDone) -> None:
-        run_round = self._start_boosting()
-        self._data = self._start = None  # XGBoost holds its own copies
-        if parameters.updates_trees(self._params):
-            # A saved model lacks the trees that still await their update, so these rounds are replayed.
-            for number in range(first_step):
-                run_round(number)
+        restored = self._model
+        try:
+            with signals.abandonable():  # there is nothing new to store until a round is done
+                run_round = self._start_boosting()
+                if parameters.updates_trees(self._params):
+                    # A saved model lacks the trees that still await their update, so these rounds are replayed.
+                    for number in range(first_step):
+                        run_round(number)
+        except Abandoned:
+            self._model = restored
+            return
+        self._data = self._start = self._stored_margins = None  # XGBoost holds its own copies
         for step in range(first_step, self._rounds):
             if not step_done(run_round(self._base_rounds + step), ends_epoch=True):
                 return
@@ -120,15 +134,17 @@ class XGBoostTrainer(Trainer):
         self._saved_rounds = self._base_rounds + step
         snapshot = slices.snapshot(self._model, since, self._saved_rounds, self._grows)
         schema = {SCHEMA_FILE: self._schema.to_json("xgboost")} if since is None else {}
-        return replace(snapshot, appended={**schema, **snapshot.appended})
+        return replace(snapshot, appended={**schema, **snapshot.appended}, cache=self._cache)
 
     def restore(self, folder: Path) -> None:
         from framework.trainers.xgboost.library import xgboost
+        from framework.trainers.xgboost.margins import Margins
 
         model = slices.model_in(folder)
-        booster = xgboost.Booster(model_file=bytearray(model))
-        self._model = partial(saved, booster)
-        self._saved_rounds = booster.num_boosted_rounds()
+        self._model = lambda rounds: saved(xgboost.Booster(model_file=bytearray(model)), rounds)
+        # Only a model that grows is saved in stretches. For any other, it matters only that there has been a snapshot.
+        self._saved_rounds = slices.rounds_in(model) if self._grows else 0
+        self._stored_margins = Margins.read(folder)
         if not parameters.updates_trees(self._params):
             self._start = model
 
@@ -164,14 +180,26 @@ class XGBoostTrainer(Trainer):
         return replace(schema, constraints={name: value for name, value in settled.items() if value})
 
     def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
-        """Build the booster and set `_model`. Returns the function that runs a round."""
-        from framework.trainers.xgboost.boosting import start
+        """Build the booster and set `_model` and `_margins`. Returns the function that runs a round."""
+        from framework.trainers.xgboost.boosting import matrices_of, start
 
         data = self._data
         assert data
-        boosting = start(self._params, self._start, self._schema, data.train, data.valid, self._training_metrics)
+        matrices = interruptible(lambda: matrices_of(self._params, self._schema, data.train, data.valid))
+        boosting = start(self._params, self._start, matrices, self._training_metrics, self._stored_margins)
         self._model = partial(saved, boosting.booster)
+        self._margins = boosting.margins
         return boosting.run_round
+
+    def _cache(self) -> Mapping[str, Content]:
+        """The current margins as files, where a resume can use them."""
+        from framework.trainers.xgboost import margins
+
+        if self._model and self._margins and self._suits_margins:
+            first_round = self._model(slice(1))
+            if margins.are_small(self._rows, first_round):
+                return self._margins().files()
+        return {}
 
     def _load_base(self, folder: Path) -> XGBoostModel:
         """Load the base model, and make it the start of training."""

@@ -3,6 +3,7 @@
 Arrays of numbers pass through as bytes. The libraries that read UBJSON convert each number, and lose the types.
 """
 
+import re
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,36 @@ def encode(value: Any) -> bytes:
     if isinstance(value, list):
         return b"".join([b"[#", encode(len(value)), *map(encode, value)])
     return b"S" + key(value) if isinstance(value, str) else b"L" + _LENGTH.pack(value)
+
+
+def find(data: bytes, name: str) -> int | None:
+    """Where the first object or array under this key starts, at any depth. A user's text is never taken for it."""
+    found = re.search(re.escape(key(name)) + rb"(?=[{\[])", data)
+    return found.end() if found else None
+
+
+def member(data: bytes, name: str) -> Any:
+    """The value that `find` finds. Nothing else is decoded."""
+    return decode(data, _start_of(data, name))[0]
+
+
+def encoded_member(data: bytes, name: str) -> bytes:
+    """That value as it is written."""
+    start = _start_of(data, name)
+    return data[start : decode(data, start)[1]]
+
+
+def replaced(data: bytes, name: str, encoded: bytes) -> bytes:
+    """The data with another value in the place of the one that `find` finds."""
+    start = _start_of(data, name)
+    view = memoryview(data)
+    return b"".join([view[:start], encoded, view[decode(data, start)[1] :]])
+
+
+def _start_of(data: bytes, name: str) -> int:
+    if (start := find(data, name)) is None:
+        raise LookupError(f"The model has no {name}.")
+    return start
 
 
 def _text(data: bytes, at: int) -> tuple[str, int]:

@@ -88,6 +88,8 @@ class Loading:
             "partitions": ", ".join(f"{side.rows} rows {side.hash_sum:x}"[:-10] for side in train),
             "the row order": ", ".join(f"{side.order:x}" for side in train),
         }
+        self.share_names = [_name_of_share(*sides) for sides in zip(train, valid, strict=True)]
+        """For each share, a name that holds as long as it has the same rows in the same order."""
         return dataset, partitioning
 
 
@@ -128,6 +130,10 @@ def _agreed_style(name: str, styles: Sequence[DateStyle]) -> DateStyle:
     zones = {zone for style in styles for zone in (style.zone, *style.offsets) if zone}
     day_first = next(iter(orders), None)
     return DateStyle(day_first, zones.pop()) if len(zones) == 1 else DateStyle(day_first, offsets=sorted(zones))
+
+
+def _name_of_share(train: Summary, valid: Summary) -> str:
+    return " ".join(f"{side.rows}-{side.hash_sum:x}-{side.order:x}" for side in (train, valid))
 
 
 def _digest(sides: Sequence[Summary]) -> str:

@@ -31,6 +31,7 @@ from framework.data.schema import Schema
 from framework.data.spool import Spool
 from framework.trainers.xgboost import boosting
 from framework.trainers.xgboost.library import xgboost
+from framework.trainers.xgboost.margins import Margins
 from framework.trainers.xgboost.trainer import saved
 
 
@@ -131,13 +132,21 @@ class Share:
         """The next batch of the validation rows as they were read, or None after the last."""
         return next(self._held_out, None)
 
-    def start(self, ring: Mapping[str, Any], params: Mapping[str, Any], model: bytes | None, on_train: bool) -> None:
+    def start(
+        self,
+        ring: Mapping[str, Any],
+        params: Mapping[str, Any],
+        model: bytes | None,
+        on_train: bool,
+        stored: Margins | None,
+    ) -> None:
         """Join the other workers through XGBoost's tracker, and build the booster."""
         data = self._setup.data
         self._ring.enter_context(xgboost.collective.CommunicatorContext(**ring, dmlc_task_id=f"{self._rank:06}"))
         valid = self._valid if data.valid or data.valid_fraction else None
         params = {"nthread": self._threads, **params}
-        self._boosting = boosting.start(params, model, self._schema, self._train, valid, on_train)
+        matrices = boosting.matrices_of(params, self._schema, self._train, valid)
+        self._boosting = boosting.start(params, model, matrices, on_train, stored)
         del self._train, self._valid
 
     def run_round(self, number: int) -> dict[str, float]:
@@ -145,6 +154,9 @@ class Share:
 
     def saved(self, rounds: slice | None) -> bytes:
         return saved(self._boosting.booster, rounds)
+
+    def margins(self) -> Margins:
+        return self._boosting.margins()
 
     def stop(self) -> None:
         self._ring.close()

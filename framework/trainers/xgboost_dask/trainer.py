@@ -61,11 +61,17 @@ class DaskTrainer(XGBoostTrainer):
         workers = self._workers or (None if self._address else min(2, os.cpu_count() or 1))
         self._cluster = Cluster(self._address, workers, self._wait, setup.scratch)
         dataset, self._partitioning = loading.load(self._cluster, problem, base, classes)
+        self._share_names = loading.share_names
         return dataset
 
     def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
+        from framework.trainers.xgboost_dask import shared_margins
+
         cluster = self._cluster
         assert cluster
-        cluster.on_all("start", cluster.start_tracker(), self._params, self._start, self._training_metrics)
+        common = (cluster.start_tracker(), self._params, self._start, self._training_metrics)
+        stored = shared_margins.divided(self._stored_margins, self._share_names)
+        cluster.on_each("start", [(*common, own) for own in stored])
         self._model = partial(cluster.on_first, "saved")
+        self._margins = lambda: shared_margins.joined(cluster.on_all("margins"), self._share_names)
         return lambda number: cluster.on_all("run_round", number)[0]

@@ -36,7 +36,7 @@ lint: .venv/all
 	$(BIN)/lint-imports
 
 bench: .venv/all
-	for name in durability large_state torch_state fine_tune large_model sync incremental reading; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in durability preemption large_state torch_state fine_tune large_model sync incremental reading; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 pins: .venv/all
 	$(BIN)/python -m devtools.pins

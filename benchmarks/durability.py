@@ -2,59 +2,20 @@
 
 import argparse
 import json
-import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from uuid import uuid4
 
-import pandas as pd
-
-from benchmarks.flights import flights
-from benchmarks.measure import Measured, alternating, hardware, measure, print_table, spread
+from benchmarks.bench import Bench
+from benchmarks.measure import Measured, alternating, hardware, print_table, spread
 from devtools.proxy import Fault, Request, proxy
-from devtools.s3_server import BUCKET, FALLBACK_NOTICE, S3Server, s3_server
+from devtools.s3_server import FALLBACK_NOTICE, s3_server
 
-PARAMS = {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1}
 EVERY_ROUND = "hooks.checkpoint.every_n_steps=1"
 OURS = {"default": [], "every second": ["hooks.checkpoint.every_seconds=1"], "every round": [EVERY_ROUND]}
 PEERS = {"TrainingCheckPoint, local disk": "disk", "save and upload with s3fs": "s3fs"}
-
-
-class Bench:
-    def __init__(self, server: S3Server, folder: Path, rounds: int, copies: int = 1) -> None:
-        self.server, self.rounds = server, rounds
-        table = flights().drop(columns="time_hour")
-        valid = table.sample(frac=0.2, random_state=0).sort_index()
-        self._paths = [str(folder / f"{name}-{copies}.parquet") for name in ("train", "valid")]
-        for path, rows in zip(self._paths, (table.drop(valid.index), valid), strict=True):
-            pd.concat([rows] * copies).to_parquet(path, index=False)
-
-    def peer(self, method: str) -> Measured:
-        script, url = str(Path(__file__).with_name("peers.py")), f"s3://{BUCKET}/{uuid4().hex}"
-        command = [sys.executable, script, method, *self._paths, str(self.rounds), json.dumps(PARAMS), url]
-        return measure(command, self.server.environment())
-
-    def ours(self, *overrides: str, endpoint: str | None = None) -> Measured:
-        settings = {
-            "storage": "s3",
-            "storage.url": f"s3://{BUCKET}/runs",
-            "run.name": uuid4().hex,
-            "data.train": self._paths[0],
-            "data.valid": self._paths[1],
-            "data.label": "late",
-            "trainer.rounds": self.rounds,
-            "task.format": "json",
-            **{f"trainer.params.{name}": value for name, value in PARAMS.items()},
-        }
-        command = [sys.executable, "-m", "framework", *(f"{key}={value}" for key, value in settings.items())]
-        return measure([*command, *overrides], self.server.environment(endpoint))
-
-    def model_size(self, run: Measured) -> int:
-        key = f"runs/{json.loads(run.output)['name']}/model/model.ubj"
-        return int(self.server.client().head_object(Bucket=BUCKET, Key=key)["ContentLength"])
 
 
 def paused(run: Measured) -> float:
@@ -66,19 +27,23 @@ def speed(bench: Bench, repeats: int, settings: dict[str, list[str]], peers: dic
     methods |= {f"ours, {name}": lambda extra=extra: bench.ours(*extra) for name, extra in settings.items()}
     methods |= {name: lambda kind=kind: bench.peer(kind) for name, kind in peers.items()}
     runs = alternating(methods, repeats)
-    seconds, memory = (median(getattr(run, field) for run in runs["bare script"]) for field in ("seconds", "peak_mb"))
+    seconds, cpu_seconds, memory = (
+        median(getattr(run, field) for run in runs["bare script"]) for field in ("seconds", "cpu_seconds", "peak_mb")
+    )
     rows = [
         [
             name,
             spread([run.seconds for run in own], 1),
             spread([run.seconds / seconds for run in own]),
+            spread([run.cpu_seconds / cpu_seconds for run in own]),
             f"{median(map(paused, own)):.2f}",
             f"{median(run.peak_mb for run in own) / memory:.2f}",
             f"{written:.0f}" if (written := json.loads(own[0].output).get("written")) else "see below",
         ]
         for name, own in runs.items()
     ]
-    print_table(["Method", "Seconds", "Time ÷ bare", "Paused, s", "Peak memory ÷ bare", "Bytes ÷ model"], rows)
+    header = ["Method", "Seconds", "Time ÷ bare", "CPU time ÷ bare", "Paused, s", "Peak memory ÷ bare", "Bytes ÷ model"]
+    print_table(header, rows)
 
 
 def traffic(bench: Bench) -> None:

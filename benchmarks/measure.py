@@ -3,6 +3,8 @@
 import compileall
 import os
 import platform
+import re
+import signal
 import subprocess
 import sys
 import time
@@ -11,40 +13,76 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
 
 # A child's peak memory starts from its parent's, so a small process stands between the benchmark and the command.
 _LAUNCHER = """
 import os, sys
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
-open(sys.argv[1], "w").write(str(usage.ru_maxrss))
-sys.exit(os.waitstatus_to_exitcode(status))
+child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ)
+print(child, file=sys.stderr, flush=True)
+_, status, usage = os.wait4(child, 0)
+open(sys.argv[1], "w").write(f"{usage.ru_maxrss} {usage.ru_utime + usage.ru_stime} {os.waitstatus_to_exitcode(status)}")
 """
 
 
 @dataclass(frozen=True)
 class Measured:
     seconds: float
+    cpu_seconds: float
     peak_mb: float
     output: str
+    seconds_to_stop: float = 0.0
+    """From the signal to the end of the process."""
 
 
-def measure(command: Sequence[str], environment: Mapping[str, str] | None = None) -> Measured:
+@dataclass(frozen=True)
+class Stop:
+    """A signal to send, some seconds after the first line on standard error that matches a pattern."""
+
+    pattern: str
+    number: signal.Signals
+    delay: float = 0.0
+
+
+def measure(command: Sequence[str], environment: Mapping[str, str] | None = None, stop: Stop | None = None) -> Measured:
     """Run a command in an empty folder."""
-    with TemporaryDirectory() as folder, TemporaryFile("w+") as errors:
-        peak, started = Path(folder, "peak"), time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-S", "-c", _LAUNCHER, str(peak), *command],
+    with TemporaryDirectory() as folder, TemporaryFile("w+") as output:
+        report, started = Path(folder, "usage"), time.perf_counter()
+        with subprocess.Popen(
+            [sys.executable, "-S", "-c", _LAUNCHER, str(report), *command],
             cwd=folder,
             env={**os.environ, **(environment or {})},
-            stdout=subprocess.PIPE,
-            stderr=errors,
+            stdout=output,
+            stderr=subprocess.PIPE,
             text=True,
-        )
-        seconds = time.perf_counter() - started
-        if done.returncode:
-            errors.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
-        return Measured(seconds, int(peak.read_text()) / (2**20 if sys.platform == "darwin" else 2**10), done.stdout)
+        ) as launcher:
+            errors, signalled = _watch(launcher.stderr, stop)
+        ended = time.perf_counter()
+        peak, cpu_seconds, code = map(float, report.read_text().split())
+        if code not in ((128 + stop.number, -stop.number) if stop else (0,)):
+            sys.exit(f"{' '.join(command)} ended with code {code:.0f}:\n{errors}")
+        output.seek(0)
+        peak_mb = peak / (2**20 if sys.platform == "darwin" else 2**10)
+        return Measured(ended - started, cpu_seconds, peak_mb, output.read(), ended - (signalled or ended))
+
+
+def _watch(errors: IO[str], stop: Stop | None) -> tuple[str, float | None]:
+    """Read the launcher's standard error to its end. Returns the text, and the time of the signal."""
+    child = int(errors.readline())
+    lines, signalled = [], None
+    for line in errors:
+        lines.append(line)
+        if stop and not signalled and re.search(stop.pattern, line):
+            time.sleep(stop.delay)
+            signalled = time.perf_counter()
+            os.kill(child, stop.number)
+    return "".join(lines), signalled
+
+
+def total(runs: Sequence[Measured]) -> Measured:
+    """Several processes in a row, as one."""
+    seconds, cpu_seconds = sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs)
+    return Measured(seconds, cpu_seconds, max(run.peak_mb for run in runs), runs[-1].output)
 
 
 def alternating(methods: Mapping[str, Callable[[], Measured]], repeats: int) -> dict[str, list[Measured]]:
@@ -60,16 +98,18 @@ def alternating(methods: Mapping[str, Callable[[], Measured]], repeats: int) -> 
 
 def print_ratios(runs: Mapping[str, Sequence[Measured]]) -> None:
     """Against the first method."""
-    peer = median(run.seconds for run in next(iter(runs.values())))
+    first = next(iter(runs.values()))
+    peer, peer_cpu = median(run.seconds for run in first), median(run.cpu_seconds for run in first)
     rows = [
         [
             name,
             *(spread([run.seconds / unit for run in each]) for unit in (1, peer)),
+            *(spread([run.cpu_seconds / unit for run in each]) for unit in (1, peer_cpu)),
             f"{max(run.peak_mb for run in each):.0f}",
         ]
         for name, each in runs.items()
     ]
-    print_table(["Method", "Seconds", "÷ the first", "Peak MB"], rows)
+    print_table(["Method", "Seconds", "÷ the first", "CPU seconds", "÷ the first", "Peak MB"], rows)
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:

@@ -104,9 +104,12 @@ def unbalanced_classes(classes: Sequence[Any], train: NDArray[Any], valid: NDArr
 
 def seen_in_training(train: NDArray[np.uint64], valid: NDArray[np.uint64]) -> Iterator[str]:
     """A warning if many validation rows are also training rows, from the rows' hashes."""
-    distinct = np.unique(train)
-    # Where rows repeat anyway, any two samples share some.
-    if len(distinct) >= 0.99 * len(train) and (shared := int(np.isin(valid, distinct).sum())) > 0.1 * len(valid):
+    ordered = np.sort(train)  # many times as quick as `np.unique` and `np.isin`
+    if (ordered[1:] == ordered[:-1]).sum() > 0.01 * len(train):  # where rows repeat anyway, any two samples share some
+        return
+    valid = np.sort(valid)
+    shared = int((ordered.take(np.searchsorted(ordered, valid), mode="clip") == valid).sum())
+    if shared > 0.1 * len(valid):
         yield f"data.valid: {shared:,} of its {len(valid):,} rows are also in data.train, so the metrics look too good."
 
 

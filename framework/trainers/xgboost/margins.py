@@ -93,7 +93,9 @@ def load_model(booster: xgboost.Booster, model: bytes, matrices: Matrices, margi
 def _with_trees_hidden(model: bytes) -> bytearray:
     """The model with no tree in any round, so that it predicts a matrix's base margin at no cost."""
     first_trees = ubj.member(model, "iteration_indptr")
-    return bytearray(ubj.replaced(model, "iteration_indptr", ubj.encode([first_trees[-1]] * len(first_trees))))
+    hidden = bytearray(model)
+    hidden[ubj.span(model, "iteration_indptr")] = ubj.encode([first_trees[-1]] * len(first_trees))
+    return hidden
 
 
 def _hides_trees(booster: xgboost.Booster) -> bool:
@@ -115,10 +117,12 @@ def _load_and_keep_cache(booster: xgboost.Booster, model: bytes) -> None:
 
     A model without attributes makes it stop after the trees. The booster has all the rest from the load before.
     """
+    incomplete = bytearray(model)
+    incomplete[ubj.span(model, "attributes").start - 1] = ord("_")  # the key's last letter
     with suppress(xgboost.core.XGBoostError):
-        booster.load_model(bytearray(model.replace(ubj.key("attributes"), ubj.key("left out"), 1)))
+        booster.load_model(incomplete)
     # A whole load also marks the booster as in need of configuring. Setting any parameter does the same.
-    booster.set_param("seed_per_iteration", True)
+    booster.set_param({"seed_per_iteration": True})
 
 
 def _predict(booster: xgboost.Booster, matrix: xgboost.DMatrix, rounds: int = 0) -> NDArray[np.float32]:

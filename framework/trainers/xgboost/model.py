@@ -1,6 +1,7 @@
 """An exported XGBoost model: `model.ubj`, which plain XGBoost loads, and `schema.json`."""
 
 import json
+import struct
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
@@ -116,14 +117,16 @@ def load_booster(file: Path) -> xgboost.Booster:
         buffer = bytearray(saved)
         del saved  # loading is a run's peak of memory
         return xgboost.Booster(model_file=buffer)
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError, struct.error) as error:
         raise ConfigError(f"{file.name} is not a whole XGBoost model: {plain_message(error)}.") from error
 
 
 def _with_categories(model: bytes, categories: bytes) -> bytes:
     """A saved model with its table of category names replaced."""
-    is_linear = ubj.find(model, "cats") is None
-    return model if is_linear else ubj.replaced(model, "cats", categories)
+    if ubj.find(model, "cats") is None:  # a linear model
+        return model
+    table = ubj.span(model, "cats")
+    return b"".join([model[: table.start], categories, memoryview(model)[table.stop :]])
 
 
 def _category_names(schema: Schema) -> bytes:
@@ -140,7 +143,7 @@ def _category_names(schema: Schema) -> bytes:
     ]
     matrix = xgboost.DMatrix(pa.table(row, schema.feature_names), label=[0], enable_categorical=True, nthread=1)
     saved = bytes(xgboost.train({"nthread": 1, "verbosity": 0}, matrix, 1).save_raw("ubj"))
-    return ubj.encoded_member(saved, "cats")
+    return saved[ubj.span(saved, "cats")]
 
 
 def _schema_of(booster: xgboost.Booster) -> Schema:

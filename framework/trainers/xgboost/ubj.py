@@ -16,7 +16,7 @@ _LENGTH = struct.Struct(">q")
 class Raw:
     """A value in its encoded form."""
 
-    encoded: bytes
+    encoded: bytes | memoryview
 
 
 def key(name: str) -> bytes:
@@ -39,7 +39,7 @@ def decode(data: bytes, at: int = 0) -> tuple[Any, int]:
     if marker == "[" and data[at] == ord("$"):
         count, first = decode(data, at + 3)
         end = first + count * _SIZES[chr(data[at + 1])]
-        return Raw(data[start:end]), end
+        return Raw(memoryview(data)[start:end]), end
     if marker == "[":
         count, at = decode(data, at + 1)
         items = []
@@ -57,13 +57,26 @@ def decode(data: bytes, at: int = 0) -> tuple[Any, int]:
 
 def encode(value: Any) -> bytes:
     """The UBJSON for a value that `decode` gave."""
+    pieces: list[bytes | memoryview] = []
+    _add(value, pieces)
+    return b"".join(pieces)  # once, since joining at each level would copy a large model as many times
+
+
+def _add(value: Any, pieces: list[bytes | memoryview]) -> None:
     if isinstance(value, Raw):
-        return value.encoded
-    if isinstance(value, dict):
-        return b"".join([b"{", *(key(name) + encode(member) for name, member in value.items()), b"}"])
-    if isinstance(value, list):
-        return b"".join([b"[#", encode(len(value)), *map(encode, value)])
-    return b"S" + key(value) if isinstance(value, str) else b"L" + _LENGTH.pack(value)
+        pieces.append(value.encoded)
+    elif isinstance(value, dict):
+        pieces.append(b"{")
+        for name, item in value.items():
+            pieces.append(key(name))
+            _add(item, pieces)
+        pieces.append(b"}")
+    elif isinstance(value, list):
+        pieces.append(b"[#L" + _LENGTH.pack(len(value)))
+        for item in value:
+            _add(item, pieces)
+    else:
+        pieces.append(b"S" + key(value) if isinstance(value, str) else b"L" + _LENGTH.pack(value))
 
 
 def find(data: bytes, name: str) -> int | None:
@@ -77,17 +90,10 @@ def member(data: bytes, name: str) -> Any:
     return decode(data, _start_of(data, name))[0]
 
 
-def encoded_member(data: bytes, name: str) -> bytes:
-    """That value as it is written."""
+def span(data: bytes, name: str) -> slice:
+    """The bytes that this value takes up."""
     start = _start_of(data, name)
-    return data[start : decode(data, start)[1]]
-
-
-def replaced(data: bytes, name: str, encoded: bytes) -> bytes:
-    """The data with another value in the place of the one that `find` finds."""
-    start = _start_of(data, name)
-    view = memoryview(data)
-    return b"".join([view[:start], encoded, view[decode(data, start)[1] :]])
+    return slice(start, decode(data, start)[1])
 
 
 def _start_of(data: bytes, name: str) -> int:
@@ -97,5 +103,8 @@ def _start_of(data: bytes, name: str) -> int:
 
 
 def _text(data: bytes, at: int) -> tuple[str, int]:
-    size, at = decode(data, at)
+    if data[at] == ord("L"):  # as XGBoost writes every length
+        size, at = _LENGTH.unpack_from(data, at + 1)[0], at + 1 + _LENGTH.size
+    else:
+        size, at = decode(data, at)
     return data[at : at + size].decode(), at + size

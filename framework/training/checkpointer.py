@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # Small snapshots may queue up. One that is larger than this waits for the last, so memory holds one at a time.
 _LARGEST_QUEUED = 32 * 2**20
+# Snapshots that follow each other within so many seconds are uploaded in bursts, if they are small.
+_RAPID_SECONDS = 0.1
 
 
 class Checkpointer:
@@ -46,6 +48,7 @@ class Checkpointer:
         """This attempt's line in `contents.ATTEMPTS`, until its first snapshot takes it."""
         self._cache = Cache(self._run.folder, self._run.plan.environment, self._run.fence)
         self._was_large = False
+        self._taken_at = -_RAPID_SECONDS
         self._confirm: Callable[[], bool] | None = None
         self._snapshots_begun = self._commits_done = 0
         self._committed: deque[int] = deque()
@@ -116,7 +119,9 @@ class Checkpointer:
             self._cache.upload(cached)
             self._pruner.after_commit(manifest, self._committer.in_use)
 
-        self._writer.submit(commit)
+        is_rapid = started - self._taken_at < _RAPID_SECONDS and not (is_last or self._was_large or snapshot.confirm)
+        self._taken_at = started
+        self._writer.submit(commit, in_burst=is_rapid and not run.folder.is_local)
 
     def newly_committed(self) -> Iterator[int]:
         """The steps that have been stored since the last call."""

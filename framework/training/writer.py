@@ -6,6 +6,10 @@ from collections.abc import Callable
 
 _MOST_WAITING = 16
 
+# Training pushes a storage client's code out of the processor's caches. In a burst, requests cost about half as much.
+_BURST = 10
+_LONGEST_WAIT_FOR_BURST = 0.3
+
 
 class Writer:
     """A queue of writes with its thread.
@@ -17,6 +21,8 @@ class Writer:
         self._waiting: queue.Queue[Callable[[], object] | None] = queue.Queue(_MOST_WAITING)
         self._error: BaseException | None = None
         self._closed = False
+        self._is_due = threading.Event()
+        """Set when the queued work must not wait for more."""
         self.failures: list[BaseException] = []
         """The errors raised so far. Whoever got one may have caught it, but the work is lost all the same."""
         threading.Thread(target=self._work, name="framework-writer", daemon=True).start()
@@ -25,10 +31,15 @@ class Writer:
     def is_busy(self) -> bool:
         return self._waiting.unfinished_tasks > 0
 
-    def submit(self, work: Callable[[], object]) -> None:
-        """Queue work, and wait only if the queue is full."""
+    def submit(self, work: Callable[[], object], *, in_burst: bool = False) -> None:
+        """Queue work, and wait only if the queue is full. With `in_burst` the work waits a moment for more to come."""
         self.check()
+        if in_burst and not self.is_busy:
+            self._is_due.clear()
+            self._waiting.put(lambda: self._is_due.wait(_LONGEST_WAIT_FOR_BURST))
         self._waiting.put(work)
+        if not in_burst or self._waiting.qsize() >= _BURST:
+            self._is_due.set()
 
     def check(self) -> None:
         """Raise the error of a failed write, if there is one."""
@@ -37,6 +48,7 @@ class Writer:
 
     def drain(self) -> None:
         """Wait until all queued work is done, and raise its error if it failed."""
+        self._is_due.set()
         self._waiting.join()
         error, self._error = self._error, None
         if error:
@@ -46,6 +58,7 @@ class Writer:
     def close(self) -> None:
         """Drop what is still waiting, without blocking. The thread ends by itself."""
         self._closed = True
+        self._is_due.set()
         if not self._waiting.full():
             self._waiting.put(None)
 

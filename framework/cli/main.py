@@ -6,7 +6,7 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -16,7 +16,7 @@ import yaml
 from framework.cli.help import help_text
 from framework.config import Composer, masked
 from framework.config.job import RunnableJob
-from framework.core import logs, signals
+from framework.core import logs, reuse, signals
 from framework.core.errors import ConfigError, Interrupted, StorageError, exit_code, gravest
 from framework.core.records import without_nan
 from framework.core.secrets import remember_environment
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with signals.preparing(), signals.honoured():
             jobs, is_sweep = _prepare(_Parser().parse_intermixed_args(arguments))
-        with signals.immediate():
+        with signals.immediate(), reuse.between_jobs() if len(jobs) > 1 else nullcontext():
             return _run_jobs(jobs, is_sweep) if jobs else 0
     except (Exception, Interrupted) as error:
         logs.report(error)

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from framework.contracts import Plan, Problem, Setup, Source
 from framework.contracts.settings import DataSettings
+from framework.core import reuse
 from framework.data import categories, numbers, split, suspects
 from framework.data.conventions import VERSION, Inheriting, inheriting
 from framework.data.dates import DateStyle
@@ -26,6 +28,7 @@ from framework.data.outline import assign_roles, outline
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema, unseen_note
 from framework.data.spool import Spool
+from framework.data.versions import InputVersion
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +114,27 @@ def load_dataset(
 
     `problem` and `class_count` follow from the label unless given. A `base` model's schema is kept as it is.
     """
+    dataset = load_shared_dataset(setup, problem, base, class_count)
+    if not reuse.is_on():
+        return dataset
+    schema, train, valid, identity = deepcopy((dataset.schema, dataset.train, dataset.valid, dataset.identity))
+    return replace(dataset, schema=schema, train=train, valid=valid, identity=identity)
+
+
+def load_shared_dataset(setup: Setup, problem: Problem | None, base: Schema | None, class_count: int | None) -> Dataset:
+    """As `load_dataset`, for a caller that changes nothing in it. The jobs of a sweep then get the very same rows."""
     setup = replace(setup, data=reading_for(with_sample(setup.data), base))
+    read = partial(_read, setup, problem, base, class_count)
+    version = InputVersion.of(setup) if reuse.is_on() else None
+    dataset, warnings = reuse.reused("rows", (version, problem, base, class_count), read) if version else read()
+    describe(dataset, warnings)
+    return dataset
+
+
+def _read(
+    setup: Setup, problem: Problem | None, base: Schema | None, class_count: int | None
+) -> tuple[Dataset, list[str]]:
+    """The data set, and the warnings about it."""
     data = setup.data
     spool = Spool(setup.scratch)
     source = setup.source(str(data.train), "data.train")
@@ -142,8 +165,7 @@ def load_dataset(
     held_out = HeldOut.of_model(schema, partial(held_rows, spool, selection, schema)) if valid else None
     sizes = (len(train), len(valid or ()))
     dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, sizes)
-    describe(dataset, unseen, notes, [class_counts(schema, part) for part in (train, valid)])
-    return dataset
+    return dataset, warnings_about(dataset, unseen, notes, [class_counts(schema, part) for part in (train, valid)])
 
 
 def reading_for(data: DataSettings, base: Schema | None) -> DataSettings:
@@ -200,8 +222,20 @@ def class_counts(schema: Schema, part: Part | None) -> NDArray[np.intp]:
     return np.bincount(labels.astype(np.intp), minlength=len(schema.classes))
 
 
-def describe(dataset: Dataset, unseen: Counter[str], notes: Iterable[str], counts: Sequence[NDArray[np.intp]]) -> None:
-    """Log what was read, and what looks wrong with it. `counts` are the `class_counts` of both sides."""
+def warnings_about(
+    dataset: Dataset, unseen: Counter[str], notes: Iterable[str], counts: Sequence[NDArray[np.intp]]
+) -> list[str]:
+    """What looks wrong with the rows. `counts` are the `class_counts` of both sides."""
+    return [
+        *unseen_note(unseen),
+        *suspects.unbalanced_classes(dataset.schema.classes, *counts),
+        *suspects.warnings_for(dataset.schema, dataset.train, dataset.sizes[0]),
+        *sorted(notes),
+    ]
+
+
+def describe(dataset: Dataset, warnings: Sequence[str]) -> None:
+    """Log what was read, and the first of the warnings."""
     schema = dataset.schema
     facts = dataset.facts
     training_rows, validation_rows = dataset.sizes
@@ -214,12 +248,6 @@ def describe(dataset: Dataset, unseen: Counter[str], notes: Iterable[str], count
             log.info("%d %s %s: %s", len(names), kind, noun, _some(names))
     classes = f": {_some(schema.classes)}" if schema.classes else ""
     log.info("Label: %s (%s%s).", schema.label, schema.problem, classes)
-    warnings = [
-        *unseen_note(unseen),
-        *suspects.unbalanced_classes(schema.classes, *counts),
-        *suspects.warnings_for(schema, dataset.train, training_rows),
-        *sorted(notes),
-    ]
     for warning in warnings[:_MOST_WARNINGS]:
         log.warning("%s", warning)
     if len(warnings) > _MOST_WARNINGS:

@@ -13,7 +13,9 @@ from framework.core.errors import nearest
 from framework.core.scratch import temporary_folder
 from framework.data.errors import InputError
 from framework.storage import Store
+from framework.storage.backends.base import Entry
 from framework.storage.backends.local import MARKERS
+from framework.storage.hashing import tag_of
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +29,10 @@ def find_files(source: Source) -> list[Store]:
     store = source.place
     if store.size() is not None:
         return [store]
-    if not store.protocol.startswith("http"):
-        names = data_among({entry.name: entry.size for entry in store.files()}, store.url)
-        if found := [store / name for name in names] or _matches(store):
-            return found
+    folder, found, skipped = _listing(store)
+    _log_skipped(skipped, folder.url)
+    if found:
+        return [folder / entry.name for entry in found]
     hint = "Check the path."
     if store.is_local and Path(store.path).is_dir():
         hint = "The folder holds no data files."
@@ -39,6 +41,35 @@ def find_files(source: Source) -> list[Store]:
         if match := nearest(store.name, siblings):
             hint = f"Did you mean '{match}'?"
     raise InputError(f"no file found at {store.url}. {hint}", source.key, store.url)
+
+
+def tagged_files(source: Source) -> list[tuple[str, Store, str]]:
+    """What `find_files` finds, each file with its name inside the input and a tag that changes with its content.
+
+    It is empty if there are no files, or if one has no tag.
+    """
+    store = source.place
+    if store.protocol.startswith("http"):
+        return []
+    if (size := store.size()) is None:
+        folder, found, _ = _listing(store)
+    else:
+        folder, found = store.parent, [Entry(store.name, size, tag_of(store))]
+    if not all(entry.tag for entry in found):
+        return []
+    return [(entry.name, folder / entry.name, f"{entry.size} {entry.tag}") for entry in found]
+
+
+def _listing(store: Store) -> tuple[Store, list[Entry], list[str]]:
+    """For a folder or a glob: the folder that was listed, its data files in order, and the names that are skipped."""
+    if store.protocol.startswith("http"):
+        return store, [], []
+    folder, entries = store, {entry.name: entry for entry in store.files()}
+    names = _data_names({name: entry.size for name, entry in entries.items()})
+    if not entries:
+        folder, entries = _matches(store)
+        names = in_order(filter(is_visible, entries))
+    return folder, [entries[name] for name in names], list(entries.keys() - set(names))
 
 
 @contextmanager
@@ -73,9 +104,13 @@ def is_data(name: str) -> bool:
 
 def data_among(sizes: Mapping[str, int], url: str) -> list[str]:
     """The names of the data files in a folder or archive, in order. The others are logged."""
-    names = in_order(name for name, size in sizes.items() if size and is_data(name))
+    names = _data_names(sizes)
     _log_skipped(sizes.keys() - set(names), url)
     return names
+
+
+def _data_names(sizes: Mapping[str, int]) -> list[str]:
+    return in_order(name for name, size in sizes.items() if size and is_data(name))
 
 
 def _log_skipped(names: Iterable[str], url: str) -> None:
@@ -110,8 +145,8 @@ def _fixed_part(store: Store) -> Store:
     return store
 
 
-def _matches(pattern: Store) -> list[Store]:
-    """The visible files that a glob matches, in natural order."""
+def _matches(pattern: Store) -> tuple[Store, dict[str, Entry]]:
+    """The folder in which a glob starts, and the files under it that match, by name."""
     # Brackets are common in folder names, so they count as a pattern only from the first * or ? on.
     base = pattern.parent
     parts = [pattern.name]
@@ -119,10 +154,8 @@ def _matches(pattern: Store) -> list[Store]:
         parts.insert(0, base.name)
         base = base.parent
     if not any(sign in part for part in parts for sign in "*?["):
-        return []
-    names = in_order(entry.name for entry in base.files() if _fits(entry.name.split("/"), parts))
-    _log_skipped((name for name in names if not is_visible(name)), base.url)
-    return [base / name for name in names if is_visible(name)]
+        return base, {}
+    return base, {entry.name: entry for entry in base.files() if _fits(entry.name.split("/"), parts)}
 
 
 def _fits(name: Sequence[str], pattern: Sequence[str]) -> bool:

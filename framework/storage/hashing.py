@@ -1,4 +1,4 @@
-"""Hashes a stored file without holding it in memory."""
+"""Identifies a stored file's content without holding it in memory."""
 
 from hashlib import file_digest
 
@@ -14,3 +14,8 @@ def sha256_of(folder: Store, name: str) -> str | None:
             return None
         with copy.open("rb") as file:
             return file_digest(file, "sha256").hexdigest()
+
+
+def tag_of(file: Store) -> str | None:
+    """The `Entry.tag` that a listing would give for one file."""
+    return file.backend.tag(file.path)

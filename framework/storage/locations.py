@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveFloat
 
-from framework.core import urls
+from framework.core import reuse, urls
 from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError
 from framework.core.secrets import public_url
@@ -83,5 +84,6 @@ class Storage:
         bucket = path.partition("/")[0]
         connection = (protocol, bucket, repr(settings))
         if connection not in self._backends:
-            self._backends[connection] = backends.connect(url, settings, Retry(self.retry_seconds))
+            connect = partial(backends.connect, url, settings, Retry(self.retry_seconds))
+            self._backends[connection] = reuse.reused(connection, (self.retry_seconds, dict(os.environ)), connect)
         return Store(self._backends[connection], protocol, path.rstrip("/"))

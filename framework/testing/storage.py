@@ -17,7 +17,7 @@ class Operation:
     number: int
     """Its position among all calls to this storage, from 0."""
     name: str
-    """`put`, `create`, `get`, `download`, `size`, `files`, `folders`, `delete` or `sweep`."""
+    """`put`, `create`, `get`, `download`, `size`, `tag`, `files`, `folders`, `delete` or `sweep`."""
     arguments: tuple[Any, ...]
     """The call's arguments. The path, or for `delete` the paths, comes first."""
     perform: Callable[[], Any]

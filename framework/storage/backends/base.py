@@ -59,6 +59,10 @@ class Backend(ABC):
     def delete(self, paths: Sequence[str]) -> Sequence[str]:
         """Remove files. One that is already absent is no error. Returns those that must be tried again later."""
 
+    def tag(self, path: str) -> str | None:
+        """A file's `Entry.tag`, or None if it has none or is absent."""
+        return None
+
     def holds(self, path: str, entry: Entry, content: bytes | Path) -> bool:
         """Whether a listed file of the same size has this content. In doubt, the answer is False."""
         return isinstance(content, bytes) and self.get(path) == content

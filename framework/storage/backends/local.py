@@ -73,6 +73,11 @@ class LocalBackend(Backend):
             return found.st_size if stat.S_ISREG(found.st_mode) else None
         return None
 
+    def tag(self, path: str) -> str | None:
+        with _reported("read", path), suppress(*_ABSENT):
+            return _tag(Path(path).stat())
+        return None
+
     def files(self, folder: str) -> list[Entry]:
         with _reported("list", folder):
             return [entry for entry in _walk(folder) if not entry.name.endswith((_PARTIAL, *MARKERS))]
@@ -187,9 +192,13 @@ def _walk(folder: str, prefix: str = "") -> Iterator[Entry]:
         elif entry.is_file():
             with suppress(FileNotFoundError):
                 found = entry.stat()
-                yield Entry(prefix + entry.name, found.st_size, f"{found.st_ino}-{found.st_ctime_ns}")
+                yield Entry(prefix + entry.name, found.st_size, _tag(found))
         elif entry.is_symlink():
             _warn_of_link(entry.path)
+
+
+def _tag(found: os.stat_result) -> str:
+    return f"{found.st_ino}-{found.st_ctime_ns}"
 
 
 @cache

@@ -95,14 +95,11 @@ class S3Backend(Backend):
             return self._read(path, lambda: file.truncate(0), file.write)
 
     def size(self, path: str) -> int | None:
-        if "/" not in path:
-            return None
-        try:
-            return int(self._request("read", "head_object", path)["ContentLength"])
-        except _RefusedError as error:
-            if error.code in _ABSENT:
-                return None
-            raise
+        found = self._head(path)
+        return int(found["ContentLength"]) if found else None
+
+    def tag(self, path: str) -> str | None:
+        return (self._head(path) or {}).get("ETag")
 
     def files(self, folder: str) -> list[Entry]:
         return [
@@ -136,6 +133,17 @@ class S3Backend(Backend):
         whole = md5(b"".join(part.digest() for part in sums), usedforsecurity=False)
         expected = f"{whole.hexdigest()}-{len(sums)}" if len(sums) > 1 else sums[0].hexdigest()
         return (entry.tag or "").strip('"').lower() == expected
+
+    def _head(self, path: str) -> dict[str, Any] | None:
+        """A file's description, or None if it is absent."""
+        if "/" not in path:
+            return None
+        try:
+            return self._request("read", "head_object", path)
+        except _RefusedError as error:
+            if error.code in _ABSENT:
+                return None
+            raise
 
     def _delete_together(self, paths: Sequence[str]) -> Sequence[str]:
         """Try one request for all. Returns the paths to delete one by one, since not every store accepts it."""

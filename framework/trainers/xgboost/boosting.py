@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from framework.core import reuse
 from framework.core.errors import ConfigError
 from framework.core.interruptible import interruptible
+from framework.data.dataset import Dataset
 from framework.data.examples import Part
 from framework.data.schema import Schema
 from framework.trainers.xgboost import margins, slices
@@ -88,6 +90,15 @@ def matrices_of(params: Mapping[str, Any], schema: Schema, train: Part, valid: P
     if valid is None:
         return {"train": training}
     return {"train": training, "valid": xgboost.DMatrix(**_matrix_arguments(valid, schema, params))}
+
+
+def shared_matrices(params: Mapping[str, Any], data: Dataset) -> Matrices:
+    """A data set's matrices, built where a signal need not wait. The jobs of a sweep share those that they can."""
+    build = partial(interruptible, partial(matrices_of, params, data.schema, data.train, data.valid))
+    if not parameters.can_use_quantiles(params):  # the other methods keep state of their own in a matrix
+        return build()
+    settings = [params.get(name) for name in ("max_bin", "device", "nthread", "n_jobs")]
+    return reuse.reused("XGBoost's matrices", (data.identity, data.schema, settings), build)
 
 
 def start(

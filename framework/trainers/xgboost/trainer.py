@@ -16,9 +16,9 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core import signals
 from framework.core.annotations import InputUrl
 from framework.core.errors import Abandoned, ConfigError
-from framework.core.interruptible import interruptible
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices
+from framework.trainers.xgboost.process import import_xgboost
 
 if TYPE_CHECKING:
     from xgboost import Booster
@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 
 class XGBoostTrainer(Trainer):
     """Trains XGBoost on a table, one round a step."""
+
+    reads_only_data = True
 
     def __init__(
         self,
@@ -77,6 +79,7 @@ class XGBoostTrainer(Trainer):
             self._params["num_class"] = len(self._schema.classes)
         log.info("Objective: %s.", self._params["objective"])
 
+        import_xgboost()
         from framework.trainers.xgboost import margins
         from framework.trainers.xgboost.boosting import dry_run
         from framework.trainers.xgboost.evaluator import metric_params
@@ -120,13 +123,17 @@ class XGBoostTrainer(Trainer):
         self._data = self._start = self._stored_margins = None  # XGBoost holds its own copies
         for step in range(first_step, self._rounds):
             if not step_done(run_round(self._base_rounds + step), ends_epoch=True):
-                return
+                break
+        self._margins = None  # it holds the matrices, whose memory the export can use
 
     def export(self, step: int) -> Mapping[str, bytes]:
         from framework.trainers.xgboost.model import export_files
 
         assert self._model
-        return export_files(self._model(slice(self._base_rounds + step) if self._grows else None), self._schema)
+        model = self._model(slice(self._base_rounds + step) if self._grows else None)
+        if step == self._rounds:  # what follows is a run's peak of memory, and the booster takes three times as much
+            self._model = partial(_saved_again, model)
+        return export_files(model, self._schema)
 
     def snapshot(self, step: int) -> Snapshot:
         assert self._model
@@ -137,11 +144,10 @@ class XGBoostTrainer(Trainer):
         return replace(snapshot, appended={**schema, **snapshot.appended}, cache=self._cache)
 
     def restore(self, folder: Path) -> None:
-        from framework.trainers.xgboost.library import xgboost
         from framework.trainers.xgboost.margins import Margins
 
         model = slices.model_in(folder)
-        self._model = lambda rounds: saved(xgboost.Booster(model_file=bytearray(model)), rounds)
+        self._model = partial(_saved_again, model)
         # Only a model that grows is saved in stretches. For any other, it matters only that there has been a snapshot.
         self._saved_rounds = slices.rounds_in(model) if self._grows else 0
         self._stored_margins = Margins.read(folder)
@@ -157,16 +163,15 @@ class XGBoostTrainer(Trainer):
     @classmethod
     def export_snapshot(cls, folder: Path) -> Mapping[str, bytes]:
         from framework.data.schema import Schema
-        from framework.trainers.xgboost.library import xgboost
         from framework.trainers.xgboost.model import FILE, export_files
 
-        model = saved(xgboost.Booster(model_file=bytearray(slices.model_in(folder))))
+        model = _saved_again(slices.model_in(folder))
         return export_files(model, Schema.load(folder)) if (folder / SCHEMA_FILE).exists() else {FILE: model}
 
     def _load_dataset(self, setup: Setup, problem: Problem | None, base: Schema | None, classes: int | None) -> Dataset:
-        from framework.data.dataset import load_dataset
+        from framework.data.dataset import load_shared_dataset
 
-        return load_dataset(setup, problem, base, classes)
+        return load_shared_dataset(setup, problem, base, classes)
 
     def _constrained(self, schema: Schema) -> Schema:
         """Settle the constraints among the parameters, and return the schema that passes them on to later runs."""
@@ -181,11 +186,10 @@ class XGBoostTrainer(Trainer):
 
     def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
         """Build the booster and set `_model` and `_margins`. Returns the function that runs a round."""
-        from framework.trainers.xgboost.boosting import matrices_of, start
+        from framework.trainers.xgboost.boosting import shared_matrices, start
 
-        data = self._data
-        assert data
-        matrices = interruptible(lambda: matrices_of(self._params, self._schema, data.train, data.valid))
+        assert self._data
+        matrices = shared_matrices(self._params, self._data)
         boosting = start(self._params, self._start, matrices, self._training_metrics, self._stored_margins)
         self._model = partial(saved, boosting.booster)
         self._margins = boosting.margins
@@ -203,6 +207,7 @@ class XGBoostTrainer(Trainer):
 
     def _load_base(self, folder: Path) -> XGBoostModel:
         """Load the base model, and make it the start of training."""
+        import_xgboost()
         from framework.trainers.xgboost.model import XGBoostModel, without_categories
 
         base = XGBoostModel(folder)
@@ -218,3 +223,10 @@ def saved(booster: Booster, rounds: slice | None = None) -> bytes:
     if rounds is not None and (rounds.start or rounds.stop < booster.num_boosted_rounds()):
         booster = booster[rounds]
     return bytes(booster.save_raw("ubj"))
+
+
+def _saved_again(model: bytes, rounds: slice | None = None) -> bytes:
+    """As `saved`, for a model that is not loaded."""
+    from framework.trainers.xgboost.library import xgboost
+
+    return saved(xgboost.Booster(model_file=bytearray(model)), rounds)

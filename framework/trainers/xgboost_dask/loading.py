@@ -10,7 +10,7 @@ from framework.contracts import Problem, Setup
 from framework.core.errors import ConfigError
 from framework.data import labels, split
 from framework.data.columns import Kind
-from framework.data.dataset import Dataset, completed, describe, identity_of, reading_for, with_sample
+from framework.data.dataset import Dataset, completed, describe, identity_of, reading_for, warnings_about, with_sample
 from framework.data.dates import DateStyle
 from framework.data.files import find_files, name_of
 from framework.data.held_out import HeldOut
@@ -83,7 +83,7 @@ class Loading:
             sizes,
         )
         counts = [np.sum([side.class_counts for side in sides], axis=0) for sides in (train, valid)]
-        describe(dataset, sum(unseen, Counter()), set().union(*notes), counts)
+        describe(dataset, warnings_about(dataset, sum(unseen, Counter()), set().union(*notes), counts))
         partitioning = {
             "partitions": ", ".join(f"{side.rows} rows {side.hash_sum:x}"[:-10] for side in train),
             "the row order": ", ".join(f"{side.order:x}" for side in train),

@@ -119,6 +119,11 @@ class Trainer(ABC):
     """A model reference to continue from. Its files arrive as `Setup.base_model`."""
     leads: bool = True
     """True on rank 0, and in a process that trains alone. Other ranks get only `follow` and `close`."""
+    reads_only_data: bool = False
+    """Whether the plan follows from the settings, the base model and the tables in `data.train` and `data.valid` alone.
+
+    A rerun that finds these unchanged and the run finished then calls only `close`.
+    """
     output_dir: Path
     """A local folder whose files are synced to the run. It is set before `train`."""
 

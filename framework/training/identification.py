@@ -17,6 +17,7 @@ from framework.runs import compat, layout
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
 from framework.storage import Store
+from framework.training.preparation import Preparation
 
 _BASE = "trainer.base_model"
 _VERSION = "trainer.base_version"
@@ -24,12 +25,13 @@ _VERSION = "trainer.base_version"
 
 @dataclass(frozen=True)
 class Identified:
-    """The run that a job means, and what its prepared trainer is going to do there."""
+    """The run that a job means, and what its trainer is going to do there."""
 
     plan: Plan
     monitor: Monitor | None
     identity: Identity
     folder: Store
+    preparation: Preparation
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
     old = compat.OldRun.at(job.storage.root / str(job.run.name)) if has_fixed_name else None
     if old or findings.is_format_1:
         job = compat.under_format_1(job)
-    plan, values = _prepare(job, scratch, findings.base or _base(job))
+    preparation, plan, values = _prepare(job, scratch, findings.base or _base(job))
     monitor = _monitor(job, plan)
     identity = Identity(values | _hooks_identity(job, monitor))
 
@@ -74,23 +76,24 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
         old.check(identity, job)
         old.announce(identity)
         identity = old.identity
-    return Identified(plan, monitor, identity, job.storage.root / _distinct(job, name))
+    return Identified(plan, monitor, identity, job.storage.root / _distinct(job, name), preparation)
 
 
-def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Plan, dict[str, Any]]:
+def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Preparation, Plan, dict[str, Any]]:
     """The trainer's plan, and the part of the identity that it and the base model decide."""
     values: dict[str, Any] = {"trainer": job.config["trainer"]["type"]}
     base_folder = None
     if base:
         base_folder = scratch / "base-model"
         values[_BASE] = fetch(base, job.storage, base_folder, _BASE)
-    plan = job.trainer.prepare(Setup(job.data, job.storage, scratch, base_folder))
+    preparation = Preparation(job, Setup(job.data, job.storage, scratch, base_folder), values.get(_BASE))
+    plan = preparation.plan()
     if base and base.startswith(SCHEME):
         values[_VERSION] = base
         plan = replace(plan, facts={**plan.facts, "base_version": base})
     if not implements(type(job.trainer), "load"):
         plan = replace(plan, facts={**plan.facts, "can_score": False})
-    return plan, values | dict(plan.identity)
+    return preparation, plan, values | dict(plan.identity)
 
 
 def _hooks_identity(job: Job, monitor: Monitor | None) -> dict[str, Any]:

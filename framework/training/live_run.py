@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import Job, Model, ModelFiles, Result, Run
+from framework.contracts import Job, Model, ModelFiles, Plan, Result, Run
 from framework.core.errors import FrameworkError
 from framework.core.records import without_nan
 from framework.core.secrets import mask
@@ -153,6 +153,9 @@ class LiveRun(Run):
         self._owned().claim.fence()
 
     # What the training loop calls, in the order of an attempt.
+
+    def revise_plan(self, plan: Plan) -> None:
+        self.plan = plan
 
     def own(self, claim: Claim, writer: Writer) -> None:
         """Begin an attempt. From now on the run may be written to."""

@@ -52,10 +52,13 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
     # 1. The plan has refused all that can be refused, and has written nothing. A finished run is left alone.
     if not _has_work(planned):
         log.info("The run %s is already finished, so there is nothing to train.", run.name)
+        planned.preparation.leave_note(in_run=False)
         if restore_if_finished:
+            planned.preparation.complete(run.plan, run.folder)
             restore_finished(trainer, run.folder, planned.scratch)
         yield None
         return
+    run.revise_plan(planned.preparation.complete(run.plan, run.folder))
 
     with ExitStack() as stack:
         # 2. Claim the run. From here on, an older attempt can commit nothing more.
@@ -91,6 +94,9 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
         with finalizer.guarded():
             steps.wait_for_checkpoints()
         finalizer.run_stages()
+        if run.ledger.closed and not signals.received():
+            with finalizer.guarded():
+                planned.preparation.leave_note(in_run=True)
         if interruption := signals.received():
             finalizer.note(interruption)
         run.outcomes["paused_seconds"] = round(steps.paused_seconds, 3)

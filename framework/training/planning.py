@@ -15,6 +15,7 @@ from framework.training.dispatch import Hooks
 from framework.training.identification import Findings, Identified, identify
 from framework.training.live_run import LiveRun
 from framework.training.logfile import LogFile, captured
+from framework.training.preparation import Preparation
 from framework.training.workspace import Workspace, scratch_folder
 
 
@@ -23,7 +24,8 @@ class Planned:
     """An attempt that is ready to claim its run. It is valid until the `plan` block ends."""
 
     job: Job
-    """The job, with its trainer prepared."""
+    preparation: Preparation
+    """It has prepared the job's trainer, unless the run seems to be finished."""
     identity: Identity
     run: LiveRun
     hooks: Hooks
@@ -87,6 +89,7 @@ def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile)
     job.trainer.output_dir = run.output_dir
     return Planned(
         job=job,
+        preparation=identified.preparation,
         identity=identified.identity,
         run=run,
         hooks=hooks,

@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from devtools import stored
+from devtools.command import wait_for
 from devtools.saboteur import sabotage
 
 
@@ -99,3 +100,41 @@ except errors.Abandoned as stop:
 """
     done = command.start_python("-c", program).finish(143)
     assert (done.out, done.err) == ("whole\n", "")
+
+
+STUCK = """
+import ctypes, pathlib
+from framework.cli.process import run
+from framework.runs.checkpoints.reader import CheckpointReader
+from framework.trainers.xgboost import boosting, margins
+
+owner, name = {place}
+original = getattr(owner, name)
+
+def stuck(*arguments):
+    if name != "matrices_of" or len(arguments[2]) > 100:  # not in the trial round
+        pathlib.Path("stuck").touch()
+        while True:
+            ctypes.CDLL(None).system(b"sleep 600")  # a call into C that no signal cuts short
+    return original(*arguments)
+
+setattr(owner, name, stuck)
+run()
+"""
+
+
+@pytest.mark.parametrize("place", ["CheckpointReader, 'unpack'", "boosting, 'matrices_of'", "margins.Margins, 'of'"])
+def test_a_signal_does_not_wait_while_there_is_nothing_to_store(command, cli, runs, few_flights, tmp_path, place):
+    settings = [*few_flights, "trainer.rounds=9", "hooks.export.every_n_steps=100"]
+    cli(*settings, "run.name=unbroken")
+    cli(*settings, "run.name=a", "trainer.rounds=4")
+    model = stored.outcome(runs / "a")["model"]
+    runs.delete(["a/cache/margins.npz"])
+    running = command.start_python("-c", STUCK.format(place=place), *settings, "run.name=a")
+    wait_for((tmp_path / "stuck").exists)
+    running.process.send_signal(signal.SIGTERM)
+    assert "Traceback" not in running.finish(143).err
+    assert (stored.steps(runs / "a"), stored.outcome(runs / "a")["model"]) == ([4], model)
+    assert "unpack" in place or stored.result(runs / "a")["status"] == "interrupted"
+    cli(*settings, "run.name=a")
+    assert stored.outcome(runs / "a") == stored.outcome(runs / "unbroken")

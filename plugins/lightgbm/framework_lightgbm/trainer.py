@@ -25,6 +25,8 @@ _SET_ELSEWHERE = ("num_iter", "num_round", "num_boost", "num_tree", "n_estimator
 class LightGBMTrainer(Trainer):
     """Trains LightGBM on a table, one round a step. A snapshot is the same as an export."""
 
+    reads_only_data = True
+
     def __init__(
         self, rounds: PositiveInt = 100, params: dict[str, Any] | None = None, base_model: str | None = None
     ) -> None:

@@ -1,0 +1,177 @@
+"""A rerun with nothing to do and the jobs of a sweep do not read the data again, unless it has changed."""
+
+import os
+import shutil
+
+import pytest
+
+from devtools import stored
+from framework import HOOKS, Hook
+from framework.data import dataset
+from framework.trainers.xgboost import boosting
+
+FINISHED = "is already finished"
+
+
+@pytest.fixture
+def table(flights, tmp_path):
+    flights[::20].to_csv(tmp_path / "a.csv", index=False)
+    return ["data.train=a.csv", "data.label=late", "trainer.rounds=3"]
+
+
+def counted(monkeypatch, module, name):
+    calls, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: calls.append(arguments) or function(*arguments))
+    return calls
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    return counted(monkeypatch, dataset, "read_batches")
+
+
+def change_one_label(path):
+    """The file keeps its size and its time of modification."""
+    before, text = path.stat(), path.read_bytes()
+    path.write_bytes(text.replace(b",0\n", b",1\n", 1))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("name", ["run.name=a", "run.name=null"])
+def test_a_finished_run_is_recognised_without_reading(cli, runs, table, reads, name):
+    first = cli(*table, name, "task.format=json").json
+    before = stored.everything(runs)
+    again = cli(*table, name, "task.format=json")
+    assert FINISHED in again.err
+    assert again.json == {key: value for key, value in first.items() if key != "paused_seconds"}
+    assert (len(reads), stored.everything(runs)) == (1, before)
+
+
+def test_a_named_run_is_recognised_on_another_machine_without_xgboost(cli, command, s3, table, tmp_path):
+    cli(*table, "storage=s3", "run.name=a")
+    shutil.rmtree(tmp_path / ".framework")
+    shutil.copy(tmp_path / "a.csv", tmp_path / "copy")
+    (tmp_path / "copy").replace(tmp_path / "a.csv")
+    err = command(*table, "storage=s3", "run.name=a", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert FINISHED in err
+    assert "| hydra" in err.replace("  ", "")
+    assert not [line for line in err.splitlines() if line.endswith((" xgboost", " pyarrow"))]
+
+
+def test_remote_input_is_not_downloaded_again_until_it_changes(cli, s3, link, table, tmp_path):
+    s3.put("rows/a.csv", tmp_path / "a.csv")
+    for number, url in enumerate([f"{s3.url}/rows/a.csv", f"{s3.url}/rows", f"{s3.url}/rows/*.csv"]):
+        settings = [*table, f"data.train={url}", f"run.name=a{number}"]
+        cli(*settings)
+        link.requests.clear()
+        assert FINISHED in cli(*settings).err
+        assert not [request for request in link.requests if request.method == "GET" and request.path.endswith(".csv")]
+        change_one_label(tmp_path / "a.csv")
+        s3.put("rows/a.csv", tmp_path / "a.csv")
+        assert "data.train: was" in cli(*settings, code=2).err
+
+
+@pytest.mark.parametrize(
+    "change", ["trainer.params.eta=0.1", "data.drop=[month]", "data.seed=1", "hooks.early_stopping.patience=2"]
+)
+def test_other_settings_are_still_refused(cli, table, change):
+    cli(*table, "run.name=a")
+    assert "other data or settings" in cli(*table, "run.name=a", change, code=2).err
+
+
+def test_changed_input_is_still_noticed(cli, runs, table, tmp_path):
+    cli(*table, "run.name=a")
+    cli(*table)
+    change_one_label(tmp_path / "a.csv")
+    assert "data.train: was" in cli(*table, "run.name=a", code=2).err
+    assert FINISHED not in cli(*table).err
+    assert len(runs.folders()) == 3
+
+
+def test_a_renamed_partition_and_another_base_model_are_noticed(cli, table, tmp_path):
+    (tmp_path / "rows/shift=1").mkdir(parents=True)
+    shutil.copy(tmp_path / "a.csv", tmp_path / "rows/shift=1")
+    cli(*table, "run.name=a", "data.train=rows")
+    (tmp_path / "rows/shift=1").rename(tmp_path / "rows/shift=2")
+    assert "data.train: was" in cli(*table, "run.name=a", "data.train=rows", code=2).err
+
+    cli(*table, "run.name=base")
+    cli(*table, "run.name=b", "trainer.base_model=runs/base")
+    cli(*table, "run.name=base", "trainer.rounds=4")
+    assert "trainer.base_model: was" in cli(*table, "run.name=b", "trainer.base_model=runs/base", code=2).err
+
+
+@HOOKS.register_module("relabelling")
+class Relabelling(Hook):
+    def after_step(self, run):
+        if run.step == 1:
+            change_one_label(run.output_dir.parents[2] / "a.csv")
+
+
+def test_input_that_changes_during_a_run_is_not_taken_for_its_own(cli, table):
+    cli(*table, "run.name=a", "+hooks.mine.type=relabelling")
+    assert "data.train: was" in cli(*table, "run.name=a", code=2).err
+
+
+@pytest.mark.parametrize("damage", [(b'"total_steps": 3', b'"total_steps": 2'), (b'"format": 1', b'"format": 9')])
+def test_a_bad_note_only_costs_the_reading(cli, runs, table, reads, tmp_path, damage):
+    cli(*table, "run.name=a")
+    shutil.rmtree(tmp_path / ".framework")
+    runs.put("a/cache/plan.json", stored.read(runs, "a/cache/plan.json").replace(*damage))
+    assert FINISHED in cli(*table, "run.name=a").err
+    assert len(reads) == 2
+
+
+@pytest.mark.parametrize("lost", ["a/model/model.ubj", "the whole run"])
+def test_a_noted_run_that_has_work_after_all_is_read_and_repaired(cli, runs, table, lost):
+    cli(*table, "run.name=a")
+    before = stored.outcome(runs / "a"), runs.get("a/insights.json")
+    shutil.rmtree(runs.path) if lost == "the whole run" else runs.delete([lost])
+    cli(*table, "run.name=a")
+    assert (stored.outcome(runs / "a"), runs.get("a/insights.json")) == before
+
+
+def test_a_sweep_reads_once_and_gives_the_models_of_single_runs(cli, runs, table, reads, monkeypatch):
+    builds = counted(monkeypatch, boosting, "matrices_of")
+    methods, bins = ["hist", "approx"], [8, 64]
+    cli(*table, "trainer.params.subsample=0.5", "-m", "trainer.params.max_bin=8,64", "trainer.params.seed=1,2,3")
+    assert (len(reads), len([call for call in builds if len(call[2]) > 100])) == (1, 2)
+    cli(*table, "-m", "trainer.params.max_bin=8,64", "trainer.params.tree_method=hist,approx")
+    singles = [[f"trainer.params.max_bin={n}", f"trainer.params.tree_method={m}"] for n in bins for m in methods]
+    singles.append(["trainer.params.subsample=0.5", "trainer.params.max_bin=64", "trainer.params.seed=3"])
+    for settings in singles:
+        name = cli(*table, *settings, "storage.url=alone", "task.format=json").json["name"]
+        assert stored.outcome(runs.parent / "alone" / name) == stored.outcome(runs / name)
+
+
+def test_a_sweep_resumes_each_job_from_its_own_margins(cli, runs, table):
+    sweep = [*table, "-m", "trainer.params.eta=0.1,0.2,0.3", "trainer.rounds=9", "hooks.checkpoint.every_n_steps=1"]
+    cli(*sweep, "storage.url=unbroken")
+    for eta in (0.1, 0.2):  # the third job starts afresh, on matrices that two resumes have used
+        single = [*table, f"trainer.params.eta={eta}"]
+        name = cli(*single, "trainer.rounds=9", "storage.url=unbroken", "task.format=json").json["name"]
+        cli(*single, f"run.name={name}")
+    assert cli(*sweep).err.count("from step 3 ") == 2
+    for name in runs.folders():
+        assert stored.outcome(runs / name) == stored.outcome(runs.parent / "unbroken" / name)
+
+
+@pytest.mark.parametrize("varied", ["data.seed=1,2", "trainer.params.objective=binary:logistic,reg:squarederror"])
+def test_a_sweep_reads_again_where_the_rows_would_differ(cli, table, reads, varied):
+    cli(*table, "-m", varied)
+    assert len(reads) == 2
+
+
+def test_a_sweep_notices_input_that_changes_between_jobs(cli, table, reads):
+    cli(*table, "+hooks.mine.type=relabelling", "-m", "trainer.params.eta=0.1,0.2")
+    assert len(reads) == 2
+
+
+def test_a_plugin_that_changes_its_rows_leaves_the_next_job_alone(tmp_path):
+    from framework import DataSettings, Setup, Storage
+    from framework.core import reuse
+
+    setup = Setup(DataSettings(), Storage(), tmp_path)
+    with reuse.between_jobs():
+        dataset.load_dataset(setup).train.labels[:] = 7
+        assert dataset.load_dataset(setup).train.labels.max() == 1

@@ -66,6 +66,13 @@ def prune_each_commit(monkeypatch):
     monkeypatch.setattr("framework.runs.checkpoints.pruner._MOST_COMMITS", 1)
 
 
+@pytest.fixture
+def cache_often(monkeypatch):
+    """A short run normally stores its cache only at the end, which would leave none for a resume to find."""
+    monkeypatch.setattr("framework.runs.checkpoints.cache._FEWEST_STEPS_BETWEEN", 4)
+    monkeypatch.setattr("framework.runs.checkpoints.cache._TRAINING_PER_UPLOAD", 0)
+
+
 class HeldBack:
     """Stands in for the committer's store, and delays the writes of the names with one ending."""
 

@@ -1,6 +1,7 @@
 """A fault at each storage operation of a run in turn, then a rerun on an empty disk."""
 
 import random
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -21,6 +22,8 @@ class Fault:
 
     def __call__(self, operation):
         strikes = operation.number == self.number
+        if strikes:
+            self.target = (operation.name, str(operation.arguments[0]).rpartition("/")[2])
         if (strikes and self.kind == "refused") or (self.has_struck and "crash" in self.kind):
             self.has_struck = True
             raise StorageError("injected")
@@ -34,10 +37,11 @@ class Fault:
 
 
 @pytest.fixture
-def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
+def sweep(scenario, cli, runs, tmp_path, prune_each_commit, cache_often):
     [composed], _ = Composer().jobs([*scenario.settings, f"run.work_dir={tmp_path}/.framework"], sweeping=False)
 
     def attempt(name, fault):
+        shutil.rmtree(tmp_path / ".framework", ignore_errors=True)
         job = build_job({**composed.config, "run": {**composed.config["run"], "name": name}})
         try:
             execute(replace(job, storage=FaultyStorage(runs.url, fault)), Caller.PROGRAM).unwrap()
@@ -47,6 +51,8 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
             assert not fault.has_struck, "a failure was swallowed"
 
     def sweep(kind, *, resumed=False, rerun=True):
+        """Returns the operations that were struck, each with its file's name."""
+        struck = []
         for number in range(1000):
             run, fault = runs / str(number), Fault(kind, number)
             if resumed:
@@ -55,7 +61,8 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
                 fault.committed = earlier.committed
             attempt(run.name, fault)
             if not fault.has_struck:
-                return number
+                return struck
+            struck.append(fault.target)
             scenario.check_survival(run, fault.committed)
             if rerun:
                 scenario.check_rerun(cli, run, tmp_path)
@@ -69,7 +76,11 @@ def sweep(scenario, cli, runs, tmp_path, prune_each_commit):
 )
 @pytest.mark.parametrize("resumed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_failure(sweep, kind, resumed):
-    assert sweep(kind, resumed=resumed) > 40
+    struck = sweep(kind, resumed=resumed)
+    assert len(struck) > 40
+    assert struck.count(("put", "margins.npz")) > 1
+    assert {("get", "plan.json"), ("put", "plan.json")} <= set(struck)
+    assert (("download", "margins.npz") in struck) == resumed
 
 
 def test_the_sweep_catches_a_planted_bug(sweep, planted_bug):

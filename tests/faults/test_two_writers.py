@@ -30,6 +30,8 @@ STEPS = 14
 CONFIG = Composer().settings({"run.name": "a", "hooks.checkpoint.every_n_steps": 1, "hooks.progress": None})
 ENDINGS = Counter()
 """How the attempts of an exploration ended."""
+CACHED = Counter()
+"""Whether their restores found a cached file."""
 
 
 def model_at(step):
@@ -55,11 +57,14 @@ class Counting(Trainer):
 
     def snapshot(self, step):
         added, self.saved = self.model[self.saved :], len(self.model)
-        return Snapshot(appended={"model": added})
+        return Snapshot(appended={"model": added}, cache=lambda: {"copy": self.model})
 
     def restore(self, folder):
         self.model = (folder / "model").read_bytes()
         self.saved = len(self.model)
+        CACHED[(folder / "copy").exists()] += 1
+        if (folder / "copy").exists():
+            assert self.model.startswith((folder / "copy").read_bytes()), "a cached file is from a later step"
 
     @classmethod
     def load(cls, folder):
@@ -185,13 +190,15 @@ def explore(examples):
     run_state_machine_as_test(TwoWriters, settings=limits)
 
 
-@pytest.mark.usefixtures("prune_each_commit")
+@pytest.mark.usefixtures("prune_each_commit", "cache_often")
 @pytest.mark.parametrize("examples", [30, pytest.param(400, marks=pytest.mark.slow)])
 def test_nothing_is_lost(examples):
     ENDINGS.clear()
+    CACHED.clear()
     explore(examples)
     assert ENDINGS[TakenOverError], "no attempt was taken over"
     assert ENDINGS[StorageError], "no attempt crashed"
+    assert CACHED[True] and CACHED[False], "no restore found a cached file, or all did"
 
 
 @pytest.mark.usefixtures("prune_each_commit")

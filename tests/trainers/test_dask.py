@@ -71,6 +71,35 @@ def test_a_local_cluster_saves_on_a_signal_to_its_group(command, cli, runs, clus
     assert "may differ" in cli(*settings, *cluster, "trainer.workers=1", f"trainer.rounds={step + 1}").err
 
 
+WAITING_FOR_A_PEER = """
+import os, signal, threading
+from framework.cli.process import run
+from framework.trainers.xgboost_dask.cluster import Cluster
+
+on_each = Cluster.on_each
+
+def leave_one_out(self, method, arguments):
+    if method == "start":
+        threading.Timer(2, os.kill, [os.getpid(), signal.SIGTERM]).start()
+        arguments = arguments[:1]
+    return on_each(self, method, arguments)
+
+Cluster.on_each = leave_one_out
+run()
+"""
+
+
+@pytest.mark.parametrize("is_local", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_signal_does_not_wait_for_a_busy_worker(command, cli, runs, cluster, partitions, is_local):
+    settings = [*partitions, *SAMPLING]
+    where = ["trainer=xgboost_dask", "trainer.workers=2"] if is_local else cluster
+    done = command.start_python("-c", WAITING_FOR_A_PEER, *settings, *where, "run.name=a").finish(143)
+    assert "Traceback" not in done.err
+    for name in ("a", "unbroken"):
+        cli(*settings, *cluster, f"run.name={name}")
+    assert stored.outcome(runs / "a") == stored.outcome(runs / "unbroken")
+
+
 @pytest.mark.parametrize("has_valid_files", [False, True])
 def test_each_worker_resumes_from_its_margins(cli, runs, cluster, partitions, skew_margins, has_valid_files):
     valid = [partitions[0].replace("data.train", "data.valid")] if has_valid_files else []

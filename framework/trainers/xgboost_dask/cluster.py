@@ -1,5 +1,6 @@
 """The driver's connection to a Dask cluster. It calls the workers' shares, and notices when a worker is gone."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -14,13 +15,14 @@ import dask
 from distributed import Client, LocalCluster
 
 from framework.core import signals
-from framework.core.errors import ConfigError, FrameworkError
+from framework.core.errors import ConfigError, FrameworkError, Interrupted
 from framework.trainers.xgboost.library import plain_message, xgboost
 from framework.trainers.xgboost_dask.share import ShareActor
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKS = 1
+_SECONDS_BEFORE_KILL = 0.3
 
 
 class Cluster:
@@ -29,6 +31,10 @@ class Cluster:
     def __init__(self, address: str | None, workers: int | None, wait: float, scratch: Path) -> None:
         self._wait = wait
         self._stack = ExitStack()
+        self._local: LocalCluster | None = None
+        self._tracker: xgboost.RabitTracker | None = None
+        self._is_busy = False
+        """Whether the driver has stopped waiting for a call, as a signal makes it do."""
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # their failures reach us as errors
         with ExitStack() as stack:
@@ -75,7 +81,13 @@ class Cluster:
 
     def close(self) -> None:
         with suppress(Exception):  # whatever broke the cluster has been reported already
-            self._results([(actor, ()) for actor in self._actors], "stop")
+            if not self._is_busy:
+                self._results([(actor, ()) for actor in self._actors], "stop")
+            elif self._local:
+                self._local.sync(_end_at_once, list(self._local.workers.values()))
+        if self._tracker:
+            with suppress(xgboost.core.XGBoostError):  # it objects if a worker has not said goodbye
+                self._tracker.free()
         self._stack.close()
 
     def _connect(self, stack: ExitStack, address: str | None, workers: int, scratch: Path) -> Client:
@@ -83,7 +95,7 @@ class Cluster:
             return Client(address, timeout=self._wait, direct_to_workers=True)
         stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
         _start_resource_tracker()
-        local = LocalCluster(
+        self._local = LocalCluster(
             n_workers=workers,
             threads_per_worker=max(1, (os.cpu_count() or 1) // workers),
             host="127.0.0.1",
@@ -93,7 +105,7 @@ class Cluster:
             local_directory=str(scratch),
             silence_logs=logging.CRITICAL,
         )
-        client = Client(stack.enter_context(local), direct_to_workers=True)
+        client = Client(stack.enter_context(self._local), direct_to_workers=True)
         client.run(_ignore_signals)
         return client
 
@@ -112,11 +124,19 @@ class Cluster:
             return [future.result() for future in pending]
         except FrameworkError:
             raise
+        except Interrupted:
+            self._is_busy = True
+            raise
         except Exception as error:
             raise FrameworkError(
                 f"The Dask cluster failed: {plain_message(error) or type(error).__name__}. "
                 "Run the same command again to resume from the last checkpoint."
             ) from error
+
+
+async def _end_at_once(nannies: Sequence[Any]) -> None:
+    """End local workers that are in the middle of a call, which a cluster's own `close` would wait for."""
+    await asyncio.gather(*(nanny.close(timeout=_SECONDS_BEFORE_KILL) for nanny in nannies), return_exceptions=True)
 
 
 def _start_resource_tracker() -> None:

@@ -5,8 +5,10 @@ Python runs signal handlers on the main thread alone, and only between two instr
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from typing import TypeVar
+
+from framework.core.background import in_background
 
 T = TypeVar("T")
 
@@ -22,17 +24,10 @@ def interruptible(work: Callable[[], T]) -> T:
     """
     if threading.current_thread() is not threading.main_thread():
         return work()
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    _under_way.add(outcome)
-    outcome.add_done_callback(_under_way.discard)
-    threading.Thread(target=run, name="framework-interruptible", daemon=True).start()
+    token = object()
+    _under_way.add(token)  # first, since a signal may land while the thread starts
+    outcome = in_background(work)
+    outcome.add_done_callback(lambda _: _under_way.discard(token))
     while not outcome.done():
         wait([outcome], _SECONDS_BETWEEN_LOOKS)
     return outcome.result()

@@ -2,12 +2,11 @@
 
 import logging
 import random
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
+from framework.core.background import in_background
 from framework.core.errors import StorageError
 
 T = TypeVar("T")
@@ -34,16 +33,7 @@ def within(timeout: float, call: Callable[[], T]) -> T:
 
     It is for clients that take no deadline. A hung call is left behind on a thread that cannot block exit.
     """
-    outcome: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return outcome.result(timeout)
+    return in_background(call).result(timeout)
 
 
 class Retry:

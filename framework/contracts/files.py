@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 from uuid import uuid4
 
+from framework.core.digests import sha256_of_file
 from framework.core.errors import ConfigError, DamageError
 from framework.core.scratch import explained, temporary_folder
 from framework.storage import Store
@@ -213,7 +214,4 @@ def _checked(name: str) -> str:
 
 
 def _sha256(content: bytes | Path) -> str:
-    if not isinstance(content, Path):
-        return hashlib.sha256(content).hexdigest()
-    with content.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256_of_file(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()

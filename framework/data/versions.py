@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import dataclass, replace
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
 
 from framework.contracts import Setup
 from framework.contracts.settings import DataSettings
+from framework.core.digests import sha256_of_file
 from framework.data.files import name_of, tagged_files
 
 
@@ -45,10 +46,5 @@ class InputVersion:
 
     def content_hash(self) -> str:
         """A hash of the files that is the same on every machine. It reads those that are local."""
-        contents = [[file.role, _sha256(file.url) if file.is_local else file.tag] for file in self.files]
+        contents = [[file.role, sha256_of_file(Path(file.url)) if file.is_local else file.tag] for file in self.files]
         return sha256(json.dumps(contents).encode()).hexdigest()
-
-
-def _sha256(path: str) -> str:
-    with Path(path).open("rb") as content:
-        return file_digest(content, "sha256").hexdigest()

@@ -1,7 +1,7 @@
 """Identifies a stored file's content without holding it in memory."""
 
-from hashlib import file_digest
 
+from framework.core.digests import sha256_of_file
 from framework.core.scratch import temporary_folder
 from framework.storage.store import Store
 
@@ -12,8 +12,7 @@ def sha256_of(folder: Store, name: str) -> str | None:
         copy = scratch / "copy"
         if not folder.download(name, copy):
             return None
-        with copy.open("rb") as file:
-            return file_digest(file, "sha256").hexdigest()
+        return sha256_of_file(copy)
 
 
 def tag_of(file: Store) -> str | None:

@@ -7,10 +7,10 @@ checkpoint. So a file that is on the list is whole and belongs to that checkpoin
 import logging
 import time
 from collections.abc import Callable, Mapping
-from hashlib import file_digest
 from pathlib import Path
 
 from framework.contracts import ModelFiles
+from framework.core.digests import sha256_of_file
 from framework.runs import layout
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.journal import inside
@@ -44,7 +44,7 @@ class Cache:
         }
         for name in sorted({name for name, _ in steps}):
             copy = inside(checkpoint / contents.TRAINER, name)
-            found = _sha256(copy) if self._store.download(name, copy) else None
+            found = sha256_of_file(copy) if self._store.download(name, copy) else None
             if (name, found) in steps:
                 self._step = steps[name, found]
             else:
@@ -77,8 +77,3 @@ class Cache:
             self._store.put(name, files.content(name))
         now = time.monotonic()
         self._not_before = now + (now - started) * _TRAINING_PER_UPLOAD
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()

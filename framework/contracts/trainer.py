@@ -122,7 +122,7 @@ class Trainer(ABC):
     reads_only_data: bool = False
     """Whether the plan follows from the settings, the base model and the tables in `data.train` and `data.valid` alone.
 
-    A rerun that finds these unchanged and the run finished then calls only `close`.
+    A rerun that finds these unchanged and the run finished then calls only `close`. A subclass does not inherit this.
     """
     output_dir: Path
     """A local folder whose files are synced to the run. It is set before `train`."""

@@ -29,6 +29,11 @@ class Identity:
         if (stored := run.get(layout.IDENTITY)) is not None:
             self._compare(run, stored)
 
+    def is_stored_in(self, run: Store) -> bool:
+        """Whether the folder holds a run with this identity."""
+        stored = run.get(layout.IDENTITY)
+        return stored is not None and not self._differences(run, stored)
+
     def establish(self, run: Store) -> None:
         """Store the identity, unless the run has one. Raises ConfigError if that one differs."""
         values = records.without_nan(self.values)
@@ -46,6 +51,10 @@ class Identity:
         )
 
     def _compare(self, run: Store, stored: bytes) -> None:
+        if different := self._differences(run, stored):
+            raise self.refusal(run, decode(run, stored), different)
+
+    def _differences(self, run: Store, stored: bytes) -> list[str]:
         ours = records.without_nan(self.values)
         theirs = decode(run, stored)
         hashes = json.loads(stored).get("hashes") or {}
@@ -53,8 +62,7 @@ class Identity:
         def is_same(key: str) -> bool:
             return bool(_hash(ours.get(key)) == hashes[key] if key in hashes else ours.get(key) == theirs.get(key))
 
-        if different := [key for key in ours.keys() | theirs.keys() if not is_same(key)]:
-            raise self.refusal(run, theirs, different)
+        return [key for key in ours.keys() | theirs.keys() if not is_same(key)]
 
     def _shown(self) -> dict[str, Any]:
         shown = {}

@@ -1,6 +1,5 @@
 """Identifies a stored file's content without holding it in memory."""
 
-
 from framework.core.digests import sha256_of_file
 from framework.core.scratch import temporary_folder
 from framework.storage.store import Store

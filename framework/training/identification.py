@@ -45,6 +45,8 @@ class Findings:
     """The version that was the champion when the run began."""
     is_format_1: bool | None = None
     """Whether the run is one of format 1. None while that is not known."""
+    trusts_note: bool = True
+    """Whether the plan may come from a finished run's note."""
 
 
 def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findings:
@@ -56,7 +58,7 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
     old = compat.OldRun.at(job.storage.root / str(job.run.name)) if has_fixed_name else None
     if old or findings.is_format_1:
         job = compat.under_format_1(job)
-    preparation, plan, values = _prepare(job, scratch, findings.base or _base(job))
+    preparation, plan, values = _prepare(job, scratch, findings)
     monitor = _monitor(job, plan)
     identity = Identity(values | _hooks_identity(job, monitor))
 
@@ -72,6 +74,8 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
         pinned = _pinned(job, name)
         if pinned and pinned != values[_VERSION]:
             return replace(findings, base=pinned)
+    if preparation.is_put_off and not identity.is_stored_in(job.storage.root / name):
+        return replace(findings, trusts_note=False)  # a note must neither name a new run nor refuse an old one
     if old:
         old.check(identity, job)
         old.announce(identity)
@@ -79,15 +83,16 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
     return Identified(plan, monitor, identity, job.storage.root / _distinct(job, name), preparation)
 
 
-def _prepare(job: Job, scratch: Path, base: str | None) -> tuple[Preparation, Plan, dict[str, Any]]:
+def _prepare(job: Job, scratch: Path, findings: Findings) -> tuple[Preparation, Plan, dict[str, Any]]:
     """The trainer's plan, and the part of the identity that it and the base model decide."""
     values: dict[str, Any] = {"trainer": job.config["trainer"]["type"]}
+    base = findings.base or _base(job)
     base_folder = None
     if base:
         base_folder = scratch / "base-model"
         values[_BASE] = fetch(base, job.storage, base_folder, _BASE)
     preparation = Preparation(job, Setup(job.data, job.storage, scratch, base_folder), values.get(_BASE))
-    plan = preparation.plan()
+    plan = preparation.plan(from_note=findings.trusts_note)
     if base and base.startswith(SCHEME):
         values[_VERSION] = base
         plan = replace(plan, facts={**plan.facts, "base_version": base})

@@ -6,14 +6,14 @@ with plan(job) as planned:
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import yaml
 
 from framework.contracts import Job, Setup, StepDone
 from framework.core import records, signals
-from framework.core.errors import StorageError
+from framework.core.errors import Abandoned, StorageError
 from framework.runs import layout
 from framework.runs.claim import Claim
 from framework.runs.ledger import has_stopped_at
@@ -95,7 +95,7 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
             steps.wait_for_checkpoints()
         finalizer.run_stages()
         if run.ledger.closed and not signals.received():
-            with finalizer.guarded():
+            with finalizer.guarded(), suppress(Abandoned), signals.abandonable():  # it may hash all of the input
                 planned.preparation.leave_note(in_run=True)
         if interruption := signals.received():
             finalizer.note(interruption)

@@ -53,7 +53,7 @@ def plan(job: Job) -> Iterator[Planned]:
             if isinstance(found, Identified):
                 yield _checked(job, found, scratch, log_file)
                 return
-        # The stored run began with another base model or other reading rules, so a new trainer reads with those.
+        # The stored run is not as assumed, as when it began with another base model. So a new trainer reads again.
         findings = found
         job = replace(job, trainer=TRAINERS.build(job.config["trainer"], "trainer"))
 

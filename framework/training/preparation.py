@@ -7,20 +7,20 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from framework.contracts import Job, Plan, Setup
-from framework.core import records
-from framework.core.errors import ConfigError, DamageError
+from framework.core import records, reuse
+from framework.core.errors import ConfigError, DamageError, StorageError
 from framework.core.interruptible import interruptible
 from framework.core.secrets import mask
 from framework.data.versions import InputVersion
 from framework.runs import layout
 from framework.runs.identity import Identity
 from framework.storage import Storage, Store
+from framework.training.source_code import source_hash
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -34,14 +34,21 @@ class Preparation:
     def __init__(self, job: Job, setup: Setup, base: str | None) -> None:
         self._job = job
         self._setup = setup
-        self._input = InputVersion.of(setup) if job.trainer.reads_only_data else None
-        settings = [version("durable-training"), job.config["trainer"], self._input and self._input.reading, base]
-        self._settings = sha256(json.dumps(settings, sort_keys=True, default=repr).encode()).hexdigest()
+        trainer = type(job.trainer)
+        # A subclass may read more than its parent does, so it must make the promise itself.
+        code = source_hash(trainer) if vars(trainer).get("reads_only_data") else None
+        self._input = InputVersion.of(setup) if code else None
+        self._settings = _hash(code, job.config["trainer"], self._input and self._input.reading, base)
         self._noted: Plan | None = None
 
-    def plan(self) -> Plan:
-        """The trainer's plan. If it comes from a note, the trainer needs `complete` before it can do anything."""
-        self._noted = self._recall() if self._input else None
+    @property
+    def is_put_off(self) -> bool:
+        """Whether the plan came from a note. The trainer then needs `complete` before it can do anything."""
+        return self._noted is not None
+
+    def plan(self, *, from_note: bool) -> Plan:
+        """The trainer's plan. With `from_note`, it comes from a note if one matches."""
+        self._noted = self._recall() if from_note and self._input else None
         return self._noted or self._prepared
 
     def complete(self, plan: Plan, run: Store) -> Plan:
@@ -63,7 +70,7 @@ class Preparation:
         if mask(records.without_nan(values)) != values:  # it would store a secret, or not come back the same
             return
         content = self._content_hash
-        if content and InputVersion.of(self._setup) == self._input:  # so these are the files that were read
+        if content and self._is_input_unchanged():  # so these are the files that were read
             note = records.encode_sealed({"settings": self._settings, "input": content, "plan": values})
             for place in self._places(in_run):
                 place.put("", note)
@@ -77,13 +84,20 @@ class Preparation:
         """None if a file cannot be read. Reading the rows says why, where that matters."""
         assert self._input
         with suppress(OSError):
-            return interruptible(self._input.content_hash)
+            return reuse.reused("the input's hash", self._input, partial(interruptible, self._input.content_hash))
         return None
+
+    def _is_input_unchanged(self) -> bool:
+        """False also if the input is out of reach, which is no fault once it has been read."""
+        with suppress(ConfigError, StorageError):
+            return InputVersion.of(self._setup) == self._input
+        return False
 
     def _places(self, in_run: bool) -> Iterator[Store]:
         """The files that may hold the note. Only a run with a fixed name can be found without its identity."""
         job = self._job
-        yield Storage().open(job.run.work_dir.expanduser().absolute()) / _LOCAL_NOTES / f"{self._settings[:32]}.json"
+        name = _hash(self._settings, job.data.train, job.data.valid)[:32]
+        yield Storage().open(job.run.work_dir.expanduser().absolute()) / _LOCAL_NOTES / f"{name}.json"
         if in_run and job.run.name and job.sweep is None:
             yield job.storage.root / job.run.name / layout.PLAN
 
@@ -101,3 +115,7 @@ class Preparation:
             return self._prepared.held_out()
 
         return Plan(**{**values, "held_out": held_out if values["held_out"] else None})
+
+
+def _hash(*values: object) -> str:
+    return sha256(json.dumps(values, default=repr).encode()).hexdigest()

@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import signal
+import threading
 
 import pytest
 
 from devtools import stored
 from framework import HOOKS, Hook
 from framework.data import dataset
+from framework.data.versions import InputVersion
 from framework.trainers.xgboost import boosting
 
 FINISHED = "is already finished"
@@ -129,6 +132,88 @@ def test_a_noted_run_that_has_work_after_all_is_read_and_repaired(cli, runs, tab
     shutil.rmtree(runs.path) if lost == "the whole run" else runs.delete([lost])
     cli(*table, "run.name=a")
     assert (stored.outcome(runs / "a"), runs.get("a/insights.json")) == before
+
+
+PLUGIN = """
+import os
+from framework import TRAINERS
+from framework.trainers.xgboost.trainer import XGBoostTrainer
+
+@TRAINERS.register_module("mine")
+class Mine(XGBoostTrainer):
+    {promise}
+    def prepare(self, setup):
+        self._params["eta"] = {eta}
+        return super().prepare(setup)
+"""
+
+
+@pytest.fixture
+def with_plugin(command, table, tmp_path):
+    """Runs the command under a trainer that sets `eta` itself, and returns the name of the run."""
+
+    def run(*settings, eta, promise="reads_only_data = True", env=None):
+        (tmp_path / "mine.py").write_text(PLUGIN.format(eta=eta, promise=promise))
+        plugin = ["custom_imports=[mine]", "trainer.type=mine", "hooks.report=null", "task.format=json"]
+        return command(*table, *plugin, *settings, env={"PYTHONDONTWRITEBYTECODE": "1", **(env or {})}).json["name"]
+
+    return run
+
+
+def test_a_change_to_the_trainers_code_is_noticed(with_plugin):
+    assert with_plugin(eta=0.3) != with_plugin(eta=0.1)
+
+
+def test_a_subclass_does_not_inherit_the_promise_to_read_only_data(with_plugin):
+    first, second = (
+        with_plugin(eta="float(os.environ['ETA'])", promise="", env={"ETA": eta}) for eta in ("0.3", "0.1")
+    )
+    assert first != second
+
+
+def test_a_note_that_no_longer_holds_does_not_refuse_a_new_run(cli, runs, table, monkeypatch):
+    cli(*table, "run.name=a")
+    monkeypatch.setattr(boosting, "parse_metrics", lambda line: {"valid/error": 0.5})  # as another XGBoost might
+    cli(*table, "run.name=b")
+    assert "valid/error" in stored.history(runs / "b")[0]
+
+
+def test_runs_that_differ_only_in_their_files_keep_a_note_each(cli, table, reads, flights, tmp_path):
+    flights[1::20].to_csv(tmp_path / "b.csv", index=False)
+    for _ in range(2):
+        cli(*table[1:], "-m", "data.train=a.csv,b.csv")
+    assert len(reads) == 2
+
+
+def test_a_bad_setting_with_keys_of_two_types_gets_its_own_error(cli, table):
+    assert "monotone_constraints" in cli(*table, "+trainer.params.monotone_constraints={0:1,temp:1}", code=2).err
+
+
+def test_input_that_is_out_of_reach_at_the_end_fails_no_run(cli, s3, link, table, tmp_path, monkeypatch):
+    s3.put("rows/a.csv", tmp_path / "a.csv")
+    read = dataset._read
+
+    def read_and_lose_access(*arguments):
+        rows = read(*arguments)
+        link.rule = lambda request: "denied"
+        return rows
+
+    monkeypatch.setattr(dataset, "_read", read_and_lose_access)
+    assert cli(*table, f"data.train={s3.url}/rows", "task.format=json").json["status"] == "finished"
+
+
+def test_a_signal_does_not_wait_for_the_input_to_be_hashed(cli, runs, table, monkeypatch):
+    has_ended, outlasted = threading.Event(), []
+
+    def hash_slowly(version):
+        os.kill(os.getpid(), signal.SIGTERM)
+        outlasted.append(not has_ended.wait(30))
+
+    monkeypatch.setattr(InputVersion, "content_hash", hash_slowly)
+    cli(*table, "run.name=a", code=143)
+    has_ended.set()
+    assert not any(outlasted)
+    assert runs.get("a/model/model.ubj")
 
 
 def test_a_sweep_reads_once_and_gives_the_models_of_single_runs(cli, runs, table, reads, monkeypatch):

@@ -44,5 +44,5 @@ def test_only_the_xgboost_that_stored_the_margins_uses_them(cli, runs, tmp_path,
     assert is_spoiled == (xgboost.__version__ == "3.2.0")
 
 
-def test_the_finished_run_is_recognised_with_its_note(cli):
+def test_the_finished_run_is_recognised_beside_the_note_of_other_code(cli):
     assert "already finished" in cli(*SETTINGS, "storage.url=unbroken").err

@@ -114,6 +114,15 @@ def test_each_worker_resumes_from_its_margins(cli, runs, cluster, partitions, sk
     assert stored.outcome(runs / "skewed")["model"] != stored.outcome(runs / "unbroken")["model"]
 
 
+def test_approx_resumes_with_the_bins_of_its_first_round(cli, runs, cluster, partitions):
+    approx = ["data.label=distance", "trainer.params.tree_method=approx", "trainer.params.max_bin=16"]
+    settings = [*cluster, *partitions, *SAMPLING, *approx]
+    cli(*settings, "run.name=unbroken")
+    cli(*settings, "run.name=a", "trainer.rounds=7")
+    cli(*settings, "run.name=a")
+    assert stored.outcome(runs / "a") == stored.outcome(runs / "unbroken")
+
+
 def test_margins_are_not_used_for_rows_that_have_moved(cli, runs, cluster, partitions, flights, tmp_path, skew_margins):
     """The identity does not depend on the files, and the warning about partitions covers only the training rows."""
     settings = [*cluster, *partitions, "data.valid=valid", *SAMPLING]

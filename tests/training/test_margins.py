@@ -34,6 +34,7 @@ MODELS = {
     "map": ("objective=rank:map lambdarank_pair_method=mean", "data.group=dest"),
     "pairwise": ("objective=rank:pairwise", "data.group=dest"),
     "approx": (f"tree_method=approx {SAMPLING}", ""),
+    "approx with bins from its first round": (f"tree_method=approx max_bin=16 {SAMPLING}", DISTANCE),
     "exact": (f"tree_method=exact {SAMPLING}", NUMBERS),
     "forest": (f"num_parallel_tree=3 {SAMPLING}", ""),
     "constraints": ("monotone_constraints={temp:1} interaction_constraints=[[month,temp],[dest,day]]", ""),
@@ -58,7 +59,7 @@ def test_a_run_goes_on_from_its_margins_as_an_unbroken_one(cli, runs, few_flight
     assert stored.outcome(runs / "skewed")["model"] != stored.outcome(runs / "unbroken")["model"]
 
 
-@pytest.mark.parametrize("params", ["", "objective=reg:absoluteerror base_score=700"])
+@pytest.mark.parametrize("params", ["", "objective=reg:absoluteerror base_score=700", "tree_method=approx max_bin=16"])
 def test_a_base_model_is_continued_as_without_margins(cli, runs, few_flights, monkeypatch, params):
     cli(*few_flights, DISTANCE, "run.name=base", "trainer.rounds=4")
     settings = [*few_flights, *overrides(f"{SAMPLING} {params}", DISTANCE), "trainer.base_model=runs/base"]

@@ -71,6 +71,30 @@ def test_a_script_goes_on_from_its_margins_as_an_unbroken_one(attempt, runs, ske
     assert attempt(case, "skewed", 8, kind)[0] != expected[0]
 
 
+def logistic(margins, matrix):
+    chance = 1 / (1 + np.exp(-margins))
+    return chance - matrix.get_label(), chance * (1 - chance)
+
+
+@pytest.mark.parametrize(
+    ("params", "arguments"),
+    [
+        ({"subsample": 0.7}, {}),
+        ({"subsample": 0.7, "objective": "reg:absoluteerror"}, CASES["base model"][2]),
+        ({}, {"obj": logistic}),
+        ({"rate_drop": 0.5, "booster": "dart", "subsample": 0.7}, {"obj": logistic}),
+    ],
+)
+def test_approx_resumes_with_the_bins_of_its_first_round(runs, params, arguments):
+    def model(name, rounds):
+        rows = xgboost.DMatrix(FEATURES, SIGN)
+        approx = {"tree_method": "approx", "max_bin": 16, **params}
+        return train(approx, rows, rounds, **arguments, storage_url=runs.url, run_name=name).save_raw()
+
+    model("a", 5)
+    assert model("a", 8) == model("unbroken", 8)
+
+
 def test_evaluation_sets_may_come_in_another_order(runs):
     fit, one, other = (xgboost.DMatrix(FEATURES[start::4], SIGN[start::4]) for start in range(3))
     evals = [(one, "file"), (other, "format")]

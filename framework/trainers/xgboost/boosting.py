@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from framework.trainers.xgboost.library import VERSION, plain_message, xgboost
 from framework.trainers.xgboost.margins import Margins, Matrices
 
 log = logging.getLogger(__name__)
+
+
+class FirstRound(NamedTuple):
+    """A run's first round, which a resume repeats and discards so that the matrix gets the same bins."""
+
+    model: bytes | None
+    number: int
 
 
 class Boosting:
@@ -102,9 +109,16 @@ def shared_matrices(params: Mapping[str, Any], data: Dataset) -> Matrices:
 
 
 def start(
-    params: Mapping[str, Any], model: bytes | None, matrices: Matrices, on_train: bool, stored: Margins | None
+    params: Mapping[str, Any],
+    model: bytes | None,
+    matrices: Matrices,
+    on_train: bool,
+    stored: Margins | None,
+    first_round: FirstRound | None,
 ) -> Boosting:
     """A booster that continues `model`, with its margins worked out where a signal need not wait for that."""
+    if first_round:
+        Boosting(params, first_round.model, {"train": matrices["train"]}, on_train=False).run_round(first_round.number)
     boosting = partial(Boosting, params, model, matrices, on_train)
     rounds = slices.rounds_in(model) if model and margins.suit(params, model) else 0
     if not rounds:

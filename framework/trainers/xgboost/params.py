@@ -139,6 +139,14 @@ def can_use_quantiles(params: Mapping[str, Any]) -> bool:
     return is_hist and params.get("booster") != "gblinear"
 
 
+def may_keep_first_bins(params: Mapping[str, Any]) -> bool:
+    """Whether the matrix may keep bins that depend on the first round that it was used in.
+
+    `approx` weighs its bins by a round's sampled hessians. Where it takes those for constant, it makes the bins once.
+    """
+    return params.get("tree_method") == "approx" or "grow_histmaker" in str(params.get("updater"))
+
+
 def is_distributable(params: Mapping[str, Any]) -> bool:
     return params.get("tree_method") != "exact" and params.get("booster") != "gblinear" and not updates_trees(params)
 

@@ -63,7 +63,7 @@ class ScriptTrainer(Trainer):
         self._callbacks = xgboost.callback.CallbackContainer(callbacks, metric, output_margin=callable(objective))
         self._stoppers = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
         matrices = [matrix, *(each for each, _ in evals)]
-        self._booster = xgboost.Booster({**self._params, "seed_per_iteration": True}, matrices, base)
+        self._booster = self._new_booster(matrices, base)
         self._base = None if base is None else saved(self._booster)
         self._base_rounds = 0 if base is None else self._booster.num_boosted_rounds()
         self._grows = slices.grows(self._params, self._base)
@@ -126,6 +126,9 @@ class ScriptTrainer(Trainer):
 
     def train(self, first_step: int, step_done: StepDone) -> None:
         self._begin()
+        if first_step and parameters.may_keep_first_bins(self._params) and not self._is_stopped:
+            # The first round is repeated and discarded, so that the matrix gets the same bins.
+            self._update(self._new_booster([self._matrix], self._base and bytearray(self._base)), 0)
         if first_step and self._suits_margins and not self._is_stopped:
             try:
                 self._regain_margins()
@@ -160,17 +163,24 @@ class ScriptTrainer(Trainer):
             )
             if self._is_stopped:
                 return
-            if self._objective and not self._grows:
-                # Dart drops its trees while predicting for the objective, before the round is seeded.
-                self._booster.set_param({"seed": int(self._params.get("seed", 0)) + step + 1})
-            reset_sampler(self._booster, self._params)
-            self._booster.update(self._matrix, self._base_rounds + step, self._objective)
+            self._update(self._booster, step)
             self._is_stopped = self._callbacks.after_iteration(self._booster, step, self._matrix, self._evals)
             latest = [(data, name, row[-1]) for data, rows in self.history.items() for name, row in rows.items()]
             self._scores.append([(f"{data}\t{name}", value) for data, name, value in latest])
             metrics = {key.replace("\t", "/"): float(f"{value:.10g}") for key, value in self._scores[-1]}
             if not step_done(metrics, ends_epoch=True):
                 return
+
+    def _new_booster(self, matrices: Sequence[xgboost.DMatrix], base: Any) -> xgboost.Booster:
+        return xgboost.Booster({**self._params, "seed_per_iteration": True}, matrices, base)
+
+    def _update(self, booster: xgboost.Booster, step: int) -> None:
+        """Train one round."""
+        if self._objective and not self._grows:
+            # Dart drops its trees while predicting for the objective, before the round is seeded.
+            booster.set_param({"seed": int(self._params.get("seed", 0)) + step + 1})
+        reset_sampler(booster, self._params)
+        booster.update(self._matrix, self._base_rounds + step, self._objective)
 
     def snapshot(self, step: int) -> Snapshot:
         since = self._saved_step

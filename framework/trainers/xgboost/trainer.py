@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from framework.data.dataset import Dataset
     from framework.data.schema import Schema
+    from framework.trainers.xgboost.boosting import FirstRound
     from framework.trainers.xgboost.margins import Margins
     from framework.trainers.xgboost.model import XGBoostModel
 
@@ -56,6 +57,7 @@ class XGBoostTrainer(Trainer):
                 "Use survival:cox, or script mode with a DMatrix that has the bounds."
             )
         self._start: bytes | None = None
+        self._first_round: FirstRound | None = None
         self._model: Callable[[slice | None], bytes] | None = None
         self._margins: Callable[[], Margins] | None = None
         self._stored_margins: Margins | None = None
@@ -144,6 +146,7 @@ class XGBoostTrainer(Trainer):
         return replace(snapshot, appended={**schema, **snapshot.appended}, cache=self._cache)
 
     def restore(self, folder: Path) -> None:
+        from framework.trainers.xgboost.boosting import FirstRound
         from framework.trainers.xgboost.margins import Margins
 
         model = slices.model_in(folder)
@@ -151,8 +154,11 @@ class XGBoostTrainer(Trainer):
         # Only a model that grows is saved in stretches. For any other, it matters only that there has been a snapshot.
         self._saved_rounds = slices.rounds_in(model) if self._grows else 0
         self._stored_margins = Margins.read(folder)
-        if not parameters.updates_trees(self._params):
-            self._start = model
+        if parameters.updates_trees(self._params):
+            return
+        if parameters.may_keep_first_bins(self._params):
+            self._first_round = self._first_round or FirstRound(self._start, self._base_rounds)
+        self._start = model
 
     @classmethod
     def load(cls, folder: Path) -> Model:
@@ -190,7 +196,9 @@ class XGBoostTrainer(Trainer):
 
         assert self._data
         matrices = shared_matrices(self._params, self._data)
-        boosting = start(self._params, self._start, matrices, self._training_metrics, self._stored_margins)
+        boosting = start(
+            self._params, self._start, matrices, self._training_metrics, self._stored_margins, self._first_round
+        )
         self._model = partial(saved, boosting.booster)
         self._margins = boosting.margins
         return boosting.run_round

@@ -139,6 +139,7 @@ class Share:
         model: bytes | None,
         on_train: bool,
         stored: Margins | None,
+        first_round: boosting.FirstRound | None,
     ) -> None:
         """Join the other workers through XGBoost's tracker, and build the booster."""
         data = self._setup.data
@@ -146,7 +147,7 @@ class Share:
         valid = self._valid if data.valid or data.valid_fraction else None
         params = {"nthread": self._threads, **params}
         matrices = boosting.matrices_of(params, self._schema, self._train, valid)
-        self._boosting = boosting.start(params, model, matrices, on_train, stored)
+        self._boosting = boosting.start(params, model, matrices, on_train, stored, first_round)
         del self._train, self._valid
 
     def run_round(self, number: int) -> dict[str, float]:

@@ -71,7 +71,7 @@ class DaskTrainer(XGBoostTrainer):
         assert cluster
         common = (cluster.start_tracker(), self._params, self._start, self._training_metrics)
         stored = shared_margins.divided(self._stored_margins, self._share_names)
-        cluster.on_each("start", [(*common, own) for own in stored])
+        cluster.on_each("start", [(*common, own, self._first_round) for own in stored])
         self._model = partial(cluster.on_first, "saved")
         self._margins = lambda: shared_margins.joined(cluster.on_all("margins"), self._share_names)
         return lambda number: cluster.on_all("run_round", number)[0]

@@ -1,6 +1,7 @@
 """A script resumes from stored margins, and neither its callbacks nor its matrices show it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 
@@ -93,6 +94,20 @@ def test_approx_resumes_with_the_bins_of_its_first_round(runs, params, arguments
 
     model("a", 5)
     assert model("a", 8) == model("unbroken", 8)
+
+
+@pytest.mark.parametrize("is_recoded", [False, True])
+def test_categories_that_differ_from_the_base_models_get_a_warning_whose_fix_works(runs, caplog, capfd, is_recoded):
+    def rows(order, **arguments):
+        names = pd.Categorical(np.array(["a", "b", "c"])[np.arange(90) % 3], order)
+        return xgboost.DMatrix(pd.DataFrame({"x": names}), names == "a", enable_categorical=True, **arguments)
+
+    base = xgboost.train({}, rows(["a", "b", "c"]), 2)
+    fit = rows(["c", "b", "a"], feature_types=base.get_categories() if is_recoded else None)
+    model = train({}, fit, 9, xgb_model=base, storage_url=runs.url, run_name="a")
+    is_right = np.abs(model.predict(rows(["a", "b", "c"])) - fit.get_label()).max() < 0.1
+    has_warned = "categories differ" in caplog.text + capfd.readouterr().err
+    assert (is_right, has_warned) == (is_recoded, not is_recoded)
 
 
 def test_evaluation_sets_may_come_in_another_order(runs):

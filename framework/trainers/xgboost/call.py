@@ -28,7 +28,12 @@ def matrix_digest(matrix: xgboost.DMatrix) -> str:
     return f"{matrix.num_row()} rows, {hasher.hexdigest()[:32]}"
 
 
-def category_identity(matrices: Mapping[str, xgboost.DMatrix]) -> dict[str, str]:
+def codes_categories_otherwise(matrix: xgboost.DMatrix, model: xgboost.Booster) -> bool:
+    """Whether both name their categories, and the names or their order differ."""
+    return len(set(category_identity({"matrix": matrix, "model": model}).values())) > 1
+
+
+def category_identity(matrices: Mapping[str, xgboost.DMatrix | xgboost.Booster]) -> dict[str, str]:
     """A hash of each matrix's category names. Its values are only codes, and the model also keeps their names."""
     identity = {}
     for name, matrix in matrices.items():

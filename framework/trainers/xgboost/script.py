@@ -18,7 +18,13 @@ from framework.runs.checkpoints.contents import line, lines
 from framework.trainers.xgboost import margins, slices
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost.boosting import parse_metrics, reset_sampler
-from framework.trainers.xgboost.call import Functions, Schedules, category_identity, matrix_digest
+from framework.trainers.xgboost.call import (
+    Functions,
+    Schedules,
+    category_identity,
+    codes_categories_otherwise,
+    matrix_digest,
+)
 from framework.trainers.xgboost.library import xgboost
 from framework.trainers.xgboost.margins import Margins, Matrices
 from framework.trainers.xgboost.model import FILE, XGBoostModel
@@ -121,6 +127,11 @@ class ScriptTrainer(Trainer):
         }
         if isinstance(self._matrix, xgboost.ExtMemQuantileDMatrix):
             log.warning("A rerun cannot compare the features of an external matrix. Change run_name if they change.")
+        if self._base and codes_categories_otherwise(self._matrix, self._booster):
+            log.warning(
+                "dtrain's categories differ from xgb_model's, so the new trees will predict wrongly and a resume may "
+                "not be exact. Build dtrain with feature_types=xgb_model.get_categories()."
+            )
         environment = {"XGBoost": xgboost.__version__}
         return Plan("script", self._rounds, identity, [], "num_boost_round", environment, facts={"library": "xgboost"})
 

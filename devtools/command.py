@@ -38,6 +38,15 @@ class Done:
     def json(self) -> Any:
         return json.loads(self.out)
 
+    @property
+    def imported(self) -> set[str]:
+        """The modules that a process loaded, if it ran with `-X importtime` or `PYTHONPROFILEIMPORTTIME`.
+
+        Python's log leaves out a package that `import_module` loads, so a module counts for its top package too.
+        """
+        modules = {line.rpartition("|")[2].strip() for line in self.err.splitlines() if line.startswith("import time:")}
+        return modules | {module.partition(".")[0] for module in modules}
+
     def checked(self, code: int | None) -> "Done":
         """Any exit code will do for None. An error that a user can fix never shows a traceback."""
         assert code in (None, self.code), f"exit code {self.code}, not {code}:\n{self.err}"

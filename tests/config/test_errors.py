@@ -54,9 +54,8 @@ def test_all_faults_come_at_once(cli):
 @pytest.mark.parametrize(("arguments", "code"), [("--help", 0), ("trainer.params.max_dept=1", 2), ("storage=s3", 2)])
 def test_help_and_errors_import_no_engine(command, arguments, code):
     done = command.start_python("-X", "importtime", "-m", "framework", arguments).finish(code)
-    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
-    assert "hydra" in imported
-    assert not imported & {"xgboost", "torch", "cv2", "dask", "s3fs", "botocore", "fsspec", "pyarrow", "pandas"}
+    assert "hydra" in done.imported
+    assert not done.imported & {"xgboost", "torch", "cv2", "dask", "s3fs", "botocore", "fsspec", "pyarrow", "pandas"}
 
 
 def test_help_lists_the_options(cli):

@@ -113,7 +113,6 @@ def test_a_missing_extra_names_its_install_command(command, module, missing):
 
 
 def test_xgboost_imports_none_of_this(command, few_flights):
-    imported = command(*few_flights, "trainer.rounds=2", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
-    modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
+    modules = command(*few_flights, "trainer.rounds=2", env={"PYTHONPROFILEIMPORTTIME": "1"}).imported
     assert "xgboost" in modules
     assert not modules & {"torch", "transformers", "diffusers", "lightning", "peft", "framework.trainers.torch"}

@@ -186,6 +186,5 @@ def test_a_missing_extra_names_the_install_command(cli, monkeypatch, trainer, ex
 
 def test_the_xgboost_path_imports_no_other_engine(command, few_flights):
     done = command.start_python("-X", "importtime", "-m", "framework", *few_flights, "trainer.rounds=2").finish()
-    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
-    assert "xgboost" in imported
-    assert not imported & {"torch", "cv2", "dask", "distributed", "lightgbm", "mlflow", "huggingface_hub"}
+    assert "xgboost" in done.imported
+    assert not done.imported & {"torch", "cv2", "dask", "distributed", "lightgbm", "mlflow", "huggingface_hub"}

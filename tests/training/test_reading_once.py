@@ -55,10 +55,10 @@ def test_a_named_run_is_recognised_on_another_machine_without_xgboost(cli, comma
     shutil.rmtree(tmp_path / ".framework")
     shutil.copy(tmp_path / "a.csv", tmp_path / "copy")
     (tmp_path / "copy").replace(tmp_path / "a.csv")
-    err = command(*table, "storage=s3", "run.name=a", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
-    assert FINISHED in err
-    assert "| hydra" in err.replace("  ", "")
-    assert not [line for line in err.splitlines() if line.endswith((" xgboost", " pyarrow"))]
+    done = command(*table, "storage=s3", "run.name=a", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert FINISHED in done.err
+    assert "hydra" in done.imported
+    assert not done.imported & {"xgboost", "pyarrow"}
 
 
 def test_remote_input_is_not_downloaded_again_until_it_changes(cli, s3, link, table, tmp_path):

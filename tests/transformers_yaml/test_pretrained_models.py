@@ -190,9 +190,8 @@ def test_another_trainers_model_is_no_base(cli, on_texts, few_flights):
 
 def test_checking_the_settings_imports_no_library(command, on_texts):
     done = command(*on_texts, "trainer.args.output_dir=out", code=2, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
-    assert "framework.trainers.transformers.settings" in imported
-    assert not imported & {"torch", "transformers", "peft"}
+    assert "framework.trainers.transformers.settings" in done.imported
+    assert not done.imported & {"torch", "transformers", "peft"}
 
 
 def test_a_missing_extra_names_its_install_command(cli, on_texts, monkeypatch):

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import signal
 import sys
 import time
 import warnings
@@ -43,6 +44,10 @@ os.environ.update(
     OMP_NUM_THREADS="1",  # tests run side by side
     OPENBLAS_NUM_THREADS="1",
 )
+
+# Under `nohup`, every command would inherit that SIGHUP is ignored. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from devtools import stored
-from devtools.command import wait_for
+from devtools.command import PATIENCE, wait_for
 from devtools.saboteur import sabotage
 
 
@@ -30,10 +30,11 @@ def test_a_signal_from_outside(command, runs, few_flights):
 
 
 def test_a_closed_terminal_stores_the_round(command, runs, few_flights):
-    program = """
-import os, pty, sys
+    program = f"""
+import os, pty, signal, sys
 child, terminal = pty.fork()
 if not child:
+    signal.alarm({PATIENCE})  # it has left the process group that the fixture ends
     os.execv(sys.executable, [sys.executable, "-m", "framework", *sys.argv[1:]])
 shown = b""
 while b"stored" not in shown:

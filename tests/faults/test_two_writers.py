@@ -190,8 +190,12 @@ def explore(examples):
     run_state_machine_as_test(TwoWriters, settings=limits)
 
 
+# An example takes about a second, so the long search outlasts the usual timeout.
+LONG_SEARCH = pytest.param(400, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])
+
+
 @pytest.mark.usefixtures("prune_each_commit", "cache_often")
-@pytest.mark.parametrize("examples", [30, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [30, LONG_SEARCH])
 def test_nothing_is_lost(examples):
     ENDINGS.clear()
     CACHED.clear()

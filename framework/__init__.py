@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         StepDone,
         Task,
         Trainer,
+        Transform,
         Trigger,
         WarmStart,
     )
@@ -40,7 +41,18 @@ if TYPE_CHECKING:
     from framework.core.errors import CannotScoreError, ConfigError, FrameworkError, StorageError, TakenOverError
     from framework.models.mining.inference import Inference
     from framework.models.predictor import Predictor, load
-    from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRIGGERS, WARM_STARTS
+    from framework.registry import (
+        GATES,
+        HOOKS,
+        MINERS,
+        PUBLISHERS,
+        RETENTION,
+        TASKS,
+        TRAINERS,
+        TRANSFORMS,
+        TRIGGERS,
+        WARM_STARTS,
+    )
     from framework.storage import Entry, Storage, Store
 
 __all__ = [
@@ -51,6 +63,7 @@ __all__ = [
     "RETENTION",
     "TASKS",
     "TRAINERS",
+    "TRANSFORMS",
     "TRIGGERS",
     "WARM_STARTS",
     "CannotScoreError",
@@ -95,6 +108,7 @@ __all__ = [
     "TakenOverError",
     "Task",
     "Trainer",
+    "Transform",
     "Trigger",
     "WarmStart",
     "load",

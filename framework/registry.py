@@ -3,7 +3,10 @@
 Built-ins and plugins both arrive through entry points, and load only when chosen.
 """
 
+import inspect
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -13,7 +16,18 @@ from framework.core import safe_yapf  # noqa: F401
 # isort: split
 from mmengine.registry import Registry
 
-from framework.contracts import Gate, Hook, Miner, Publisher, RetentionPolicy, Task, Trainer, Trigger, WarmStart
+from framework.contracts import (
+    Gate,
+    Hook,
+    Miner,
+    Publisher,
+    RetentionPolicy,
+    Task,
+    Trainer,
+    Transform,
+    Trigger,
+    WarmStart,
+)
 from framework.core.errors import ConfigError, suggest
 from framework.core.validation import construct
 
@@ -54,6 +68,17 @@ class Components(Registry):  # type: ignore[misc]
             raise ConfigError(f"'{key}' must be a subclass of framework.{self.contract.__name__}.")
         return kind
 
+    def spelled_out(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A component's valid settings as JSON values, with the constructor's defaults filled in.
+
+        In this form they go into a run's identity, so that a plugin's new default cannot change a model unnoticed.
+        """
+        defaults = {}
+        for name, parameter in inspect.signature(self.get(settings["type"])).parameters.items():
+            with suppress(TypeError):  # it has no default, or one that YAML could not give either
+                defaults[name] = json.loads(json.dumps(parameter.default))
+        return {"type": settings["type"], **defaults, **settings}
+
     @staticmethod
     def _load(point: EntryPoint) -> Any:
         try:
@@ -84,5 +109,6 @@ PUBLISHERS = Components("publishers", Publisher)
 RETENTION = Components("retention", RetentionPolicy)
 TASKS = Components("tasks", Task)
 TRAINERS = Components("trainers", Trainer)
+TRANSFORMS = Components("transforms", Transform)
 TRIGGERS = Components("triggers", Trigger)
 WARM_STARTS = Components("warm_starts", WarmStart)

@@ -10,6 +10,7 @@ from framework.contracts.retention import CheckpointRecord, RetentionPolicy
 from framework.contracts.run import Result, Run, Status
 from framework.contracts.task import Job, Task
 from framework.contracts.trainer import Plan, Setup, Snapshot, StepDone, Trainer
+from framework.contracts.transform import Transform
 
 __all__ = [
     "CheckpointRecord",
@@ -36,6 +37,7 @@ __all__ = [
     "StepDone",
     "Task",
     "Trainer",
+    "Transform",
     "Trigger",
     "WarmStart",
 ]

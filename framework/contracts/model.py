@@ -48,6 +48,10 @@ class Model(ABC):
     """For ranking, the column that says which rows compete."""
     row_name: str | None = None
     """A column that predictions always carry, since nothing else tells their rows apart."""
+    id: str | None = None
+    """The column of each row's key, which predictions carry if the input has it."""
+    threshold: float | None = None
+    """For two classes, the probability from which the second is predicted. None means the likelier class."""
 
     @abstractmethod
     def read(self, source: Source) -> Iterator[pa.Table]:

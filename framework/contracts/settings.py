@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
@@ -16,6 +16,11 @@ from framework.core.errors import ConfigError
 Names = Annotated[Sequence[str], BeforeValidator(lambda value: _listed(value))]
 """A list of names in which a single name, or null, will do."""
 
+Threshold = float | Literal["f1"]
+"""The probability from which the second of two classes is predicted, or `f1` for the one with the best F1."""
+
+MOST_FOLDS = 1000
+
 _NOT_A_FOLDER_NAME = re.compile(r"[/\\\x00-\x1f]|^\.{0,2}$")
 
 
@@ -23,6 +28,16 @@ def _listed(value: object) -> object:
     if value is None:
         return ()  # as if it were not set, which an empty list is not
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _components(value: object) -> object:
+    """A list of components' settings, in which a name stands for `{type: <name>}` and one alone needs no list."""
+    listed = cast(Sequence[object], _listed(value))
+    return [{"type": each} if isinstance(each, str) else each for each in listed]
+
+
+ComponentList = Annotated[Sequence[dict[str, Any]], BeforeValidator(_components)]
+"""A list of components, each as its settings with a `type`, or as that name alone."""
 
 
 def check_folder_name(key: str, name: str) -> None:
@@ -131,24 +146,59 @@ class DataSettings(Reading):
     """The column that says which rows belong to one query, for ranking."""
     valid_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of rows that is held out when there is no `valid`."""
-    split: Literal["hash", "last"] = "hash"
-    """How rows are held out. `hash` keeps a row on its side as the table grows, and `last` takes the final rows."""
+    split: Literal["hash", "last", "time"] = "hash"
+    """How rows are held out.
+
+    `hash` keeps a row on its side as the table grows, `last` takes the final rows, and `time` the latest ones.
+    """
     seed: NonNegativeInt = 0
     """The seed of the `hash` split."""
     options: dict[str, Any] = field(default_factory=dict)
     """fsspec options for the inputs, which win over `storage.options`. They may hold credentials."""
+    test: InputUrl | None = None
+    """Rows on which the exported model is scored once. They never steer training."""
+    split_by: str | None = None
+    """The column of an entity, such as a customer, whose rows all stay on one side. It is not a feature."""
+    time: str | None = None
+    """The column of dates or numbers by which `split=time` orders the rows."""
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
+    """The number of folds of the cross-validation that this run is part of. It replaces `valid_fraction`."""
+    fold: PositiveInt | None = None
+    """The fold that this run holds out, from 1."""
+    id: str | None = None
+    """The column of each row's key. It is not a feature, and predictions carry it."""
+    identifiers: Literal["warn", "drop"] = "warn"
+    """What to do with a text column in which most values are distinct."""
+    transforms: ComponentList = ()
+    """The transforms that turn the input's columns into the model's, in order."""
+
+    def __post_init__(self) -> None:
+        if self.split == "time" and not self.time:
+            raise ConfigError("data.split=time needs the column that orders the rows. Add data.time=<column>.")
+        if (self.fold or self.folds) and not (self.fold and self.folds and self.fold <= self.folds):
+            raise ConfigError("data.fold must be one of data.folds, as in data.fold=2 data.folds=5. Or use task=cv.")
+        if self.folds and self.valid:
+            raise ConfigError("Folds are cut from data.train, so data.valid has no place. Give it as data.test.")
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """The `model` section: which model in the registry a task is about."""
+    """The `model` section: which model in the registry a task is about, and how it decides between two classes."""
 
     name: str | None = None
     """The model's folder under `<storage.url>/models`. When publishing, None means the data's name."""
+    threshold: Annotated[Threshold | None, BeforeValidator(lambda value: _threshold(value))] = None
+    """The decision threshold. None means the model's own, or else the likelier class."""
 
     def __post_init__(self) -> None:
         if self.name is not None:
             check_folder_name("model.name", self.name)
+
+
+def _threshold(value: object) -> object:
+    if value not in (None, "f1") and not (isinstance(value, int | float) and 0 < value < 1):
+        raise ValueError("it should be a number between 0 and 1, or f1")
+    return value
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from framework.contracts.files import Content, ModelFiles
 from framework.contracts.model import Model, Source
-from framework.contracts.settings import DataSettings
+from framework.contracts.settings import DataSettings, Threshold
 from framework.core import urls
 from framework.core.errors import CannotScoreError
 from framework.storage import Storage
@@ -31,6 +31,8 @@ class Setup:
     """An empty local folder that lasts until `close`."""
     base_model: Path | None = None
     """A local copy of the exported model that `trainer.base_model` names."""
+    threshold: Threshold | None = None
+    """The value of `model.threshold`. `load_dataset` puts it into the schema."""
 
     def source(self, url: str, key: str) -> Source:
         """The input at a URL, to be read by the `data.*` settings. Errors name it by the setting `key`."""
@@ -70,6 +72,8 @@ class Plan:
     """
     snapshot_bytes: int = 0
     """About how much each snapshot will upload, if that is large. The default timer then saves less often."""
+    test: Callable[[], Iterator[pa.Table]] | None = None
+    """Reads the rows of `data.test`, in the form that `Model.read` gives."""
 
 
 @dataclass(frozen=True)

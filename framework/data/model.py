@@ -26,6 +26,8 @@ class TableModel(Model):
         self.classes = schema.classes
         self.weight = schema.weight
         self.group = schema.group
+        self.id = schema.id
+        self.threshold = schema.threshold
         self._unseen: Counter[str] = Counter()
         self._notes: set[str] = set()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +18,14 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, DamageError, check_format, nearest
 from framework.data import categories, dates, marks, missing
 from framework.data.columns import Kind, as_numbers, as_text, assumed_thousands, is_text, plain
-from framework.data.conventions import FORMAT_1, VERSION, Conventions
+from framework.data.conventions import FORMAT_1, Conventions
 from framework.data.formats import libsvm
 from framework.data.header import count_unnamed, layout_hint, spelled_as
 from framework.data.times import Times, read_times
 
-FORMAT = VERSION
+FORMAT = 3
 _ADDED_IN_FORMAT_2 = ("conventions", "empty", "sparse", "constraints")
+_ADDED_IN_FORMAT_3 = ("threshold", "threshold_from", "id", "transforms", "inputs")
 _BLOCK_ROWS = 2**13
 
 T = TypeVar("T")
@@ -58,11 +59,26 @@ class Schema:
     """Whether it was trained on libsvm data, in which a feature that is left out is missing."""
     constraints: Mapping[str, Any] = field(default_factory=dict)
     """The trainer's parameters that restrict features. Training that continues from this model keeps them."""
+    threshold: float | None = None
+    """For two classes, the probability from which the second is predicted. None means the likelier class."""
+    threshold_from: Literal["f1"] | None = None
+    """The metric by which the threshold is chosen on the validation rows. Until the export, `threshold` is None."""
+    id: str | None = None
+    """The column of each row's key."""
+    transforms: Sequence[Mapping[str, Any]] = ()
+    """The registered name and the settings of each transform that leads from `inputs` to `columns`."""
+    inputs: Mapping[str, Kind] = field(default_factory=dict)
+    """The columns that the transforms are given, each with its kind."""
 
     def to_json(self, trainer: str) -> bytes:
         """The content of the model's schema file. `trainer` is the type of the trainer that can load the model."""
         fields = asdict(self)
         version = fields["conventions"].pop("version")
+        # A model that uses none of the newest fields keeps the format, and so the bytes, that it had without them.
+        if any(fields[name] for name in _ADDED_IN_FORMAT_3):
+            version = FORMAT
+        else:
+            fields = {name: value for name, value in fields.items() if name not in _ADDED_IN_FORMAT_3}
         if version == 1:
             fields = {name: value for name, value in fields.items() if name not in _ADDED_IN_FORMAT_2}
         fields = {"format": version, "trainer": trainer, **fields}

@@ -37,10 +37,31 @@ def regression(truth: Array, predicted: Array, weights: Array) -> dict[str, floa
     }
 
 
-def confusion(truth: Array, probabilities: Array, weights: Array) -> Array:
+def decisions(probabilities: Array, threshold: float | None = None) -> Array:
+    """Each row's predicted class number: 1 where its probability reaches the threshold, or else the likeliest."""
+    if threshold is None:
+        return np.asarray(probabilities.argmax(axis=1))
+    # Against a float32 array, NumPy would round the threshold to a float32 too.
+    return np.asarray(probabilities[:, 1].astype(np.float64) >= threshold, np.intp)
+
+
+def best_threshold(truth: Array, probabilities: Array, weights: Array) -> float:
+    """The threshold with the highest F1 for the second of two classes.
+
+    It lies midway between two rows' probabilities, so that rounding them moves no row across it.
+    """
+    negated, levels = np.unique(-probabilities[:, 1].astype(np.float64), return_inverse=True)
+    hits = np.cumsum(np.bincount(levels, weights * (truth == 1)))
+    predicted = np.cumsum(np.bincount(levels, weights))
+    best = int(_ratio(2 * hits, predicted + hits[-1]).argmax())
+    descending = np.append(-negated, 0)
+    return float(descending[best] + descending[best + 1]) / 2
+
+
+def confusion(truth: Array, probabilities: Array, weights: Array, threshold: float | None = None) -> Array:
     """The weighted confusion matrix, with a row for each true class and a column for each predicted one."""
     count = probabilities.shape[1]
-    return np.bincount(truth * count + probabilities.argmax(axis=1), weights, count**2).reshape(count, count)
+    return np.bincount(truth * count + decisions(probabilities, threshold), weights, count**2).reshape(count, count)
 
 
 def per_class(matrix: Array) -> dict[str, Array]:
@@ -55,12 +76,14 @@ def per_class(matrix: Array) -> dict[str, Array]:
     }
 
 
-def classification(truth: Array, probabilities: Array, weights: Array, is_binary: bool) -> dict[str, float]:
+def classification(
+    truth: Array, probabilities: Array, weights: Array, is_binary: bool, threshold: float | None = None
+) -> dict[str, float]:
     """The metrics of a classifier, from class numbers and a column of probabilities for each class.
 
     Overall precision, recall and F1 are the positive class's if binary, and otherwise the mean over classes.
     """
-    matrix = confusion(truth, probabilities, weights)
+    matrix = confusion(truth, probabilities, weights, threshold)
     actual = matrix.sum(axis=1)
     counted = [1] if is_binary else np.flatnonzero(actual + matrix.sum(axis=0))
     present = [1] if is_binary else np.flatnonzero(actual)

@@ -32,6 +32,8 @@ class Scored:
     weights: NDArray[np.float64]
     groups: NDArray[np.intp] | None
     """For ranking, each row's group, numbered from 0."""
+    threshold: float | None = None
+    """For two classes, the probability from which the model predicts the second. None means the likelier class."""
 
 
 @runtime_checkable
@@ -62,6 +64,10 @@ class AlignedModel(Model):
         self.weight = like.weight
         self.group = like.group
         self._columns = [[labels.is_among(ours, [theirs]) for ours in like.classes] for theirs in model.classes]
+        # Each model is judged at its own threshold, which is a probability of its own second class.
+        if model.threshold is not None and like.problem == "binary":
+            is_swapped = self._columns[1][0] or self._columns[0][1]
+            self.threshold = 1 - model.threshold if is_swapped else model.threshold
 
     def read(self, source: Source) -> Iterator[pa.Table]:
         return self._model.read(source)
@@ -77,7 +83,8 @@ def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array
     """The output columns for a model's scores: the prediction, and for a classifier each class's probability."""
     if model.classes:
         probabilities = {f"probability_{name}": pa.array(scores[:, i]) for i, name in enumerate(model.classes)}
-        return {"prediction": pa.array(list(model.classes)).take(scores.argmax(axis=1)), **probabilities}
+        predicted = metrics.decisions(scores, model.threshold)
+        return {"prediction": pa.array(list(model.classes)).take(predicted), **probabilities}
     if scores.ndim == 1:
         return {"prediction": pa.array(scores)}
     return {f"prediction_{number}": pa.array(column) for number, column in enumerate(scores.T)}
@@ -86,7 +93,7 @@ def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array
 def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:
     """Score a model on labelled rows, and return its figures. Rows without a label are left out.
 
-    The keys are `rows` and `metrics`, and for a classifier also `classes` and `confusion`.
+    The keys are `rows` and `metrics`, and for a classifier also `classes`, `confusion` and any `threshold`.
     """
     scored = score(model, batches)
     figures = summarise(model, scored)
@@ -130,14 +137,14 @@ def score(model: Model, batches: Iterable[pa.Table]) -> Scored:
     truth, scores, weights = map(np.concatenate, (truths, scored, weighted))
     if not (weights >= 0).all() or not weights.any():
         raise ConfigError(f"The weights in '{model.weight}' must be 0 or more, with none empty and not all 0.")
-    return Scored(truth, scores, weights, np.concatenate(grouped) if grouped else None)
+    return Scored(truth, scores, weights, np.concatenate(grouped) if grouped else None, model.threshold)
 
 
 def summarise(model: Model, scored: Scored) -> dict[str, Any]:
     """The built-in metrics, which mean the same for every model."""
     truth, scores, weights = scored.truth, scored.scores, scored.weights
     if model.classes:
-        return {"rows": len(truth), **_classification(model, truth.astype(np.intp), scores, weights)}
+        return {"rows": len(truth), **_classification(model, scored)}
     if scored.groups is not None:
         return {"rows": len(truth), "metrics": metrics.ranking(truth, scores, scored.groups, weights)}
     return {"rows": len(truth), "metrics": metrics.regression(truth, scores, weights)}
@@ -161,11 +168,14 @@ def _warn_of_differing_metrics(model: HasEvaluator, scored: Scored, ours: Mappin
                 )
 
 
-def _classification(model: Model, truth: NDArray[Any], scores: NDArray[Any], weights: NDArray[Any]) -> dict[str, Any]:
-    counts = metrics.confusion(truth, scores, np.ones(len(truth))).astype(int)
-    figures = {**metrics.per_class(metrics.confusion(truth, scores, weights)), "rows": counts.sum(axis=1)}
+def _classification(model: Model, scored: Scored) -> dict[str, Any]:
+    truth = scored.truth.astype(np.intp)
+    scores, weights, threshold = scored.scores, scored.weights, scored.threshold
+    counts = metrics.confusion(truth, scores, np.ones(len(truth)), threshold).astype(int)
+    figures = {**metrics.per_class(metrics.confusion(truth, scores, weights, threshold)), "rows": counts.sum(axis=1)}
     return {
-        "metrics": metrics.classification(truth, scores, weights, model.problem == "binary"),
+        "metrics": metrics.classification(truth, scores, weights, model.problem == "binary", threshold),
+        **({} if threshold is None else {"threshold": threshold}),
         "classes": {
             str(name): {figure: values[number].item() for figure, values in figures.items()}
             for number, name in enumerate(model.classes)

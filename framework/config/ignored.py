@@ -9,14 +9,16 @@ from framework.config import files
 
 log = logging.getLogger(__name__)
 
-_TRAINING = ("data.train", "data.valid", "data.valid_fraction", "data.split", "data.seed", "trainer.", "retention")
+_SPLIT = ("data.valid_fraction", "data.split", "data.split_by", "data.time", "data.seed", "data.folds", "data.fold")
+_TRAINING = ("data.train", "data.valid", "data.test", "data.transforms", *_SPLIT, "trainer.", "retention")
 _PUBLISHING = ("publishing", "gate", "model.name")
 _UNUSED_BY = {
     "train": ("miner",),
+    "cv": ("data.valid_fraction", *_PUBLISHING, "miner"),
     "predict": (*_TRAINING, *_PUBLISHING),
     "evaluate": (*_TRAINING, *_PUBLISHING, "miner"),
     "incremental": ("data.train", "miner"),
-    "publish": ("data.train", "trainer.", "miner"),
+    "publish": ("data.train", "data.test", "data.transforms", "model.threshold", "trainer.", "miner"),
     "promote": ("gate",),
     "rollback": ("gate",),
 }

@@ -17,7 +17,7 @@ from framework.contracts.settings import DataSettings, ModelSettings, MonitorSet
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import known, mask, remember_environment
 from framework.core.validation import Faults, construct, nullable
-from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS
+from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRANSFORMS
 from framework.storage import Storage
 
 
@@ -63,6 +63,9 @@ def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> R
     for key, build in _SECTIONS.items():
         with faults.gathered():
             parts[key] = build({} if config.get(key) is None else config[key], key)
+    for number, transform in enumerate(parts["data"].transforms if "data" in parts else ()):
+        with faults.gathered():
+            TRANSFORMS.build(transform, f"data.transforms[{number}]")
     faults.raise_any()
     parts["publishers"] = parts.pop("publishing")
     job = RunnableJob(sweep=sweep, as_built=parts, **parts)

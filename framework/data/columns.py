@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from framework.core.errors import ConfigError, suggest
+from framework.core.errors import ConfigError, nearest, suggest
 from framework.data import dates, marks, numbers
 from framework.data.header import layout_hint
 
@@ -28,6 +28,19 @@ def require(rows: pa.Table, name: str, key: str) -> None:
     if not rows.schema.get_all_field_indices(name):
         fix = layout_hint(rows.column_names) or suggest(name, rows.column_names)
         raise ConfigError(f"{key}: the data has no column '{name}'. {fix}")
+
+
+def require_all(rows: pa.Table, names: Sequence[str]) -> None:
+    """Raise ConfigError unless the table has all of these columns, which a model takes."""
+    present = set(rows.column_names)
+    if absent := [name for name in names if name not in present]:
+        match = nearest(absent[0], present - set(names))
+        if match is not None and len(present) > 1:
+            fix = f"Did you mean '{match}'?"
+        else:
+            fix = layout_hint(rows.column_names) or "Add what is missing; the cells may be empty."
+        noun = "columns" if len(absent) > 1 else "column"
+        raise ConfigError(f"The data lacks the model's {noun} {', '.join(map(repr, absent[:10]))}. {fix}")
 
 
 def kind_of(rows: pa.Table, name: str) -> Kind:

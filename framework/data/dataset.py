@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from framework.contracts import Plan, Problem, Setup, Source
 from framework.contracts.settings import DataSettings
 from framework.core import reuse
-from framework.data import categories, numbers, split, suspects
+from framework.data import categories, identifiers, keys, numbers, sides, split, suspects, thresholds
 from framework.data.conventions import VERSION, Inheriting, inheriting
 from framework.data.dates import DateStyle
 from framework.data.examples import Examples, Part
@@ -49,12 +49,24 @@ class Dataset:
     """Reads the validation rows from a private copy, so they stay the same whatever happens to the input."""
     sizes: tuple[int, int]
     """The numbers of training and validation rows. On a cluster, `train` and `valid` are only samples of them."""
+    test: Callable[[], Iterator[pa.Table]] | None = None
+    """The rows of `data.test`. They go into the plan, and a trainer has no use for them."""
+    test_digest: str | None = None
+    trained_until: float | None = None
+    """Under `data.split=time`, the time of the latest training row."""
 
     def _split(self) -> dict[str, Any] | None:
         """All that decides whether a row is for training or validation, or None if the input is not split."""
         if "data.split" not in self.identity:
             return None
-        settings = {name: self.identity[f"data.{name}"] for name in ("split", "valid_fraction", "seed", "group")}
+        names = ("split", "valid_fraction", "seed", "group", "split_by", "time", "folds", "fold")
+        settings = {name: self.identity[f"data.{name}"] for name in names if f"data.{name}" in self.identity}
+        if self.trained_until is not None:
+            return settings | {"trained_until": self.trained_until}
+        if "split_by" in settings:
+            return settings
+        if self.schema.transforms:
+            settings["transforms"] = list(self.schema.transforms)
         kinds = sorted((key_of(name), self.schema.kind_of(name)) for name in self.schema.columns)
         conventions = self.schema.conventions
         if declared := conventions.identity():
@@ -78,6 +90,7 @@ class Dataset:
             "numeric_columns": [n for n in schema.columns if schema.kind_of(n) == "number"],
             "category_columns": list(schema.categories),
             "date_columns": list(schema.dates),
+            **({"test_digest": self.test_digest} if self.test else {}),
         }
 
     def plan(
@@ -104,6 +117,7 @@ class Dataset:
             rewinds=rewinds,
             facts={**self.facts, **(facts or {})},
             held_out=self.held_out,
+            test=self.test,
         )
 
 
@@ -126,7 +140,8 @@ def load_shared_dataset(setup: Setup, problem: Problem | None, base: Schema | No
     setup = replace(setup, data=reading_for(with_sample(setup.data), base))
     read = partial(_read, setup, problem, base, class_count)
     version = InputVersion.of(setup) if reuse.is_on() else None
-    dataset, warnings = reuse.reused("rows", (version, problem, base, class_count), read) if version else read()
+    recipe = (version, problem, base, class_count, setup.threshold)
+    dataset, warnings = reuse.reused("rows", recipe, read) if version else read()
     describe(dataset, warnings)
     return dataset
 
@@ -140,39 +155,77 @@ def _read(
     source = setup.source(str(data.train), "data.train")
     with naming(source):
         batches = read_batches(source)
-        main = Examples(source, spool.keeping(batches) if split.identity(data) else batches)
+        main = Examples(source, spool.keeping(batches) if sides.is_split(data) else batches)
         schema = outline(assign_roles(main, data, base), data, problem, base, class_count)
         main.convert(schema, infer_types=base is None)
+    if data.identifiers == "drop" and base is None:
+        distinct = {name: len(texts) for name, texts in main.texts.items()}
+        schema = identifiers.left_out(schema, data, distinct, len(main.hashes))
+        main.keep_columns(schema.columns)
     digest = main.digest()
-    held = split.held_rows(data, main.hashes, main.group_hashes)
+    chosen = sides.sides_of(data, main.keys)
+    split.check_sides(data, int(chosen.train.sum()), int(chosen.valid.sum()))
     if base is None:
-        schema = replace(schema, categories=main.categories(~held), dates=list(main.dates), width=main.width)
-    schema = completed(schema, main.dates, main.empty_columns(~held), base, is_sparse=main.width is not None)
-    identity = {"data.train": digest} | identity_of(schema, data)
+        schema = replace(schema, categories=main.categories(chosen.train), dates=list(main.dates), width=main.width)
+    schema = completed(schema, main.dates, main.empty_columns(chosen.train), base, is_sparse=main.width is not None)
+    identity = {"data.train": digest}
     unseen: Counter[str] = Counter()
-    train, rest = main.parts(schema, unseen, ~held, held)
+    train, rest = main.parts(schema, unseen, chosen.train, chosen.valid)
 
     valid = rest or None
-    selection = main.among_all_rows(held)
+    selection = main.among_all_rows(chosen.valid)
     notes = main.notes
     if data.valid:
-        valid_source = replace(setup.source(data.valid, "data.valid"), reading=inheriting(data, schema.conventions))
-        other = read_valid(valid_source, spool.keeping(read_batches(valid_source)), schema)
+        other = _read_other(setup, data.valid, "data.valid", spool, schema, main)
         [valid] = other.parts(schema, unseen, np.ones(len(other.hashes), bool))
         selection = other.labelled
         identity["data.valid"] = other.digest()
-        notes |= {*other.notes, *suspects.seen_in_training(main.hashes, other.hashes)}
-    held_out = HeldOut.of_model(schema, partial(held_rows, spool, selection, schema)) if valid else None
-    sizes = (len(train), len(valid or ()))
-    dataset = Dataset(name_of(source), schema, train, valid, identity, held_out, sizes)
-    return dataset, warnings_about(dataset, unseen, notes, [class_counts(schema, part) for part in (train, valid)])
+        notes |= other.notes
+    counts = [class_counts(schema, part) for part in (train, valid)]
+    schema = thresholds.with_threshold(schema, setup.threshold, counts[1])
+    dataset = Dataset(
+        name_of(source),
+        schema,
+        train,
+        valid,
+        identity | identity_of(schema, data),
+        held_out=HeldOut.of_model(schema, partial(held_rows, spool, selection, schema)) if valid else None,
+        sizes=(len(train), len(valid or ())),
+        trained_until=None if main.times is None else float(main.times[chosen.train].max()),
+    )
+    dataset = with_test(dataset, setup, notes, main)
+    return dataset, warnings_about(dataset, unseen, notes, counts)
+
+
+def with_test(dataset: Dataset, setup: Setup, notes: set[str], main: Examples | None) -> Dataset:
+    """The data set with the rows of any `data.test`. They are checked now, so that a fault costs no training."""
+    if not setup.data.test:
+        return dataset
+    schema = dataset.schema
+    spool = Spool(setup.scratch)
+    rows = _read_other(setup, setup.data.test, "data.test", spool, schema, main)
+    notes |= rows.notes
+    test = HeldOut.of_model(schema, partial(held_rows, spool, rows.labelled, schema))
+    return replace(dataset, test=test, test_digest=rows.digest())
+
+
+def _read_other(setup: Setup, url: str, key: str, spool: Spool, schema: Schema, main: Examples | None) -> Examples:
+    """Read `data.valid` or `data.test` into a spool, and note what it shares with `main`, the rows of `data.train`."""
+    source = replace(setup.source(url, key), reading=inheriting(setup.data, schema.conventions))
+    other = read_valid(source, spool.keeping(read_batches(source)), schema, setup.data.split_by)
+    if main:
+        other.notes.update(suspects.seen_in_training(main.hashes, other.hashes, key))
+    if main and main.entity_hashes is not None and other.entity_hashes is not None:
+        column = str(setup.data.split_by)
+        other.notes.update(suspects.known_entities(main.entity_hashes, other.entity_hashes, column, key))
+    return other
 
 
 def reading_for(data: DataSettings, base: Schema | None) -> DataSettings:
     """The settings by which a run reads its input: its own, over those that its base model has stored."""
     if not base or isinstance(data, Inheriting):
         return data
-    return inheriting(data, replace(base.conventions, version=VERSION), base.columns)
+    return inheriting(data, replace(base.conventions, version=VERSION), base.input_columns)
 
 
 def completed(
@@ -200,18 +253,26 @@ def with_sample(data: DataSettings) -> DataSettings:
 
 
 def identity_of(schema: Schema, data: DataSettings) -> dict[str, Any]:
-    """What the columns, their roles, the split and the conventions add to the run's identity."""
+    """What the columns, their roles, the split, the conventions and the threshold add to the run's identity."""
     roles = {"data.label": schema.label, "data.weight": schema.weight, "data.group": schema.group}
-    content = {"data.columns": list(schema.columns), "data.classes": list(schema.classes)}
-    return content | roles | split.identity(data) | schema.conventions.identity()
+    content: dict[str, Any] = {"data.columns": list(schema.columns), "data.classes": list(schema.classes)}
+    # These are left out unless they are set, since a default run name is a hash of the identity.
+    optional = {"data.id": schema.id, "data.transforms": list(schema.transforms), "data.inputs": dict(schema.inputs)}
+    content |= {key: value for key, value in optional.items() if value}
+    return content | roles | sides.identity(data) | schema.conventions.identity() | thresholds.identity(schema)
 
 
-def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema) -> Examples:
-    """The labelled rows of `data.valid`, converted by the training schema."""
+def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema, entity: str | None = None) -> Examples:
+    """The labelled rows of `data.valid` or `data.test`, converted by the training schema.
+
+    They need not have the `entity` column, but if they do, it is read.
+    """
     with naming(source):
         examples = Examples(source, batches)
-        examples.table = spelled_as(examples.table, [schema.label, schema.weight, schema.group])
+        examples.table = spelled_as(examples.table, [schema.label, schema.weight, schema.group, entity])
         examples.keep_labelled(str(schema.label))
+        if entity in examples.table.column_names:
+            examples.entity_hashes = keys.hashes_of(examples.table, str(entity), "data.split_by")
         examples.convert(schema, infer_types=False)
     return examples
 

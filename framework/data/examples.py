@@ -12,8 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Source
+from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
-from framework.data import categories, labels, marks, missing, split, suspects
+from framework.data import categories, keys, labels, marks, missing, split, suspects, transforms
 from framework.data.columns import as_numbers, as_text, assumed_thousands, kind_of, list_setting, require
 from framework.data.conventions import conventions_of
 from framework.data.dates import DateStyle
@@ -22,6 +23,7 @@ from framework.data.formats import libsvm
 from framework.data.header import key_of, spelled_as
 from framework.data.reader import joined
 from framework.data.schema import Schema, stack
+from framework.data.sides import Keys
 from framework.data.times import Times
 
 log = logging.getLogger(__name__)
@@ -58,8 +60,8 @@ class Part:
 class Examples:
     """One labelled input on its way from a table to features.
 
-    Call `keep_labelled`, `convert` and `parts`, in that order. After `convert`, `hashes` has one hash for each row,
-    over its features.
+    Call `keep_labelled`, `read_keys`, `convert` and `parts`, in that order. After `convert`, `hashes` has one hash for
+    each row, over its features.
     """
 
     def __init__(self, source: Source, batches: Iterable[pa.Table]) -> None:
@@ -75,6 +77,9 @@ class Examples:
         self._sparse: Any = None
         self._groups: NDArray[np.int32] | None = None
         self.group_hashes: split.Hashes | None = None
+        self.entity_hashes: split.Hashes | None = None
+        self.times: NDArray[np.float64] | None = None
+        """Each row's time, under `data.split=time`."""
         self.notes: set[str] = set()
         """Warnings about the columns, which `convert` gathers."""
 
@@ -93,6 +98,15 @@ class Examples:
             log.warning("%s: %d rows have no label and are left out.%s", self.source.key, (~self.labelled).sum(), hint)
             self.table = self.table.filter(self.labelled)
 
+    def read_keys(self, data: DataSettings) -> None:
+        """Read the columns of ids, entities and times, which are not features or need not be."""
+        if data.id:
+            self.notes.update(suspects.repeated_ids(keys.hashes_of(self.table, data.id, "data.id"), data.id))
+        if data.split_by:
+            self.entity_hashes = keys.hashes_of(self.table, data.split_by, "data.split_by")
+        if data.split == "time":
+            self.times = keys.times_of(self.table, str(data.time), conventions_of(self.source.reading))
+
     def convert(self, schema: Schema, *, infer_types: bool) -> None:
         """Convert each column to numbers, text or dates, and hash the rows. The table is used up.
 
@@ -106,12 +120,16 @@ class Examples:
         self._weights = self._read_weights(schema.weight) if schema.weight else None
         if schema.group:
             self._groups, self.group_hashes = self._read_groups(schema)
+            self._check_groups_within_entities(schema.group)
+        self._has_classes = bool(schema.classes)
         if libsvm.is_sparse(self.table):
             rows = self.table
             self._sparse = libsvm.matrix(rows) if infer_types else schema.encode(rows, Counter(), self.notes)
             self.hashes = split.of_sparse(self._sparse)
             del self.table
             return
+        if schema.transforms:
+            self.table = self._with_declared_texts(transforms.applied(schema, self.table, self.notes))
         for name, column in self._take_columns(schema):
             kind = kind_of(column, name) if infer_types else schema.kind_of(name)
             if kind == "text":
@@ -121,7 +139,23 @@ class Examples:
             else:
                 self._numbers[name] = schema.numbers(column, name, self.notes)
                 self.notes.update(suspects.lost_in_numbers(column, name, self._numbers[name]))
+        self._hash_rows()
+
+    def keep_columns(self, names: Sequence[str]) -> None:
+        """Forget the converted text columns that are not among these, as if they had been dropped."""
+        if unwanted := self._texts.keys() - set(names):
+            self._texts = {name: column for name, column in self._texts.items() if name not in unwanted}
+            self._columns = names
+            self._hash_rows()
+
+    def _hash_rows(self) -> None:
         self.hashes = split.combine(self._column_hashes(name) for name in sorted(self._columns, key=key_of))
+
+    def _with_declared_texts(self, table: pa.Table) -> pa.Table:
+        """The transforms' result, with the columns of `data.text_columns` marked as the reader marks a file's."""
+        declared = set(map(key_of, self.source.reading.text_columns))
+        fields = (marks.marked(each, {marks.AS_TEXT: key_of(each.name) in declared or None}) for each in table.schema)
+        return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 
     def _take_columns(self, schema: Schema) -> Iterator[tuple[str, pa.Table]]:
         """Each of the schema's columns as a table of its own. Its memory is freed once the caller has moved on."""
@@ -133,6 +167,17 @@ class Examples:
             yield name, waiting.pop(name)
             if len(self._labels) > _FEWEST_ROWS_WORTH_FREEING:
                 pa.default_memory_pool().release_unused()
+
+    @property
+    def keys(self) -> Keys:
+        """What decides each row's side of the split."""
+        units = self.group_hashes if self.entity_hashes is None else self.entity_hashes
+        return Keys(self.hashes, units, self.times, self._labels.astype(np.intp) if self._has_classes else None)
+
+    @property
+    def texts(self) -> dict[str, list[str]]:
+        """Each text column's distinct values, over all rows."""
+        return {name: texts for name, (texts, _) in self._texts.items()}
 
     @property
     def width(self) -> int | None:
@@ -167,12 +212,16 @@ class Examples:
         return f"{len(self.hashes)} rows, {sha256(self.full_hashes().astype('<u8').tobytes()).hexdigest()[:32]}"
 
     def full_hashes(self) -> split.Hashes:
-        """One hash for each row, over its features, label, weight and group."""
+        """One hash for each row, over its features, label, weight, group, entity and time."""
         columns = [self.hashes, split.of_numbers(self._labels)]
         if self._weights is not None:
             columns.append(split.of_numbers(self._weights))
         if self.group_hashes is not None:
             columns.append(self.group_hashes)
+        if self.entity_hashes is not None:
+            columns.append(self.entity_hashes)
+        if self.times is not None:
+            columns.append(self.times.view(np.uint64))
         offsets = (self._times[name].offsets for name in sorted(self._times, key=key_of))
         columns += [split.of_numbers(each.astype(np.float32)) for each in offsets if each.any()]
         return split.combine(columns)
@@ -219,6 +268,17 @@ class Examples:
         if (indices < 0).any():
             raise ConfigError(f"data.group: '{name}' has an empty cell. Give every row a group.")
         return indices, split.of_text(texts, indices)
+
+    def _check_groups_within_entities(self, group: str) -> None:
+        if self._groups is None or self.entity_hashes is None:
+            return
+        entity_of_group = np.zeros(self._groups.max(initial=0) + 1, np.uint64)
+        entity_of_group[self._groups] = self.entity_hashes
+        if (entity_of_group[self._groups] != self.entity_hashes).any():
+            raise ConfigError(
+                f"data.split_by would tear groups apart, since rows with one '{group}' differ in it. "
+                "Name a column that is the same throughout each group, or remove it."
+            )
 
 
 def decimal_of(tables: Iterable[pa.Table]) -> str | None:

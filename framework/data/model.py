@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from framework.contracts import Model, Source
-from framework.data import missing
+from framework.data import missing, transforms
 from framework.data.conventions import inheriting
 from framework.data.reader import read_batches
 from framework.data.schema import Schema, unseen_note
@@ -30,6 +30,7 @@ class TableModel(Model):
         self.threshold = schema.threshold
         self._unseen: Counter[str] = Counter()
         self._notes: set[str] = set()
+        transforms.build(schema.transforms)  # a missing plugin shows before any input is read
 
     @abstractmethod
     def score_features(self, features: Any) -> NDArray[Any]:
@@ -45,7 +46,13 @@ class TableModel(Model):
 
     def notes(self) -> list[str]:
         """Warnings about the rows that have been scored so far, such as their unseen categories."""
-        return [*unseen_note(self._unseen), *sorted(self._notes)]
+        notes = [*unseen_note(self._unseen), *sorted(self._notes)]
+        if self.schema.threshold_from and self.threshold is None:
+            notes.append(
+                "This checkpoint has no threshold, since one is chosen only for the exported model. "
+                "It predicts the likelier class, unless you set model.threshold to a number."
+            )
+        return notes
 
 
 def read_as_written(model: Model, source: Source) -> Iterator[pa.Table]:
@@ -60,4 +67,4 @@ def read_as_written(model: Model, source: Source) -> Iterator[pa.Table]:
 
 def _batches(schema: Schema, source: Source) -> Iterator[pa.Table]:
     reading = replace(source.reading, text=None)  # to this model no column is free text
-    return read_batches(replace(source, reading=inheriting(reading, schema.conventions, schema.columns)))
+    return read_batches(replace(source, reading=inheriting(reading, schema.conventions, schema.input_columns)))

@@ -1,17 +1,19 @@
 """The schema as far as the settings and the label decide it."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Literal
 
+import pyarrow as pa
+
 from framework.contracts import Problem
 from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError, suggest
-from framework.data import labels
+from framework.data import labels, transforms
 from framework.data.columns import require
-from framework.data.conventions import conventions_of
+from framework.data.conventions import Conventions, conventions_of
 from framework.data.examples import Examples
 from framework.data.formats import libsvm
 from framework.data.header import count_unnamed, key_of, layout_hint, spelled_as
@@ -37,6 +39,8 @@ class Roles:
     decimal: str | None
     """A comma, if some file showed decimal commas that the model must remember. Otherwise None."""
     unnamed_columns: int | None
+    transformed: Schema | None = None
+    """For a new model with transforms, a schema that holds them and their inputs. `features` is what they give."""
 
 
 def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) -> Roles:
@@ -51,29 +55,56 @@ def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) ->
     if not label:
         raise ConfigError(f"data.label is not set. Add data.label=<column>. {suggest('', examples.table.column_names)}")
     lists = {f"data.{key}": getattr(data, key) for key in ("drop", "text_columns", "literal_columns")}
-    examples.table = spelled_as(examples.table, [label, data.weight, data.group, *chain(*lists.values())])
+    named = [label, data.weight, data.group, data.id, data.split_by, *chain(*lists.values())]
+    examples.table = spelled_as(examples.table, named)
     examples.keep_labelled(label)
     table = examples.table
-    for key, names in lists.items():
-        for name in names:
-            require(table, name, key)
     group = data.group or (libsvm.GROUP if is_sparse and table[libsvm.GROUP].null_count == 0 else None)
     if is_sparse and not group and table[libsvm.GROUP].null_count < len(table):
         log.warning("Only some lines have a qid, so all of them are ignored. For ranking, give every line one.")
-    for key, column in (("data.weight", data.weight), ("data.group", group)):
+    not_features = {"weight": data.weight, "group": group, "id": data.id, "split_by": data.split_by}
+    for key, column in (not_features | {"time": data.time}).items():
         if column == label:
-            raise ConfigError(f"{key} names the label '{label}'. Choose another column.")
-    others = (label, data.weight, group)
-    dropped = set(data.drop).difference(others)
+            raise ConfigError(f"data.{key} names the label '{label}'. Choose another column.")
+    examples.read_keys(data)
+
+    others = {label, *filter(None, not_features.values())}
+    columns = [] if is_sparse else [name for name in table.column_names if name not in others]
+    transformed = None
+    if data.transforms and not base:
+        transformed = _transformed(table.select(columns), data, others, _conventions(data, examples.decimal))
+        columns = list(transformed.columns)
+    if not (base and base.transforms):  # those may make columns that are not known yet
+        for key, names in lists.items():
+            for name in names:
+                if name not in columns:
+                    require(table, name, key)
+    model = transformed or base
+    inputs = model.inputs if model else {}
+    dropped = set(data.drop).difference(others, inputs)
     examples.table = table.select([name for name in table.column_names if name not in dropped])
-    features = [] if is_sparse else [name for name in examples.table.column_names if name not in others]
+    features = [name for name in columns if name not in data.drop]
     if not features and not is_sparse:
         hint = layout_hint(table.column_names) or "Check data.drop and data.delimiter."
         raise ConfigError(f"No column is left to learn from. {hint}")
     unnamed = count_unnamed(table.column_names) if data.header is False else None
-    return Roles(
-        label, labels.distinct(table, label), data.weight, group, features, data.problem, examples.decimal, unnamed
-    )
+    values = labels.distinct(table, label)
+    return Roles(label, values, data.weight, group, features, data.problem, examples.decimal, unnamed, transformed)
+
+
+def _transformed(rows: pa.Table, data: DataSettings, reserved: Collection[str], conventions: Conventions) -> Schema:
+    """A schema with the transforms of a new model, their inputs among `rows`, and all the columns that they give."""
+    if not rows.num_columns:
+        raise ConfigError("data.transforms needs named columns beside the label, as in CSV or Parquet. Remove it.")
+    schema = Schema("regression", conventions=conventions, transforms=transforms.to_store(data.transforms))
+    schema = transforms.with_inputs(schema, rows, data.drop)
+    if taken := [name for name in schema.columns if name in reserved]:
+        raise ConfigError(f"data.transforms gives a column '{taken[0]}', which has another role. Give it another name.")
+    return schema
+
+
+def _conventions(data: DataSettings, decimal: str | None) -> Conventions:
+    return conventions_of(data).with_found_decimal(decimal)
 
 
 def outline(
@@ -87,17 +118,26 @@ def outline(
     if problem == "ranking" and not roles.group:
         fix = "Add data.group=<column>." if roles.features else "Put qid:<number> after the label on every line."
         raise ConfigError(f"Ranking needs to know which rows compete. {fix}")
-    schema = base or Schema(
-        problem, classes=_classes(roles.label, values, problem, class_count), columns=roles.features
+    if base and data.transforms and transforms.to_store(data.transforms) != list(base.transforms):
+        raise ConfigError(
+            "data.transforms differs from the base model's, whose trees depend on its own. "
+            "Remove it to keep those, or train without trainer.base_model."
+        )
+    schema = base or replace(
+        roles.transformed or Schema(problem),
+        problem=problem,
+        classes=_classes(roles.label, values, problem, class_count),
+        columns=roles.features,
     )
     # A model from elsewhere knows how many classes it has, but not what they are called.
     if base and base.label is None and len(values) == len(base.classes):
         schema = replace(schema, classes=values)
     for note in _overruled(roles, data, schema, base):
         log.warning("%s", note)
-    conventions = conventions_of(data).with_found_decimal(roles.decimal)
+    conventions = _conventions(data, roles.decimal)
     conventions = replace(conventions, unnamed_columns=conventions.unnamed_columns or roles.unnamed_columns)
-    return replace(schema, conventions=conventions, label=roles.label, weight=roles.weight, group=roles.group)
+    schema = replace(schema, conventions=conventions, id=data.id or schema.id)
+    return replace(schema, label=roles.label, weight=roles.weight, group=roles.group)
 
 
 def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | None) -> Iterator[str]:
@@ -109,10 +149,16 @@ def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | 
         for key in ("valid_fraction", "split", "seed"):
             if getattr(data, key) not in (getattr(DataSettings, key), 0):
                 yield f"data.{key} has no effect, since data.valid is set."
+    if data.time and data.split != "time":
+        yield f"data.time has no effect under data.split={data.split}. Add data.split=time to hold out by it."
     if not base or not base.columns:
         return
     kinds = {key_of(name): base.kind_of(name) for name in base.columns}
-    if extra := [name for name in roles.features if key_of(name) not in kinds]:
+    kinds |= {key_of(name): kind for name, kind in base.inputs.items()}
+    for key, name in (("data.id", data.id), ("data.split_by", data.split_by)):
+        if name and key_of(name) in kinds:
+            yield f"{key}: '{name}' stays a feature, since the base model has it as one."
+    if extra := [name for name in roles.features if key_of(name) not in kinds and name != base.id]:
         yield f"The base model lacks the columns {', '.join(extra[:10])}, so they are left out. data.drop confirms it."
     if fixed := [name for name in data.text_columns if kinds.get(key_of(name), "text") != "text"]:
         yield f"data.text_columns has no effect on {', '.join(fixed[:10])}, since the base model fixes their kind."

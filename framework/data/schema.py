@@ -15,17 +15,18 @@ from pydantic import TypeAdapter
 
 from framework.contracts import Problem
 from framework.contracts.model import SCHEMA_FILE
-from framework.core.errors import ConfigError, DamageError, check_format, nearest
-from framework.data import categories, dates, marks, missing
-from framework.data.columns import Kind, as_numbers, as_text, assumed_thousands, is_text, plain
+from framework.core.errors import ConfigError, DamageError, check_format
+from framework.data import categories, dates, marks, missing, transforms
+from framework.data.columns import Kind, as_numbers, as_text, assumed_thousands, is_text, plain, require_all
 from framework.data.conventions import FORMAT_1, Conventions
+from framework.data.dates import DateStyle
 from framework.data.formats import libsvm
-from framework.data.header import count_unnamed, layout_hint, spelled_as
+from framework.data.header import count_unnamed, spelled_as
 from framework.data.times import Times, read_times
 
 FORMAT = 3
 _ADDED_IN_FORMAT_2 = ("conventions", "empty", "sparse", "constraints")
-_ADDED_IN_FORMAT_3 = ("threshold", "threshold_from", "id", "transforms", "inputs")
+_ADDED_IN_FORMAT_3 = ("threshold", "threshold_from", "id", "transforms", "inputs", "input_dates")
 _BLOCK_ROWS = 2**13
 
 T = TypeVar("T")
@@ -69,6 +70,8 @@ class Schema:
     """The registered name and the settings of each transform that leads from `inputs` to `columns`."""
     inputs: Mapping[str, Kind] = field(default_factory=dict)
     """The columns that the transforms are given, each with its kind."""
+    input_dates: Mapping[str, DateStyle] = field(default_factory=dict)
+    """How the dates among those are written."""
 
     def to_json(self, trainer: str) -> bytes:
         """The content of the model's schema file. `trainer` is the type of the trainer that can load the model."""
@@ -115,6 +118,11 @@ class Schema:
             names[name] = None
         return list(names)
 
+    @property
+    def input_columns(self) -> Sequence[str]:
+        """The columns that an input must have: those that the transforms take, or else the model's own."""
+        return list(self.inputs) if self.transforms else self.columns
+
     @cached_property
     def _dates(self) -> frozenset[str]:
         return frozenset(self.dates)
@@ -130,7 +138,7 @@ class Schema:
         return "date" if column in self._dates else "number"
 
     def encode(self, rows: pa.Table, unseen: Counter[str], notes: set[str] | None = None) -> Any:
-        """The features as a float32 matrix. Unseen categories become missing, and are counted by column.
+        """The features as a float32 matrix, after any transforms. Unseen categories become missing, and are counted.
 
         `notes` gets a sentence for each other way in which the rows differ from those of training.
         """
@@ -142,7 +150,9 @@ class Schema:
                 notes.add(f"The model has no features from index {self.width:,} on, so those are left out.")
             return libsvm.matrix(rows, self.width)
         notes.update(self._shifted(rows))
-        rows = missing.nulled(spelled_as(rows, self.columns), self.conventions)
+        rows = missing.nulled(spelled_as(rows, self.input_columns), self.conventions)
+        if self.transforms:
+            rows = transforms.applied(self, rows, notes)
         columns = []
         for name in self.columns_of(rows, notes):
             if name in self.categories:
@@ -161,13 +171,16 @@ class Schema:
         now = count_unnamed(rows.column_names)
         if now in (0, then):
             return
-        if not now == len(self.columns) == count_unnamed(self.columns):  # all but the features come after them
+        names = self.input_columns
+        if not now == len(names) == count_unnamed(names):  # all but the features come after them
             yield (
                 f"The table has {now} columns without a header, and training had {then}, so they may have shifted. "
                 "Keep every column in its place. The label's cells may be empty."
             )
 
-    def numbers(self, rows: pa.Table, name: str, notes: set[str]) -> NDArray[np.float32]:
+    def numbers(
+        self, rows: pa.Table, name: str, notes: set[str], kind: type[np.floating[Any]] = np.float32
+    ) -> NDArray[Any]:
         """A numeric column's feature."""
         field = rows.schema.field(name)
         if not marks.has(field, marks.UNTYPED) and is_text(column := plain(rows, name)):
@@ -176,7 +189,7 @@ class Schema:
             # Untyped text counts as having points, which keeps `as_numbers` from converting it a second time.
             field = marks.marked(field.with_type(column.type), {marks.UNTYPED: True})
             rows = pa.Table.from_arrays([column], schema=pa.schema([field]))
-        values = self._unless_ignored(as_numbers, rows, name, notes)
+        values = self._unless_ignored(partial(as_numbers, kind=kind), rows, name, notes)
         if not self.conventions.matches_by_value:
             notes.update(missing.spelled_otherwise(field, values))
         notes.update(assumed_thousands(rows, name))
@@ -222,15 +235,7 @@ class Schema:
                     "is a value, which gives other predictions. Give it libsvm data, or leave those cells empty."
                 )
             return names
-        present = set(rows.column_names)
-        if absent := [name for name in self.columns if name not in present]:
-            match = nearest(absent[0], present - set(self.columns))
-            if match is not None and len(present) > 1:
-                fix = f"Did you mean '{match}'?"
-            else:
-                fix = layout_hint(rows.column_names) or "Add what is missing; the cells may be empty."
-            noun = "columns" if len(absent) > 1 else "column"
-            raise ConfigError(f"The data lacks the model's {noun} {', '.join(map(repr, absent[:10]))}. {fix}")
+        require_all(rows, self.columns)
         return self.columns
 
     def codes(

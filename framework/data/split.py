@@ -66,8 +66,16 @@ def check_sides(data: DataSettings, training: int, validation: int) -> None:
     if identity(data) and not (training and validation):
         raise ConfigError(
             f"data.valid_fraction={data.valid_fraction} leaves no {'validation' if training else 'training'} rows "
-            f"out of {training + validation}. Change it (0 turns validation off), or set data.valid."
+            f"out of {training + validation}{kept_together(data)}. "
+            "Change it (0 turns validation off), or set data.valid."
         )
+
+
+def kept_together(data: DataSettings) -> str:
+    """For an error about an empty side: a clause that names the columns by which rows stay together, if any do."""
+    columns = filter(None, [data.split_by or data.group, data.time if data.split == "time" else None])
+    names = " or ".join(f"'{name}'" for name in columns)
+    return f", since rows with one value of {names} stay together" if names else ""
 
 
 def validation_rows(settings: DataSettings, rows: Hashes, groups: Hashes | None) -> NDArray[np.bool_]:
@@ -77,12 +85,12 @@ def validation_rows(settings: DataSettings, rows: Hashes, groups: Hashes | None)
     if settings.split == "last":
         held = np.arange(len(rows)) >= len(rows) - round(len(rows) * settings.valid_fraction)
         return held if groups is None else np.isin(groups, groups[held])
-    units = [rows, _copy_numbers(rows)] if groups is None else [groups]
+    units = [rows, copy_numbers(rows)] if groups is None else [groups]
     draws = combine([np.full(len(rows), settings.seed, np.uint64), *units])
     return draws < np.uint64(int(settings.valid_fraction * 2**64))
 
 
-def _copy_numbers(hashes: Hashes) -> Hashes:
+def copy_numbers(hashes: Hashes) -> Hashes:
     """How many equal rows come before each one. Without it, a table of few distinct rows would split by kind."""
     numbers = np.zeros(len(hashes), np.uint64)
     ordered = np.sort(hashes)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from framework.data import columns
+from framework.data import columns, identifiers
 from framework.data.categories import with_whole_numbers_merged
 from framework.data.columns import list_setting
 from framework.data.schema import Schema
@@ -44,7 +44,10 @@ def warnings_for(schema: Schema, rows: "Part", total: int) -> Iterator[str]:
         if schema.kind_of(column) == "date" or present.sum() < _FEWEST_ROWS:
             continue
         values, truth = values[present], labels[present]
-        is_identifier = len(schema.categories[name]) > 0.5 * total if is_text else _counts_rows(name, values, total)
+        if is_text:
+            is_identifier = identifiers.looks_like_one(len(schema.categories[name]), total)
+        else:
+            is_identifier = _counts_rows(name, values, total)
         if is_identifier:
             yield f"The column '{name}' looks like an identifier. If it is, set {list_setting('data.drop', [name])}."
         elif _mirrors(values, truth, is_text or bool(schema.classes)):
@@ -102,15 +105,33 @@ def unbalanced_classes(classes: Sequence[Any], train: NDArray[Any], valid: NDArr
             yield f"There are no {side} rows of the class {names}, so {effect}. {fix}"
 
 
-def seen_in_training(train: NDArray[np.uint64], valid: NDArray[np.uint64]) -> Iterator[str]:
-    """A warning if many validation rows are also training rows, from the rows' hashes."""
+def seen_in_training(train: NDArray[np.uint64], valid: NDArray[np.uint64], key: str = "data.valid") -> Iterator[str]:
+    """A warning if many rows of the input that `key` names are also training rows, from the rows' hashes."""
     ordered = np.sort(train)  # many times as quick as `np.unique` and `np.isin`
     if (ordered[1:] == ordered[:-1]).sum() > 0.01 * len(train):  # where rows repeat anyway, any two samples share some
         return
     valid = np.sort(valid)
     shared = int((ordered.take(np.searchsorted(ordered, valid), mode="clip") == valid).sum())
     if shared > 0.1 * len(valid):
-        yield f"data.valid: {shared:,} of its {len(valid):,} rows are also in data.train, so the metrics look too good."
+        yield f"{key}: {shared:,} of its {len(valid):,} rows are also in data.train, so the metrics look too good."
+
+
+def known_entities(train: NDArray[np.uint64], other: NDArray[np.uint64], column: str, key: str) -> Iterator[str]:
+    """A warning if the input that `key` names shares entities with training, from their hashes."""
+    if shared := int(np.isin(other, train).sum()):
+        yield (
+            f"{key}: {shared:,} of its {len(other):,} rows have a '{column}' that data.train has too, "
+            "so the metrics may look too good. Remove those from one of them."
+        )
+
+
+def repeated_ids(ids: NDArray[np.uint64], column: str) -> Iterator[str]:
+    """A warning if rows share an id, from the ids' hashes."""
+    if repeats := len(ids) - len(np.unique(ids)):
+        yield (
+            f"data.id: {repeats:,} rows repeat an earlier row's '{column}', and all of them are used. "
+            "If the column names an entity with several rows, set data.split_by to it."
+        )
 
 
 def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:

@@ -81,7 +81,8 @@ class TextInput:
         self.roles: Roles | None = None
         """The label with its values, or None for texts without one."""
         if data.label:
-            self.roles = replace(assign_roles(examples, replace(data, text=None, drop=()), None), features=[text])
+            as_table = replace(data, text=None, drop=(), transforms=())
+            self.roles = replace(assign_roles(examples, as_table, None), features=[text])
         self._table = examples.table
 
     def converted(self, classes: Sequence[Any]) -> Texts:

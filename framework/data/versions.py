@@ -23,7 +23,7 @@ class _File:
 
 @dataclass(frozen=True)
 class InputVersion:
-    """The files of `data.train` and `data.valid` at one moment. Two are equal unless a file was written in between."""
+    """The files of a run's inputs at one moment. Two are equal unless a file was written in between."""
 
     reading: DataSettings
     """The settings, without the files' places and credentials."""
@@ -34,7 +34,7 @@ class InputVersion:
         """The version as of now, or None if a store does not tell when its files change."""
         data = setup.data
         files = []
-        for key, url in (("data.train", data.train), ("data.valid", data.valid)):
+        for key, url in (("data.train", data.train), ("data.valid", data.valid), ("data.test", data.test)):
             if not url:
                 continue
             source = setup.source(url, key)
@@ -42,7 +42,7 @@ class InputVersion:
             if not tagged:
                 return None
             files += [_File((key, name_of(source), name), file.url, tag, file.is_local) for name, file, tag in tagged]
-        return cls(replace(data, train=None, valid=None, options={}), tuple(files))
+        return cls(replace(data, train=None, valid=None, test=None, options={}), tuple(files))
 
     def content_hash(self) -> str:
         """A hash of the files that is the same on every machine. It reads those that are local."""

@@ -148,7 +148,7 @@ def _held_out(run: Store, settings: Mapping[str, Any], model: Model, job: Job) -
         return None
     log.info("Reading the data of %s again, for its held-out rows.", run.name)
     try:
-        data = construct(DataSettings, {**settings["data"], "options": job.data.options}, "data")
+        data = construct(DataSettings, {**settings["data"], "test": None, "options": job.data.options}, "data")
         with temporary_folder() as scratch:
             setup = Setup(inheriting(data, model.schema.conventions), job.storage, scratch)
             dataset = load_dataset(setup, base=model.schema)

@@ -31,6 +31,8 @@ class Facts:
     date_columns: Sequence[str] = ()
     training_rows: int | None = None
     validation_rows: int | None = None
+    test_digest: str | None = None
+    """The number of rows in `data.test`, and a hash of them."""
     split: Mapping[str, Any] | None = None
     """The `data` settings by which the validation rows were split off."""
     objective: str | None = None

@@ -17,6 +17,7 @@ from framework.runs import compat, layout
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
 from framework.storage import Store
+from framework.training import table_settings
 from framework.training.preparation import Preparation
 
 _BASE = "trainer.base_model"
@@ -91,8 +92,10 @@ def _prepare(job: Job, scratch: Path, findings: Findings) -> tuple[Preparation, 
     if base:
         base_folder = scratch / "base-model"
         values[_BASE] = fetch(base, job.storage, base_folder, _BASE)
-    preparation = Preparation(job, Setup(job.data, job.storage, scratch, base_folder), values.get(_BASE))
+    setup = Setup(job.data, job.storage, scratch, base_folder, job.model.threshold)
+    preparation = Preparation(job, setup, values.get(_BASE))
     plan = preparation.plan(from_note=findings.trusts_note)
+    table_settings.check_applied(job, plan)
     if base and base.startswith(SCHEME):
         values[_VERSION] = base
         plan = replace(plan, facts={**plan.facts, "base_version": base})

@@ -12,11 +12,14 @@ from framework.core.records import without_nan
 from framework.core.secrets import mask
 from framework.models.model_files import as_export
 from framework.models.reference import load_files
+from framework.models.thresholds import with_best_threshold
 from framework.runs import layout
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger
 from framework.training.identification import Identified
 from framework.training.writer import Writer
+
+_TEST = "test/"
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,9 @@ class LiveRun(Run):
         self._exports: dict[tuple[int, bool], ModelFiles] = {}
         self._ledger_lock = threading.Lock()
         self._closing_ledger: Ledger | None = None
+        # A job without data.test keeps the figures of an earlier one, as long as the model stays that of their step.
+        self._tested_step = ledger.result.step
+        self._test_metrics = {name: value for name, value in ledger.result.metrics.items() if name.startswith(_TEST)}
         self._forecast_length(ledger.result.step, ledger.epoch)
 
     # What hooks call. `Run` documents each of these.
@@ -92,7 +98,8 @@ class LiveRun(Run):
         if not self._ownership:
             return self.ledger.result
         metrics = self.history[self.best_step - 1] if self.best_step else self.metrics
-        return Result(self.status, self.step, self.best_step, without_nan(metrics), self.stopped_early)
+        tested = self._test_metrics if self.step == self._tested_step else {}
+        return Result(self.status, self.step, self.best_step, without_nan({**metrics, **tested}), self.stopped_early)
 
     @property
     def is_storing(self) -> bool:
@@ -122,7 +129,10 @@ class LiveRun(Run):
         step = self.best_step or self.step
         moment = (step, self.stopped_early)  # a trainer may finish its model when it stops
         if moment not in self._exports:
-            self._exports = {moment: self.best_files or as_export(self._trainer.export(step))}
+            files = self.best_files or as_export(self._trainer.export(step))
+            if self.plan.identity.get("model.threshold") == "f1" and self.plan.held_out:
+                files = with_best_threshold(files, self.plan.held_out())
+            self._exports = {moment: files}
         return self._exports[moment]
 
     def model(self) -> Model:
@@ -221,6 +231,11 @@ class LiveRun(Run):
             self.ledger.write(self.folder)
 
         self.in_background(write)
+
+    def record_test(self, metrics: Mapping[str, float]) -> None:
+        """Note the exported model's metrics on the test rows."""
+        self._tested_step = self.step
+        self._test_metrics = {f"{_TEST}{name}": value for name, value in metrics.items()}
 
     def record_error(self, error: BaseException) -> None:
         self.error = error

@@ -18,6 +18,7 @@ from framework.runs import layout
 from framework.runs.claim import Claim
 from framework.runs.ledger import has_stopped_at
 from framework.storage.refusal import is_refusal
+from framework.training import test_set
 from framework.training.checkpointer import Checkpointer, restore_finished
 from framework.training.finalizer import Finalizer
 from framework.training.live_run import LiveRun
@@ -90,9 +91,11 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
         if signals.received():
             run.mark_interrupted()
 
-        # 5. Finish: wait for the checkpoints, then export, publish and upload. Each is tried whatever failed before.
+        # 5. Finish: wait for the checkpoints, then test, export, publish and upload. Each is tried whatever failed.
         with finalizer.guarded():
             steps.wait_for_checkpoints()
+        with finalizer.guarded():
+            test_set.score(run)
         finalizer.run_stages()
         if run.ledger.closed and not signals.received():
             with finalizer.guarded(), suppress(Abandoned), signals.abandonable():  # it may hash all of the input
@@ -111,7 +114,7 @@ def follow(job: Job) -> None:
 
 
 def _has_work(planned: Planned) -> bool:
-    """Whether the run is unfinished or damaged, or a hook has something to catch up on."""
+    """Whether the run is unfinished or damaged, or it or a hook has something to catch up on."""
     run = planned.run
     is_trained = run.result.stopped_early or run.result.step == run.plan.total_steps
     if not (is_trained and run.ledger.closed):
@@ -119,7 +122,7 @@ def _has_work(planned: Planned) -> bool:
     if faults := run.ledger.verify(run.folder):
         log.warning("Repairing the finished run %s: %s.", run.name, "; ".join(faults))
         return True
-    return planned.hooks.have_work(run)
+    return test_set.is_unscored(run) or planned.hooks.have_work(run)
 
 
 def _remove_partial_files(run: LiveRun) -> None:

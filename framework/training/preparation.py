@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _LOCAL_NOTES = ".plans"
+_READERS = ("held_out", "test")
+"""The fields of a plan that read rows. A note only says whether they are set."""
 
 
 class Preparation:
@@ -38,7 +40,7 @@ class Preparation:
         # A subclass may read more than its parent does, so it must make the promise itself.
         code = source_hash(trainer) if vars(trainer).get("reads_only_data") else None
         self._input = InputVersion.of(setup) if code else None
-        self._settings = _hash(code, job.config["trainer"], self._input and self._input.reading, base)
+        self._settings = _hash(code, job.config["trainer"], self._input and self._input.reading, base, setup.threshold)
         self._noted: Plan | None = None
 
     @property
@@ -58,14 +60,16 @@ class Preparation:
         noted, ours = Identity(self._noted.identity), Identity(self._prepared.identity)
         if changed := [key for key in noted.values | ours.values if noted.values.get(key) != ours.values.get(key)]:
             raise ours.refusal(run, noted.values, changed)
-        return replace(plan, held_out=self._prepared.held_out, environment=self._prepared.environment)
+        prepared = self._prepared
+        return replace(plan, held_out=prepared.held_out, test=prepared.test, environment=prepared.environment)
 
     def leave_note(self, *, in_run: bool) -> None:
         """Note the plan of a finished run on this machine and, with `in_run`, where any machine finds it."""
         if not self._input or (self._noted and not in_run):
             return
         plan = self._noted or self._prepared
-        values = {field.name: getattr(plan, field.name) for field in fields(plan)} | {"held_out": bool(plan.held_out)}
+        values = {field.name: getattr(plan, field.name) for field in fields(plan)}
+        values |= {name: bool(values[name]) for name in _READERS}
         values = json.loads(json.dumps(values))
         if mask(records.without_nan(values)) != values:  # it would store a secret, or not come back the same
             return
@@ -110,11 +114,11 @@ class Preparation:
         return None
 
     def _plan_from(self, values: Mapping[str, Any]) -> Plan:
-        def held_out() -> "Iterator[pa.Table]":
-            assert self._prepared.held_out
-            return self._prepared.held_out()
+        def read(name: str) -> "Iterator[pa.Table]":
+            yield from getattr(self._prepared, name)()
 
-        return Plan(**{**values, "held_out": held_out if values["held_out"] else None})
+        readers = {name: partial(read, name) if values.get(name) else None for name in _READERS}
+        return Plan(**{**values, **readers})
 
 
 def _hash(*values: object) -> str:

@@ -1,0 +1,23 @@
+"""Scores a finished run's exported model on `data.test`.
+
+The test rows are no part of the run's identity. So a finished run can be given others, and trains no step for them.
+"""
+
+from framework.contracts.facts import Facts
+from framework.training.live_run import LiveRun
+
+
+def is_unscored(run: LiveRun) -> bool:
+    """Whether the job has test rows other than those that the finished run was scored on."""
+    return bool(run.plan.test) and Facts.of(run.plan.facts).test_digest != Facts.of(run.ledger.facts).test_digest
+
+
+def score(run: LiveRun) -> None:
+    """Add the exported model's metrics on the test rows to the run's result."""
+    if not run.plan.test or run.status != "finished":
+        return
+    from framework.models import scoring
+
+    model = run.model()
+    figures = scoring.summarise(model, scoring.score(model, run.plan.test()))
+    run.record_test(figures["metrics"])

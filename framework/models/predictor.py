@@ -44,13 +44,17 @@ class Predictor:
         return self.model.classes
 
     def predict(self, data: Any) -> pa.Table:
-        """A table in input order, with `prediction` and one `probability_<class>` column a class."""
+        """A table in input order, with any id, `prediction` and one `probability_<class>` column a class."""
         import pyarrow as pa
 
+        from framework.models.ids import id_column
         from framework.models.scoring import prediction_columns
 
         noted = self.model.notes()
-        tables = [pa.table(prediction_columns(self.model, self.model.scores(rows))) for rows in self._batches(data)]
+        tables = []
+        for rows in self._batches(data):
+            predicted = prediction_columns(self.model, self.model.scores(rows))
+            tables.append(pa.table(id_column(self.model, rows, predicted) | predicted))
         self._warn(noted)
         return pa.concat_tables(tables)
 

@@ -8,6 +8,7 @@ from framework.contracts.settings import Names
 from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError
 from framework.core.secrets import public_url
+from framework.models import thresholds
 from framework.models.reference import load_model
 from framework.tasks.terminal import print_table
 
@@ -30,6 +31,7 @@ class Evaluate(Task):
         results = []
         for reference in self._models:
             model = load_model(reference, job.storage, "task.models")
+            thresholds.override(model, job.model.threshold)
             model.label = job.data.label or model.label
             model.weight = job.data.weight or model.weight
             model.group = job.data.group or model.group
@@ -41,9 +43,9 @@ class Evaluate(Task):
 
     def show(self, result: dict[str, Any]) -> None:
         for entry in result["models"]:
-            print_table(
-                f"{entry['model']} on {entry['rows']:,} rows", list(entry["metrics"]), [entry["metrics"].values()]
-            )
+            threshold = f", at the threshold {entry['threshold']:.4g}" if "threshold" in entry else ""
+            title = f"{entry['model']} on {entry['rows']:,} rows{threshold}"
+            print_table(title, list(entry["metrics"]), [entry["metrics"].values()])
             if classes := entry.get("classes"):
                 rows = [[name, *figures.values()] for name, figures in classes.items()]
                 print_table("", ["class", *next(iter(classes.values()))], rows)

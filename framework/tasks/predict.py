@@ -13,6 +13,7 @@ from framework.contracts.settings import Names
 from framework.core import urls
 from framework.core.annotations import InputUrl, OutputUrl
 from framework.core.errors import ConfigError
+from framework.models import thresholds
 from framework.models.reference import load_model
 from framework.storage import Store
 
@@ -54,6 +55,8 @@ class Predict(Task):
         if self._hard_folder and not job.miner:
             raise ConfigError("task.hard_folder needs a miner to pick the rows. Add miner=cross_entropy.")
         model = load_model(self._model, job.storage, "task.model")
+        thresholds.override(model, job.model.threshold)
+        model.id = job.data.id or model.id
         if job.miner and not model.classes:
             raise ConfigError(
                 f"A miner needs class probabilities, and this model is for {model.problem}. Use miner=none."
@@ -74,16 +77,17 @@ class Predict(Task):
         with sink as write_hard:
             for rows in read_as_written(model, source):
                 with naming(source):
-                    table = self._predict(model, rows, job.miner)
+                    table = self._predict(model, rows, job.miner, job.data.id)
                 if write_hard:
                     write_hard(rows.filter(table["is_hard"]))
                 yield table
 
-    def _predict(self, model: Model, rows: pa.Table, miner: Miner | None) -> pa.Table:
+    def _predict(self, model: Model, rows: pa.Table, miner: Miner | None, given_id: str | None) -> pa.Table:
         import pyarrow as pa
 
         from framework.data.columns import require
         from framework.data.header import spelled_as
+        from framework.models.ids import id_column
         from framework.models.scoring import prediction_columns
 
         scores = model.scores(rows)
@@ -93,12 +97,14 @@ class Predict(Task):
             predicted["is_hard"] = pa.array(is_hard, pa.bool_())
             self._hard += int(is_hard.sum())
         keep = list(dict.fromkeys(filter(None, [model.row_name, *self._keep])))
-        rows = spelled_as(rows, keep)
+        rows = spelled_as(rows, [*keep, given_id])
+        if given_id:
+            require(rows, given_id, "data.id")
         for name in keep:
             require(rows, name, "task.keep")
             if name in predicted:
                 raise ConfigError(f"task.keep: the output has a column '{name}' of its own. Leave that one out.")
-        return pa.table({name: rows[name] for name in keep} | predicted)
+        return pa.table(id_column(model, rows, predicted) | {name: rows[name] for name in keep} | predicted)
 
 
 def _is_input(output: Store, source: Source) -> bool:

@@ -1,0 +1,92 @@
+"""`task=cv`."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean, pstdev
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from framework.config.job import RunnableJob, build_job
+from framework.contracts import Job, Task
+from framework.contracts.settings import MOST_FOLDS
+from framework.core.errors import ConfigError
+from framework.tasks.execution import Caller, execute
+from framework.tasks.terminal import print_table
+from framework.training import plan, train
+
+log = logging.getLogger(__name__)
+
+Metrics = Mapping[str, float | None]
+
+
+class CrossValidation(Task):
+    """Trains one ordinary run for each fold, and reports the mean and the spread of their metrics."""
+
+    def __init__(
+        self, folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] = 5, format: Literal["table", "json"] = "table"
+    ) -> None:
+        self._folds = folds
+        self.format = format
+
+    def run(self, job: Job) -> dict[str, Any]:
+        if job.data.folds:
+            raise ConfigError("task=cv sets data.fold and data.folds for each run. Remove them, and use task.folds.")
+        summaries = []
+        for fold in range(1, self._folds + 1):
+            log.info("Fold %d of %d.", fold, self._folds)
+            outcome = execute(self._job_of(fold, job), Caller.TASK)
+            if job.sweep is not None and outcome.sweep:
+                job.sweep.update(outcome.sweep - job.sweep)
+            summaries.append(outcome.unwrap())
+        if job.model.threshold == "f1" or any(summary["best_step"] for summary in summaries):
+            log.info(
+                "Each fold's validation rows also chose its step or its threshold, so the valid/ figures are a little "
+                "too good. Those of data.test are not."
+            )
+        metrics = [summary["metrics"] for summary in summaries]
+        return {
+            "folds": [{"run": summary["name"], "metrics": summary["metrics"]} for summary in summaries],
+            "mean": _over_folds(fmean, metrics),
+            "std": _over_folds(pstdev, metrics),
+        }
+
+    def show(self, result: dict[str, Any]) -> None:
+        names = list(result["mean"])
+        lines = {fold["run"]: fold["metrics"] for fold in result["folds"]} | {
+            "mean": result["mean"],
+            "std": result["std"],
+        }
+        rows = [[title, *map(metrics.get, names)] for title, metrics in lines.items()]
+        print_table(f"{self._folds} folds", ["run", *names], rows)
+
+    def _job_of(self, fold: int, job: Job) -> RunnableJob:
+        """The job that trains one fold. It publishes nothing, since its model only serves to estimate a score."""
+        config = job.config
+        settings = {
+            **config,
+            "task": {"type": "train"},
+            "data": {**config.get("data", {}), "folds": self._folds, "fold": fold},
+            "run": {**config.get("run", {}), "name": job.run.name and f"{job.run.name}-fold-{fold}"},
+            "publishing": {},
+        }
+        return replace(build_job(settings, job.sweep), task=_FoldTask())
+
+
+class _FoldTask(Task):
+    """Trains one fold, as `task=train` does but without its closing lines."""
+
+    def run(self, job: Job) -> dict[str, Any]:
+        with plan(job) as planned:
+            return train(planned)
+
+
+def _over_folds(statistic: Callable[[list[float]], float], folds: Sequence[Metrics]) -> dict[str, float | None]:
+    """A statistic of each metric. It is None if any fold lacks the metric, since the others alone would mislead."""
+    results: dict[str, float | None] = {}
+    for name in dict.fromkeys(name for metrics in folds for name in metrics):
+        values = [value for metrics in folds if (value := metrics.get(name)) is not None and math.isfinite(value)]
+        results[name] = statistic(values) if len(values) == len(folds) else None
+    return results

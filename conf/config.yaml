@@ -2,6 +2,8 @@ defaults:
   - _self_
   - task: train
   - trainer: xgboost
+  - preset: none
+  - optional preset/trainers@_global_: ${preset}_${trainer}
   - optional task/defaults@_global_: ${task}_${trainer}
   - storage: local
   - retention: last
@@ -18,16 +20,20 @@ run:
 data:
   train: null             # a file, folder or glob, as a path or URL; by default a bundled sample of flights
   valid: null
+  test: null              # scored once, with the exported model
   label: null
   drop: []
   weight: null
   group: null             # the query column, for ranking
   valid_fraction: 0.2     # held out when there is no data.valid
-  split: hash             # hash: a row stays on its side as the table grows; last: the final rows
+  split: hash             # hash: a row stays on its side as the table grows; last: the final rows; time: the latest
+  split_by: null          # the column of an entity, such as a customer, whose rows stay on one side
+  time: null              # the column for split=time
   seed: 0
 
 model:
   name: null              # a model in the registry under storage.url; when publishing, by default the data's name
+  threshold: null         # for two classes: a number, or f1 for the best one on the validation rows
 
 monitor:                  # what "best" means
   metric: null            # by default the last validation metric, such as valid/auc
@@ -55,6 +61,8 @@ hooks:                    # hooks.<name>=null removes one
     every_n_steps: null   # keeps model/ current during training
   publish:                # does nothing under publishing=none
     type: publish
+  diagnosis:              # warns of a model that is worse than its best step, or than a constant
+    type: diagnosis
   report:
     type: report
   sync:                   # uploads run.output_dir, which holds the log

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,43 +12,76 @@ from framework.contracts import Model, Release, Source
 from framework.contracts.facts import Facts
 from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
-from framework.data import split
+from framework.data import keys, missing, split
 from framework.data.conventions import inheriting
 from framework.data.examples import Examples
 from framework.data.header import spelled_as
 from framework.data.held_out import HeldOut
 from framework.data.model import TableModel
+from framework.data.sides import Mask
 from framework.storage import Storage
 
 log = logging.getLogger(__name__)
 
+Split = Mapping[str, Any]
+"""How a model's validation rows were chosen, as `Facts.split` holds it."""
+
 
 def unseen_by(champion: Model, its_facts: Mapping[str, Any], release: Release) -> Release:
-    """The release, with only those held-out rows that the champion held out too.
+    """The release, with only those held-out rows that the champion's split holds out too.
 
-    A row's side follows from its features and the seed, so the two can differ.
+    The two differ once a setting of the split has changed, or the columns from which a row's side follows.
     """
     facts = Facts.of(release.facts)
     ours = facts.split
     theirs = Facts.of(its_facts).split
-    held_out = release.held_out
-    if not (ours and held_out) or ours == theirs:
+    if not (ours and release.held_out) or ours == theirs:
         return release
-    if theirs and theirs["split"] == "hash" and isinstance(champion, TableModel):
-        settings = DataSettings(valid_fraction=theirs["valid_fraction"], seed=theirs["seed"])
-        source = Source(Storage().root, "data", inheriting(settings, champion.schema.conventions))
-        held = HeldOut.of(held_out)
+    if theirs and _can_be_repeated(theirs) and isinstance(champion, TableModel) and champion.label == facts.label:
+        held = HeldOut.of(release.held_out)
 
         def rows() -> Iterator[pa.Table]:
-            for batch in filter(len, held.as_written()):
-                examples = Examples(source, [spelled_as(batch, [champion.label])])
-                examples.convert(champion.schema, infer_types=False)
-                yield batch.filter(split.validation_rows(settings, examples.hashes, examples.group_hashes))
+            return (batch.filter(_held_out_by(champion, theirs, batch)) for batch in held.as_written() if len(batch))
 
-        try:
-            if champion.label == facts.label and any(map(len, rows())):
+        with suppress(ConfigError):  # the gate says why the champion cannot read these rows
+            if any(map(len, rows())):
+                _warn_if_laxer(theirs, ours)
                 return replace(release, held_out=replace(held, as_written=rows))
-        except ConfigError:
-            pass  # the gate says why the champion cannot read these rows
     log.warning("The champion was split another way, so it may have trained on the gate's rows. Set data.valid.")
     return release
+
+
+def _can_be_repeated(theirs: Split) -> bool:
+    """Whether a split tells the side of any row, without the rest of the table that it was made for."""
+    return "trained_until" in theirs or (theirs["split"] == "hash" and "folds" not in theirs)
+
+
+def _held_out_by(champion: TableModel, theirs: Split, batch: pa.Table) -> Mask:
+    """The rows that the champion's split keeps out of training."""
+    conventions = champion.schema.conventions
+    if "trained_until" in theirs:
+        times = keys.times_of(missing.nulled(batch, conventions), theirs["time"], conventions)
+        return times > float(theirs["trained_until"])
+    settings = DataSettings(valid_fraction=theirs["valid_fraction"], seed=theirs["seed"])
+    if entity := theirs.get("split_by"):
+        entities = keys.hashes_of(missing.nulled(batch, conventions), entity, "data.split_by")
+        return split.validation_rows(settings, entities, entities)
+    source = Source(Storage().root, "data", inheriting(settings, conventions))
+    examples = Examples(source, [spelled_as(batch, [champion.label])])
+    examples.convert(champion.schema, infer_types=False)
+    return split.validation_rows(settings, examples.hashes, examples.group_hashes)
+
+
+def _warn_if_laxer(theirs: Split, ours: Split) -> None:
+    """Warn if the champion has learnt from the entities or the period of the gate's rows, unlike the candidate."""
+    if ours.get("split_by") not in (None, theirs.get("split_by")):
+        seen = f"rows with the same '{ours['split_by']}'"
+    elif ours.get("time") not in (None, theirs.get("time")):
+        seen = "rows of the same period"
+    else:
+        return
+    log.warning(
+        "The champion was split another way, and may have trained on %s as the gate's rows, which favours it. "
+        "Give rows that are new to both as data.valid, or choose the champion with task=promote.",
+        seen,
+    )

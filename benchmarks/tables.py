@@ -44,6 +44,7 @@ CHOICE = (
     Table("ISLR/OJ", "binary", "Purchase", "Stine, Foster and Waterman"),
     Table("modeldata/credit_data", "binary", "Status", "Gaston Sanchez's CreditScoring"),
     Table("modeldata/mlc_churn", "binary", "churn", "SGI's MLC++, artificial"),
+    Table("modeldata/taxi", "binary", "tip", "City of Chicago"),
     Table("flights", "binary", "late", "US Bureau of Transportation Statistics, Wickham", ("time_hour",)),
     Table("MASS/fgl", "multiclass", "type", "B. German, in Venables and Ripley's MASS"),
     Table("palmerpenguins/penguins", "multiclass", "species", "Gorman and Palmer Station LTER"),
@@ -53,6 +54,8 @@ CHOICE = (
     Table("modeldata/Sacramento", "regression", "price", "SpatialKey"),
     Table("modeldata/concrete", "regression", "compressive_strength", "Yeh"),
     Table("modeldata/ames", "regression", "Sale_Price", "De Cock"),
+    Table("ggplot2/txhousing", "regression", "median", "Texas A&M Real Estate Center", ("volume",)),
+    Table("ISLR/Credit", "regression", "Balance", "James, Witten, Hastie and Tibshirani, simulated", ("ID",)),
     Table("AER/CPS1988", "regression", "wage", "US Census Bureau, Bierens and Ginther"),
     Table("ggplot2/diamonds", "regression", "price", "Wickham's ggplot2"),
 )

@@ -1,4 +1,7 @@
-"""Composes the configuration of each job. Later wins: defaults, platform, config.yaml, experiment, groups, keys."""
+"""Composes the configuration of each job.
+
+Later wins: defaults, preset, platform, config.yaml, experiment, groups, keys.
+"""
 
 import logging
 import re
@@ -20,7 +23,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from framework.config import arguments, files, ignored, limits, primary, resolvers
+from framework.config import arguments, files, ignored, limits, presets, primary, resolvers
 from framework.config.arguments import REMOVED, Argument
 from framework.config.job import import_custom_modules
 from framework.config.kinds import Kind, Kinds, chooses_component
@@ -30,7 +33,7 @@ from framework.core.secrets import mask, remember_interpolated
 
 log = logging.getLogger(__name__)
 
-_PRESETS = ("platform", "experiment")
+_OVERLAYS = ("platform", "experiment")
 _KINDS = ("type", "use")
 _VARIABLE = re.compile(r"oc\.env:\s*(\w+)")
 
@@ -156,18 +159,25 @@ class Composer:
     def _compose(self, overrides: _Overrides) -> DictConfig:
         """The configuration with all overrides applied, groups before keys, and interpolations not yet resolved."""
         groups = {key: value for key, value in overrides if key in self._groups and not isinstance(value, dict)}
+        if presets.GROUP in groups:
+            groups[presets.GROUP] = presets.one_of(_as_options(groups[presets.GROUP]))
         config = self._with_groups(groups, self._name)
         replaces_ours = self._name == primary.USUAL and primary.USUAL in self._primaries
-        if replaces_ours or any(name in groups for name in _PRESETS):
-            plain = {name: option for name, option in groups.items() if name not in _PRESETS}
+        if replaces_ours and primary.stands_alone(self._primaries[primary.USUAL]):
+            presets.replace_copied_defaults(config, self.sources)
+        if replaces_ours or any(name in groups for name in _OVERLAYS):
+            plain = {name: option for name, option in groups.items() if name not in _OVERLAYS}
+            # A preset belongs to the defaults, even if a user's file chose it.
+            preset = {presets.GROUP: name} if (name := presets.chosen(config)) else {}
             for group, option in plain.items():
                 others = {name: chosen for name, chosen in groups.items() if name != group}
                 before = config if group in ("task", "storage") else self._with_groups(others, self._name)
-                alone = self._with_groups(plain, primary.OURS if replaces_ours else self._name)
+                alone = self._with_groups(preset | plain, primary.OURS if replaces_ours else self._name)
                 _restate(config, group, option, alone, before)
         for key, value in overrides:
             if key not in groups:
                 _apply(config, key, value)
+        presets.check_fit(config, self.sources)
         return config
 
     def _with_groups(self, groups: Mapping[str, Any], name: str) -> DictConfig:
@@ -233,9 +243,9 @@ def _quoted(option: object) -> str:
 
 
 def _restate(config: DictConfig, group: str, option: object, alone: DictConfig, before: DictConfig) -> None:
-    """Let a group on the command line win over a preset's keys, which Hydra alone would not.
+    """Let a group on the command line win over the keys of a platform or a user's file. Hydra alone would not.
 
-    `alone` is composed without the presets, and `before` without this choice.
+    `alone` is composed without those, and `before` without this choice.
     """
     if not isinstance(alone.get(group), DictConfig):
         return

@@ -7,7 +7,7 @@ from typing import Any
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult
 
-from framework.config import files
+from framework.config import files, presets
 from framework.config.sources import BUILT_IN
 from framework.core.errors import ConfigError
 
@@ -73,6 +73,11 @@ def listed_groups(name: str, paths: dict[str, Path]) -> set[str]:
     return groups
 
 
+def stands_alone(path: Path) -> bool:
+    """Whether a user's own `config.yaml` replaces ours, and does not build on it."""
+    return _stands_alone(files.read(path))
+
+
 def warn_if_overruled(path: Path) -> None:
     """Warn if a file's defaults list lets `config` win over the file's own values."""
     entries = [_base_name(entry) for entry in content_of(path).get("defaults") or []]
@@ -86,13 +91,33 @@ def _in_place_of_ours(entries: list[Any], content: dict[str, Any]) -> list[Any]:
     A file that gives every required section stands alone, so that it can leave a hook out. Any other builds on ours.
     """
     others = [entry for entry in entries if _base_name(entry) not in (_SELF, USUAL)]
-    names_ours = any(_base_name(entry) == USUAL for entry in entries)
-    if not names_ours and _is_whole(content, (*_REQUIRED, "hooks")):
+    if _stands_alone(content):
+        others = _with_preset(others)
         # Its keys win over the groups that it lists, and lose to the platform, as those of ours do.
         last = [entry for entry in others if any(group.startswith("platform") for group in _groups_in([entry]))]
         return _overrides_last([*(entry for entry in others if entry not in last), _SELF, *last])
     ours = _groups_in(files.read(_OUR_FILE)["defaults"])
     return _overrides_last([OURS, *(_overriding(entry, ours) for entry in others), _SELF])
+
+
+def _stands_alone(content: dict[str, Any]) -> bool:
+    names_ours = any(_base_name(entry) == USUAL for entry in content.get("defaults") or [])
+    return not names_ours and _is_whole(content, (*_REQUIRED, "hooks"))
+
+
+def _with_preset(entries: list[Any]) -> list[Any]:
+    """A defaults list with the preset's entries of ours that it lacks, after its choice of a trainer."""
+    listed = _groups_in(entries)
+    ours = [entry for entry in files.read(_OUR_FILE)["defaults"] if isinstance(entry, dict)]
+    lacking = [
+        entry
+        for entry in ours
+        if any(group.startswith(presets.GROUP) and group not in listed for group in _groups_in([entry]))
+    ]
+    for position, entry in enumerate(entries, 1):
+        if isinstance(entry, dict) and isinstance(entry.get("trainer"), str):
+            return [*entries[:position], *lacking, *entries[position:]]
+    return entries
 
 
 def _is_whole(content: dict[str, Any], sections: tuple[str, ...]) -> bool:

@@ -104,6 +104,7 @@ class Examples:
             self.notes.update(suspects.repeated_ids(keys.hashes_of(self.table, data.id, "data.id"), data.id))
         if data.split_by:
             self.entity_hashes = keys.hashes_of(self.table, data.split_by, "data.split_by")
+            self.notes.update(suspects.two_spellings(data.split_by, as_text(self.table, data.split_by)[0]))
         if data.split == "time":
             self.times = keys.times_of(self.table, str(data.time), conventions_of(self.source.reading))
 

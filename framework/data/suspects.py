@@ -134,14 +134,19 @@ def repeated_ids(ids: NDArray[np.uint64], column: str) -> Iterator[str]:
         )
 
 
-def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:
-    """Warnings about categories that differ only in case, stand for a row of sums, or are numbers with a unit."""
+def two_spellings(column: str, values: Sequence[str]) -> Iterator[str]:
+    """A warning if two of a column's distinct values differ only in case, in width or by a final period."""
     first_by_key: dict[str, str] = {}
     for value in values:
         key = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
         if first_by_key.setdefault(key, value) != value:
             yield f"The column '{column}' has both '{first_by_key[key]}' and '{value}', which count as different."
             break
+
+
+def _odd_values(column: str, values: Sequence[str]) -> Iterator[str]:
+    """Warnings about categories that differ only in case, stand for a row of sums, or are numbers with a unit."""
+    yield from two_spellings(column, values)
     if totals := [value for value in values if value.lower().rstrip(":") in ("total", "totals", "grand total")]:
         yield f"The column '{column}' has the value '{totals[0]}'. If that is a row of sums, remove it."
     units = {found[1] if found else None for found in map(_WITH_UNIT.fullmatch, values)}

@@ -152,6 +152,11 @@ def test_the_column_of_the_split_is_part_of_the_identity(cli, visits, tmp_path, 
     assert "data.train: was" in cli(*TABLE, *settings.split(), "run.name=a", code=2).err
 
 
+def test_an_entity_in_two_spellings_gets_a_warning(cli, visits, tmp_path):
+    visits.assign(customer=["Acme", *visits.customer[2:], "ACME"]).to_csv(tmp_path / "t.csv", index=False)
+    assert "'customer' has both 'Acme' and 'ACME'" in cli(*TABLE, "data.split_by=customer").err
+
+
 def test_settings_that_leave_a_leak_get_a_warning(cli, visits, tmp_path):
     visits[:1000].to_csv(tmp_path / "t.csv", index=False)
     visits[1000:].to_csv(tmp_path / "v.csv", index=False)

@@ -5,7 +5,7 @@ Built-ins and plugins both arrive through entry points, and load only when chose
 
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -19,9 +19,12 @@ from mmengine.registry import Registry
 from framework.contracts import (
     Gate,
     Hook,
+    Metric,
     Miner,
+    Objective,
     Publisher,
     RetentionPolicy,
+    Schedule,
     Task,
     Trainer,
     Transform,
@@ -49,9 +52,11 @@ class Components(Registry):  # type: ignore[misc]
     are our own: MMEngine's import torch, accept any dotted path and check no argument.
     """
 
-    def __init__(self, group: str, contract: type) -> None:
+    def __init__(self, group: str, contract: type, optional: Sequence[str] = ()) -> None:
         super().__init__(group, build_func=_build, scope="framework")
         self.contract = contract
+        self.optional = optional
+        """Keys that a class inherits from the default YAML when `type` alone chooses it. Empty ones are not passed."""
 
     def get(self, key: str) -> Any:
         """The class registered as `key`. Raises ConfigError if there is none, or several, or it is broken."""
@@ -99,16 +104,21 @@ def _build(settings: object, key: str | None = None, *, registry: Components) ->
         kind = registry.get(settings["type"])
     except ConfigError as error:
         raise ConfigError(f"{key}.type: {error}") from error
-    return construct(kind, {name: value for name, value in settings.items() if name != "type"}, key)
+    unset = [name for name in registry.optional if settings.get(name) in (None, [])]
+    left_out = {"type", *(name for name in unset if name not in inspect.signature(kind).parameters)}
+    return construct(kind, {name: value for name, value in settings.items() if name not in left_out}, key)
 
 
 GATES = Components("gates", Gate)
 HOOKS = Components("hooks", Hook)
+METRICS = Components("metrics", Metric)
 MINERS = Components("miners", Miner)
+OBJECTIVES = Components("objectives", Objective)
 PUBLISHERS = Components("publishers", Publisher)
 RETENTION = Components("retention", RetentionPolicy)
+SCHEDULES = Components("schedules", Schedule)
 TASKS = Components("tasks", Task)
-TRAINERS = Components("trainers", Trainer)
+TRAINERS = Components("trainers", Trainer, optional=("objective", "metrics", "classifier_metrics", "schedule"))
 TRANSFORMS = Components("transforms", Transform)
 TRIGGERS = Components("triggers", Trigger)
 WARM_STARTS = Components("warm_starts", WarmStart)

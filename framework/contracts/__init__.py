@@ -1,5 +1,6 @@
 """What components implement and what they are given. `framework` exports the public ones."""
 
+from framework.contracts.boosting import Metric, Objective, Schedule
 from framework.contracts.files import Content, ModelFiles
 from framework.contracts.hook import Hook, Stage
 from framework.contracts.learning import Miner, Trigger, WarmStart
@@ -18,10 +19,12 @@ __all__ = [
     "Gate",
     "Hook",
     "Job",
+    "Metric",
     "Miner",
     "Model",
     "ModelFiles",
     "Monitor",
+    "Objective",
     "Plan",
     "Problem",
     "Publisher",
@@ -29,6 +32,7 @@ __all__ = [
     "Result",
     "RetentionPolicy",
     "Run",
+    "Schedule",
     "Setup",
     "Snapshot",
     "Source",

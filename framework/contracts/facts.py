@@ -38,6 +38,8 @@ class Facts:
     objective: str | None = None
     metric_params: Mapping[str, Any] | None = None
     """What to pass to the model's `training_metrics`. Giving it says that the model has that method."""
+    metric_components: Mapping[str, Mapping[str, Any]] | None = None
+    """For each reported metric that is a component, by name: its `mode`, and the `settings` that build it."""
     settings: Mapping[str, Any] | None = None
     """The settings to show on the card, if they are not the trainer's own keys."""
     can_score: bool = True

@@ -90,9 +90,11 @@ class Conditions(Gate):
                 "The gate needs held-out rows to score. Set data.valid, or skip it with gate.conditions=[]."
             )
         if self._given is None and has_champion and release.monitor:
-            name = gate_metrics.monitored_name(release.monitor, gate_metrics.problem_of(release))
+            name = gate_metrics.monitored_name(release, release.monitor, gate_metrics.problem_of(release))
             if name not in gate_metrics.metric_names(release):
                 raise gate_metrics.cannot_compute(release.monitor.metric)
+            gate_metrics.built_metrics(release, [name])
+        gate_metrics.built_metrics(release, (each.name for each in self._given or ()))
         classes = [str(value) for value in facts.classes]
         for condition in self._given or ():
             known = gate_metrics.metric_names(release) if condition.of_class is None else _PER_CLASS
@@ -132,7 +134,7 @@ class Conditions(Gate):
         except CannotScoreError:  # its trainer could not tell before training
             return self._unscored()
         rows = HeldOut.of(release.held_out).for_comparing
-        metrics = GateMetrics(release, candidate)
+        metrics = GateMetrics(release, candidate, champion)
         scored = score(candidate, rows())
         conditions = conditions or [_no_worse(metrics.default(scored))]
         wanted = {each.name for each in conditions}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from framework.contracts import Model, Monitor, Release
 from framework.contracts.facts import Facts
 from framework.contracts.monitor import known_mode
 from framework.core.errors import ConfigError
+from framework.models.chosen_metric import ChosenMetric
 
 if TYPE_CHECKING:
     from framework.models.scoring import Scored
@@ -24,7 +26,27 @@ def metric_names(release: Release) -> list[str]:
     from framework.models.metrics import names
 
     has_evaluator = bool(release.files) or Facts.of(release.facts).metric_params is not None
-    return list(dict.fromkeys([*names(problem_of(release)), *(reported_names(release) if has_evaluator else ())]))
+    reported = reported_names(release) if has_evaluator else ()
+    return list(dict.fromkeys([*names(problem_of(release)), *_components(release), *reported]))
+
+
+def built_metrics(release: Release, names: Iterable[str]) -> dict[str, ChosenMetric]:
+    """Those of these metrics that were components in training. Raises ConfigError if one cannot be built here."""
+    known = _components(release)
+    built = {}
+    for name in sorted(known.keys() & set(names)):
+        try:
+            built[name] = ChosenMetric(known[name]["settings"], "trainer.metrics")
+        except ConfigError as error:
+            raise ConfigError(
+                f"The gate needs the metric '{name}', with which this model was trained. Install its plugin, name its "
+                f"module in custom_imports, or judge by another metric with gate.conditions.\n  {error}"
+            ) from error
+    return built
+
+
+def _components(release: Release) -> Mapping[str, Mapping[str, Any]]:
+    return Facts.of(release.facts).metric_components or {}
 
 
 def reported_names(release: Release) -> list[str]:
@@ -38,10 +60,11 @@ def problem_of(release: Release) -> str:
     return facts.problem or ("binary" if len(facts.classes) == 2 else "multiclass")
 
 
-def monitored_name(monitor: Monitor, problem: str) -> str:
+def monitored_name(release: Release, monitor: Monitor, problem: str) -> str:
     """The gate's name for the monitored metric. A classifier's `loss` is its cross entropy."""
     name = monitor.metric.rpartition("/")[2]
-    return _USUAL[problem] if name == "loss" and problem in ("binary", "multiclass") else name
+    is_cross_entropy = name == "loss" and problem in ("binary", "multiclass") and name not in _components(release)
+    return _USUAL[problem] if is_cross_entropy else name
 
 
 def is_undefined(release: Release) -> bool:
@@ -61,9 +84,10 @@ def cannot_compute(name: str) -> ConfigError:
 class GateMetrics:
     """Measures the candidate and the champion alike."""
 
-    def __init__(self, release: Release, candidate: Model) -> None:
+    def __init__(self, release: Release, candidate: Model, champion: Model | None = None) -> None:
         self._release = release
         self._candidate = candidate
+        self._has_threshold = any(model and model.threshold is not None for model in (candidate, champion))
         facts = Facts.of(release.facts)
         # Runs that were stored without the fact still have the parameters among their settings.
         given = release.settings.get("trainer", {}).get("params") or {}
@@ -74,7 +98,7 @@ class GateMetrics:
         problem = self._candidate.problem
         monitor = self._release.monitor
         if monitor:
-            return Monitor(monitored_name(monitor, problem), monitor.mode)
+            return Monitor(monitored_name(self._release, monitor, problem), monitor.mode)
         name = next(filter(known_mode, reversed(self._as_in_training(scored))), _USUAL[problem])
         return Monitor(name, known_mode(name) or "min")
 
@@ -84,8 +108,12 @@ class GateMetrics:
 
         figures = summarise(self._candidate, scored)
         reported = set(reported_names(self._release))
-        if not reported or wanted & reported:
-            figures["metrics"] |= self._as_in_training(scored)
+        # A library's `error` cuts at 0.5, where each model must be judged at its own threshold.
+        ours = {*_components(self._release), *(["error"] if self._has_threshold else [])}
+        if not reported or wanted & (reported - ours):
+            theirs = self._as_in_training(scored)
+            figures["metrics"] |= {name: value for name, value in theirs.items() if name not in ours}
+        figures["metrics"] |= {name: metric.of(scored) for name, metric in built_metrics(self._release, wanted).items()}
         return figures
 
     def _as_in_training(self, scored: Scored) -> dict[str, float]:

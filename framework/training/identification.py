@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Job, Monitor, Plan, Setup
+from framework.contracts.facts import Facts
 from framework.contracts.monitor import known_mode
 from framework.contracts.trainer import implements
 from framework.core.errors import ConfigError, suggest
@@ -147,7 +148,8 @@ def _monitor(job: Job, plan: Plan) -> Monitor | None:
             f"{suggest(chosen, plan.metrics)} To get another metric, add it to the trainer's settings."
         )
     metric = chosen or next((name for name in reversed(plan.metrics) if name.startswith("valid/")), None)
-    mode = job.monitor.mode or (known_mode(metric) if metric else None)
+    component = (Facts.of(plan.facts).metric_components or {}).get(str(metric).partition("/")[2], {})
+    mode = job.monitor.mode or component.get("mode") or (known_mode(metric) if metric else None)
     if metric and mode:
         return Monitor(metric, mode)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from framework.core import reuse
 from framework.core.errors import ConfigError
@@ -21,6 +22,9 @@ from framework.trainers.xgboost.library import VERSION, plain_message, xgboost
 from framework.trainers.xgboost.margins import Margins, Matrices
 
 log = logging.getLogger(__name__)
+
+Gradients = tuple[NDArray[np.float32], NDArray[np.float32]]
+"""The first and second derivatives of the loss, for each training row."""
 
 
 class FirstRound(NamedTuple):
@@ -59,13 +63,23 @@ class Boosting:
     def margins(self) -> Margins:
         return Margins.of(self.booster, self._matrices)
 
-    def run_round(self, number: int) -> dict[str, float]:
+    def predictions(self, name: str, as_margins: bool) -> NDArray[np.float32]:
+        """The current predictions for the rows of one matrix. XGBoost has them cached."""
+        return self.booster.predict(self._matrices[name], output_margin=as_margins, validate_features=False)
+
+    def run_round(self, number: int, rate: float | None = None, gradients: Gradients | None = None) -> dict[str, float]:
         """Train one round and return its metrics.
 
         `number` counts from the model's first round. `xgboost.train` restarts at 0, which changes the seeds.
+        `rate` and `gradients` replace the learning rate and the objective of the parameters.
         """
+        if rate is not None:
+            self.booster.set_param(dict.fromkeys(parameters.RATE_NAMES, rate))
         reset_sampler(self.booster, self._params)
-        self.booster.update(self._train, number)
+        if gradients is None:
+            self.booster.update(self._train, number)
+        else:
+            self.booster.boost(self._train, number, grad=gradients[0], hess=gradients[1])
         return parse_metrics(self.booster.eval_set(self._evaluated, number)) if self._evaluated else {}
 
 

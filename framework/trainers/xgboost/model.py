@@ -19,7 +19,7 @@ from framework.data.schema import Schema
 from framework.models.scoring import Scored
 from framework.trainers.xgboost import evaluator, ubj
 from framework.trainers.xgboost.library import plain_message, xgboost
-from framework.trainers.xgboost.params import problem_of
+from framework.trainers.xgboost.params import RAW_OBJECTIVES, problem_of
 
 FILE = "model.ubj"
 _NO_CATEGORIES = ubj.encode(
@@ -47,6 +47,13 @@ def without_names(model: bytes) -> bytes:
     return bytes(booster.save_raw("ubj"))
 
 
+def probabilities_of(margins: NDArray[Any]) -> NDArray[Any]:
+    """A classifier's margins as probabilities, in the same shape."""
+    from scipy.special import expit, softmax
+
+    return np.asarray(softmax(margins, axis=1) if margins.ndim == 2 else expit(margins))
+
+
 class XGBoostModel(TableModel):
     """Scores tables with a booster. Without a `schema.json`, it takes the schema from the booster itself."""
 
@@ -66,16 +73,14 @@ class XGBoostModel(TableModel):
     def score_features(self, features: Any) -> NDArray[Any]:
         if not features.shape[0]:
             return np.empty((0, len(self.classes)) if self.classes else 0, np.float32)
-        is_margin = self.objective in ("multi:softmax", "binary:logitraw")
+        is_margin = self.objective in RAW_OBJECTIVES
         if self.config["gradient_booster"]["name"] == "gblinear":
             scores = self.booster.predict(xgboost.DMatrix(features), output_margin=is_margin, validate_features=False)
         else:
             kind = "margin" if is_margin else "value"
             scores = self.booster.inplace_predict(features, predict_type=kind, validate_features=False)
         if is_margin:
-            from scipy.special import expit, softmax
-
-            scores = softmax(scores, axis=1) if self.problem == "multiclass" else expit(scores)
+            scores = probabilities_of(scores)
         return np.column_stack([1 - scores, scores]) if self.problem == "binary" else np.asarray(scores)
 
     def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:

@@ -31,6 +31,10 @@ OBJECTIVES: Mapping[Problem, str] = {
     "regression": "reg:squarederror",
     "ranking": "rank:ndcg",
 }
+RATE_NAMES = ("learning_rate", "eta")
+"""The names of the learning rate. If both are set, the first wins."""
+RAW_OBJECTIVES = ("multi:softmax", "binary:logitraw")
+"""The objectives of classifiers whose probabilities must be worked out from their margins."""
 _SET_ELSEWHERE = {
     "n_estimators": "trainer.rounds",
     "num_boost_round": "trainer.rounds",
@@ -109,6 +113,11 @@ def as_pairs(params: Mapping[str, Any], feature_names: Sequence[str]) -> list[tu
         ready["interaction_constraints"] = [[positions[name] for name in group] for group in groups]
     metrics = _items(ready.pop("eval_metric", []))
     return [*ready.items(), *(("eval_metric", metric) for metric in metrics)]
+
+
+def learning_rate(params: Mapping[str, Any]) -> float:
+    default = 0.5 if params.get("booster") == "gblinear" else 0.3
+    return float(next((params[name] for name in RATE_NAMES if name in params), default))
 
 
 def threads(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,17 +13,20 @@ from pydantic import NonNegativeInt
 
 from framework.contracts import Content, Model, Plan, Problem, Setup, Snapshot, StepDone, Trainer
 from framework.contracts.model import SCHEMA_FILE
+from framework.contracts.settings import ComponentList
 from framework.core import signals
 from framework.core.annotations import InputUrl
 from framework.core.errors import Abandoned, ConfigError
+from framework.trainers.boosting.components import BoostingComponents
 from framework.trainers.xgboost import params as parameters
-from framework.trainers.xgboost import slices
+from framework.trainers.xgboost import slices, steering
 from framework.trainers.xgboost.process import import_xgboost
 
 if TYPE_CHECKING:
     from xgboost import Booster
 
     from framework.data.dataset import Dataset
+    from framework.data.examples import Part
     from framework.data.schema import Schema
     from framework.trainers.xgboost.boosting import FirstRound
     from framework.trainers.xgboost.margins import Margins
@@ -43,6 +46,10 @@ class XGBoostTrainer(Trainer):
         params: dict[str, Any] | None = None,
         base_model: InputUrl | None = None,
         training_metrics: bool = False,
+        objective: dict[str, Any] | str | None = None,
+        metrics: ComponentList = (),
+        classifier_metrics: ComponentList = (),
+        schedule: dict[str, Any] | str | None = None,
     ) -> None:
         if not rounds and not base_model:
             raise ValueError("rounds is 0, but without a base model it should be greater than 0.")
@@ -56,6 +63,8 @@ class XGBoostTrainer(Trainer):
                 "trainer.params.objective: survival:aft is not supported, since it needs two labels, the bounds. "
                 "Use survival:cox, or script mode with a DMatrix that has the bounds."
             )
+        self._components = BoostingComponents(rounds, objective, metrics, classifier_metrics, schedule)
+        steering.check_params(self._components, self._params)
         self._start: bytes | None = None
         self._first_round: FirstRound | None = None
         self._model: Callable[[slice | None], bytes] | None = None
@@ -79,7 +88,9 @@ class XGBoostTrainer(Trainer):
         self._params.setdefault("objective", base.objective if base else parameters.OBJECTIVES[self._schema.problem])
         if self._schema.problem == "multiclass":
             self._params["num_class"] = len(self._schema.classes)
-        log.info("Objective: %s.", self._params["objective"])
+        components = self._components
+        steering.check_problem(components, self._params, self._schema.problem, self._start)
+        log.info("Objective: %s.", components.objective or self._params["objective"])
 
         import_xgboost()
         from framework.trainers.xgboost import margins
@@ -88,6 +99,9 @@ class XGBoostTrainer(Trainer):
         from framework.trainers.xgboost.library import xgboost
 
         metrics = dry_run(self._params, self._start, self._schema, dataset.train, dataset.valid, self._training_metrics)
+        if components:
+            components.prepare(self._schema, *self._labelled_rows(), metrics, self._training_metrics)
+            metrics = [*components.metrics, *metrics]
         self._grows = slices.grows(self._params, self._start)
         self._suits_margins = margins.suit(self._params, self._start)
         if self._params.get("booster") == "gblinear" and self._params.get("updater", "shotgun") == "shotgun":
@@ -96,7 +110,7 @@ class XGBoostTrainer(Trainer):
             )
         return dataset.plan(
             total_steps=self._rounds,
-            identity=parameters.shaping(self._params) | {"metrics": metrics},
+            identity=parameters.shaping(self._params) | {"metrics": metrics} | components.identity,
             metrics=metrics,
             environment={
                 "XGBoost": xgboost.__version__,
@@ -107,6 +121,7 @@ class XGBoostTrainer(Trainer):
                 "library": "xgboost",
                 "objective": self._params["objective"],
                 "metric_params": metric_params(self._params),
+                **components.facts,
             },
         )
 
@@ -114,17 +129,19 @@ class XGBoostTrainer(Trainer):
         restored = self._model
         try:
             with signals.abandonable():  # there is nothing new to store until a round is done
-                run_round = self._start_boosting()
+                start = {} if self._start else steering.initial_score(self._components, self._params)
+                boosting = self._start_boosting(self._params | start)
                 if parameters.updates_trees(self._params):
                     # A saved model lacks the trees that still await their update, so these rounds are replayed.
                     for number in range(first_step):
-                        run_round(number)
+                        boosting.run_round(number)
         except Abandoned:
             self._model = restored
             return
         self._data = self._start = self._stored_margins = None  # XGBoost holds its own copies
         for step in range(first_step, self._rounds):
-            if not step_done(run_round(self._base_rounds + step), ends_epoch=True):
+            metrics = steering.run(boosting, self._components, self._params, self._base_rounds, step)
+            if not step_done(metrics, ends_epoch=True):
                 break
         self._margins = None  # it holds the matrices, whose memory the export can use
 
@@ -190,18 +207,21 @@ class XGBoostTrainer(Trainer):
                 del self._params[name]
         return replace(schema, constraints={name: value for name, value in settled.items() if value})
 
-    def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
-        """Build the booster and set `_model` and `_margins`. Returns the function that runs a round."""
+    def _labelled_rows(self) -> tuple[Part, Part | None]:
+        """All training and validation rows, in the order of their predictions. Their features are not needed."""
+        assert self._data
+        return self._data.train, self._data.valid
+
+    def _start_boosting(self, params: Mapping[str, Any]) -> steering.Learner:
+        """Build the booster and set `_model` and `_margins`."""
         from framework.trainers.xgboost.boosting import shared_matrices, start
 
         assert self._data
-        matrices = shared_matrices(self._params, self._data)
-        boosting = start(
-            self._params, self._start, matrices, self._training_metrics, self._stored_margins, self._first_round
-        )
+        matrices = shared_matrices(params, self._data)
+        boosting = start(params, self._start, matrices, self._training_metrics, self._stored_margins, self._first_round)
         self._model = partial(saved, boosting.booster)
         self._margins = boosting.margins
-        return boosting.run_round
+        return boosting
 
     def _cache(self) -> Mapping[str, Content]:
         """The current margins as files, where a resume can use them."""

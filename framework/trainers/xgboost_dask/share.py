@@ -132,6 +132,10 @@ class Share:
         """The next batch of the validation rows as they were read, or None after the last."""
         return next(self._held_out, None)
 
+    def labelled_rows(self, side: str) -> Part:
+        """The rows of `train` or `valid`, without their features."""
+        return replace(self._train if side == "train" else self._valid, features=None)
+
     def start(
         self,
         ring: Mapping[str, Any],
@@ -150,8 +154,11 @@ class Share:
         self._boosting = boosting.start(params, model, matrices, on_train, stored, first_round)
         del self._train, self._valid
 
-    def run_round(self, number: int) -> dict[str, float]:
-        return self._boosting.run_round(number)
+    def predictions(self, name: str, as_margins: bool) -> NDArray[np.float32]:
+        return self._boosting.predictions(name, as_margins)
+
+    def run_round(self, number: int, rate: float | None, gradients: boosting.Gradients | None) -> dict[str, float]:
+        return self._boosting.run_round(number, rate, gradients)
 
     def saved(self, rounds: slice | None) -> bytes:
         return saved(self._boosting.booster, rounds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PositiveFloat, PositiveInt
 
 from framework.contracts import Plan, Problem, Setup
+from framework.contracts.settings import ComponentList
 from framework.core.annotations import InputUrl
 from framework.core.errors import ConfigError, require_extra
 from framework.trainers.xgboost import params as parameters
@@ -18,7 +19,9 @@ from framework.trainers.xgboost.trainer import XGBoostTrainer
 
 if TYPE_CHECKING:
     from framework.data.dataset import Dataset
+    from framework.data.examples import Part
     from framework.data.schema import Schema
+    from framework.trainers.xgboost.steering import Learner
     from framework.trainers.xgboost_dask.cluster import Cluster
 
 
@@ -34,9 +37,13 @@ class DaskTrainer(XGBoostTrainer):
         address: str | None = None,
         workers: PositiveInt | None = None,
         wait_seconds: PositiveFloat = 120,
+        objective: dict[str, Any] | str | None = None,
+        metrics: ComponentList = (),
+        classifier_metrics: ComponentList = (),
+        schedule: dict[str, Any] | str | None = None,
     ) -> None:
         require_extra("trainer=xgboost_dask", "dask", "distributed")
-        super().__init__(rounds, params, base_model, training_metrics)
+        super().__init__(rounds, params, base_model, training_metrics, objective, metrics, classifier_metrics, schedule)
         if not parameters.is_distributable(self._params):
             raise ConfigError("On a cluster XGBoost grows trees with tree_method hist or approx. Use trainer=xgboost.")
         self._address = address
@@ -64,14 +71,24 @@ class DaskTrainer(XGBoostTrainer):
         self._share_names = loading.share_names
         return dataset
 
-    def _start_boosting(self) -> Callable[[int], Mapping[str, float]]:
+    def _labelled_rows(self) -> tuple[Part, Part | None]:
+        from framework.trainers.xgboost_dask.gathering import labelled_rows
+
+        assert self._cluster and self._data
+        # The training rows are the bulk, and stay on the workers unless a component needs them.
+        needs_training_rows = self._components.objective or self._training_metrics
+        train = labelled_rows(self._cluster, "train") if needs_training_rows else self._data.train
+        return train, labelled_rows(self._cluster, "valid") if self._data.valid else None
+
+    def _start_boosting(self, params: Mapping[str, Any]) -> Learner:
         from framework.trainers.xgboost_dask import shared_margins
+        from framework.trainers.xgboost_dask.gathering import SpreadLearner
 
         cluster = self._cluster
         assert cluster
-        common = (cluster.start_tracker(), self._params, self._start, self._training_metrics)
+        common = (cluster.start_tracker(), params, self._start, self._training_metrics)
         stored = shared_margins.divided(self._stored_margins, self._share_names)
         cluster.on_each("start", [(*common, own, self._first_round) for own in stored])
         self._model = partial(cluster.on_first, "saved")
         self._margins = lambda: shared_margins.joined(cluster.on_all("margins"), self._share_names)
-        return lambda number: cluster.on_all("run_round", number)[0]
+        return SpreadLearner(cluster)

@@ -3,14 +3,16 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import lightgbm
 import numpy as np
 from lightgbm.callback import CallbackEnv, EarlyStopException
 
-from framework import ConfigError
+from framework import BoostingComponents, ConfigError
 from framework.tables import Part, Schema
+from framework_lightgbm.steering import Steering
 
 log = logging.getLogger("framework.lightgbm")
 
@@ -47,7 +49,7 @@ class Boosting:
             trial = lightgbm.train(
                 {**self._params, "verbosity": 0},
                 num_boost_round=1,
-                callbacks=[lambda env: self.metrics.extend(_metrics(env))],
+                callbacks=[lambda env: self.metrics.extend(_on_valid(env.evaluation_result_list or ()))],
                 **self._sets(train.sample(), valid and valid.sample()),
             )
         except (lightgbm.basic.LightGBMError, ValueError, TypeError) as error:
@@ -67,26 +69,34 @@ class Boosting:
         return [name for name in methods if name in _STATEFUL]
 
     def run(
-        self, model: str | None, rounds: int, round_done: Callable[[lightgbm.Booster, dict[str, float]], bool]
+        self,
+        model: str | None,
+        steps: range,
+        components: BoostingComponents,
+        round_done: Callable[[lightgbm.Booster, dict[str, float]], bool],
     ) -> None:
         """Add rounds to a saved model, or to none, until they are done or `round_done` returns False."""
+        steering = Steering(components, self._params, self.settled, is_new=not model)
 
-        def reseed(env: CallbackEnv) -> None:
-            self._reseed(env.model, env.iteration)
+        def prepare(env: CallbackEnv) -> None:
+            step = steps[env.iteration - env.begin_iteration]
+            steering.before_round(env.model, step, partial(self._reseed, env.model, env.iteration))
 
         def report(env: CallbackEnv) -> None:
             assert isinstance(env.model, lightgbm.Booster)
-            if not round_done(env.model, _metrics(env)):
+            metrics, results = steering.after_round(env)
+            if not round_done(env.model, metrics | _on_valid(results)):
                 raise EarlyStopException(env.iteration, [])
 
-        reseed.before_iteration = True  # type: ignore[attr-defined]
+        prepare.before_iteration = True  # type: ignore[attr-defined]
         lightgbm.train(
-            self._params,
-            num_boost_round=rounds,
+            self._params | steering.params,
+            num_boost_round=len(steps),
+            feval=steering.feval,
             init_model=lightgbm.Booster(model_str=model) if model else None,
-            callbacks=[reseed, report],
+            callbacks=[prepare, report],
             keep_training_booster=True,
-            **self._sets(self._train, self._valid),
+            **self._sets(self._train, self._valid, steering),
         )
 
     def _reseed(self, booster: Any, number: int) -> None:
@@ -101,14 +111,15 @@ class Boosting:
         if shares or settled["extra_trees"] or settled["feature_fraction"] * settled["feature_fraction_bynode"] < 1:
             booster.reset_parameter(seeds | shares)
 
-    def _sets(self, train: Part, valid: Part | None) -> dict[str, Any]:
+    def _sets(self, train: Part, valid: Part | None, steering: Steering | None = None) -> dict[str, Any]:
         """The data sets, as keyword arguments of `lightgbm.train`."""
         categorical = [n for n, (_, column) in enumerate(self._schema.features) if column in self._schema.categories]
 
         def dataset(part: Part, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
             sizes = None if part.groups is None else np.unique(part.groups, return_counts=True)[1]
+            scores = steering.initial_scores(len(part)) if steering else None
             return lightgbm.Dataset(
-                part.features, part.labels, reference, part.weights, sizes, categorical_feature=categorical
+                part.features, part.labels, reference, part.weights, sizes, scores, categorical_feature=categorical
             )
 
         training = dataset(train)
@@ -138,5 +149,5 @@ def named_metrics(results: Iterable[Sequence[Any]]) -> dict[str, float]:
     return {_METRIC_NAMES.get(name, name): float(f"{value:.10g}") for _, name, value, *_ in results}
 
 
-def _metrics(env: CallbackEnv) -> dict[str, float]:
-    return {f"valid/{name}": value for name, value in named_metrics(env.evaluation_result_list or ()).items()}
+def _on_valid(results: Iterable[Sequence[Any]]) -> dict[str, float]:
+    return {f"valid/{name}": value for name, value in named_metrics(results).items()}

@@ -42,11 +42,8 @@ def _insights(run: Run) -> dict[str, Any]:
     if not (facts.problem and facts.can_score):
         return {}
     pa.system_memory_pool().release_unused()  # what training has freed, before a second copy of the model is loaded
-    held_out = run.plan.held_out
     try:
-        if not held_out:
-            return insights(run.model(), (), 0)
-        return insights(run.model(), held_out(), facts.validation_rows or 0)
+        return insights(run.model(), run.plan.held_out, facts.validation_rows or 0)
     except (ConfigError, ValueError, IndexError) as error:  # the input has gone or changed since it was read
         log.warning("The report leaves out its figures about the model: %s", error)
         return {}

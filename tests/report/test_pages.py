@@ -85,3 +85,22 @@ def test_a_few_sample_grids_from_the_first_to_the_last(cli, view, runs, few_flig
     samples = section(view("runs/a/report.html"), "Samples")
     assert samples.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)") == [1, 3, 5, 7, 9, 11]
     assert samples.locator("figcaption").last.inner_text() == "Epoch 11"
+
+
+def test_a_threshold_and_test_metrics(cli, view, runs, flights, tmp_path):
+    rows = flights.assign(late=flights.late.map({0: "!", 1: HOSTILE}))
+    rows[::10].to_parquet(tmp_path / "rows.parquet")
+    rows[1::40].to_parquet(tmp_path / "test.parquet")
+    settings = ["data.train=rows.parquet", "data.test=test.parquet", "data.label=late", "model.threshold=0.25"]
+    cli(*settings, "run.name=a", "trainer.rounds=3", "publishing=registry", "model.name=m")
+    page = view("runs/a/report.html")
+    curves = section(page, "Finding class")
+    assert curves.locator("h2").inner_text() == f"Finding class {HOSTILE}"
+    assert curves.locator(".label").all_text_contents() == ["threshold 0.25"] * 3
+    _, wrong, missed, hit = map(int, section(page, "Confusion matrix").locator("td").all_text_contents())
+    assert f"precision is {hit / (hit + wrong):.3f} and the recall is {hit / (hit + missed):.3f}" in curves.inner_text()
+    assert page.locator("dl.tested dt").count() == 8
+    cli("task=report", "model.name=m")
+    page = view()
+    assert page.locator("svg").count() == 2
+    assert section(page, "On the test rows").locator("td").count() == 9

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 620, 24, 230
 _MOST_POINTS = 300
+_ROUND_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 Point = tuple[float, float]
 
 
@@ -55,6 +56,23 @@ def chart(series: Mapping[str, Iterable[tuple[float, float | None]]]) -> Chart |
     xs, ys = zip(*everything, strict=True)
     thinned = {name: _thinned(points) for name, points in lines.items() if points}
     return Chart(Axis.over(xs, LEFT, RIGHT, is_whole=True), Axis.over(ys, BOTTOM, TOP), thinned)
+
+
+def round_share(highest: float) -> float:
+    """A round number up to 1 that is no less than a share."""
+    return next((each for each in _ROUND_SHARES if highest <= each), 1.0)
+
+
+def square(highest: float) -> tuple[Axis, Axis]:
+    """The two axes of a curve of shares, from 0 to a round number that is no less than `highest`."""
+    top = round_share(highest)
+    return Axis(0, top, 60, 312), Axis(0, top, 260, 8)
+
+
+def stairs(recalls: Sequence[float], precisions: Sequence[float]) -> list[Point]:
+    """A precision-recall curve as steps. A straight line between two points would promise too much precision."""
+    steps = zip([0, *recalls], recalls, precisions, strict=False)
+    return [(x, precision) for before, recall, precision in steps for x in (before, recall)]
 
 
 def _thinned(points: Sequence[Point]) -> Sequence[Point]:

@@ -14,7 +14,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.models.versions.registered_model import RegisteredModel
-from framework.publishing.report.charts import chart
+from framework.publishing import metric_groups
+from framework.publishing.report.charts import chart, square, stairs
 from framework.publishing.report.samples import sample_grids
 from framework.runs import layout, status
 from framework.runs.ledger import Ledger
@@ -89,11 +90,13 @@ def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
 def model_page(registered: RegisteredModel) -> str:
     """The page about a registered model and its versions."""
     model = registered.describe()
-    names = dict.fromkeys(name for version in model["versions"] for name in version["metrics"] if "train/" not in name)
+    brief = (metric_groups.in_brief(version["metrics"]) for version in model["versions"])
+    names = dict.fromkeys(name for metrics in brief for name in metrics if "train/" not in name)
+    tested = dict.fromkeys(name for version in model["versions"] for name in metric_groups.of_test(version["metrics"]))
     curves = {
         name: chart({name: [(v["version"], v["metrics"].get(name)) for v in model["versions"]]}) for name in names
     }
-    return _render("model.html", model=model, curves=curves)
+    return _render("model.html", model=model, curves=curves, tested=list(tested))
 
 
 def _points(history: History, name: str) -> list[tuple[float, float | None]]:
@@ -122,6 +125,10 @@ def _render(template: str, **values: Any) -> str:
 def _environment() -> Environment:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.globals.update(square=square, stairs=stairs, zip=zip, cut_at_half=metric_groups.cut_at_half)
+    environment.filters.update(
+        of_training=metric_groups.of_training, of_test=metric_groups.of_test, in_brief=metric_groups.in_brief
+    )
     environment.filters["figure"] = _figure
     environment.filters["moment"] = lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
     return environment

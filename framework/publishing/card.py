@@ -13,7 +13,9 @@ from framework.core.errors import ConfigError
 from framework.core.records import without_nan
 from framework.core.secrets import mask
 from framework.models.reference import load_files
-from framework.publishing import card_edits
+from framework.publishing import card_edits, metric_groups
+from framework.publishing.metric_groups import Metrics
+from framework.publishing.needs import Needs
 from framework.publishing.usage import Usage, usage_of
 
 _TEMPLATE = Path(__file__).with_name("card.md.j2")
@@ -87,12 +89,22 @@ def _values(release: Release, model: Model | None, usage: Usage | None) -> dict[
     monitored = release.monitor.metric if release.monitor else next(iter(release.metrics), "")
     facts = Facts.of(release.facts)
     task = _task(facts, usage).replace("-", " ")
+    needs = Needs.of(release.files)
+    tested = _test_metrics(release)
+    split = facts.split or {}
+    is_split_plainly = not {"split_by", "time", "folds"} & set(split)
     return {
         # The Hub files a regression on text under classification.
         "task": task.replace("classification", "regression") if facts.problem == "regression" else task,
         "example": Verbatim(usage.example if usage else ""),
         "facts": release.facts,
-        "metrics": release.metrics,
+        "metrics": _step_metrics(release),
+        "test_metrics": tested,
+        "needs": needs,
+        "cut_at_half": metric_groups.cut_at_half(release.metrics, release.facts),
+        "transforms": [(each["type"], _transform_settings(each)) for each in needs.transforms],
+        # The card of a model with none of these says nothing of its split, so that publishing it again changes nothing.
+        "held_out": _held_out(release) if needs or tested or not is_split_plainly else "",
         "settings": dict(_public(_applied_settings(release))),
         "steps": _steps(release),
         "trained_steps": len(release.history),
@@ -103,22 +115,61 @@ def _values(release: Release, model: Model | None, usage: Usage | None) -> dict[
     }
 
 
+def _test_metrics(release: Release) -> Metrics:
+    """The metrics on `data.test`. A program's own loop may log such names too, of rows that did steer it."""
+    if not (release.history or Facts.of(release.facts).test_digest):
+        return {}
+    logged = {name for row in release.history for name in row}
+    return {name: value for name, value in metric_groups.of_test(release.metrics).items() if name not in logged}
+
+
+def _step_metrics(release: Release) -> Metrics:
+    tested = _test_metrics(release)
+    return {name: value for name, value in release.metrics.items() if name not in tested}
+
+
+def _transform_settings(transform: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in _public(mask(transform)) if name != "type")
+
+
+def _held_out(release: Release) -> str:
+    """A sentence on how the validation rows were chosen. Empty if that is not known."""
+    facts = Facts.of(release.facts)
+    split = facts.split
+    if not split:
+        is_given = (release.settings.get("data") or {}).get("valid") and facts.validation_rows
+        return "The validation rows were given apart from the training rows." if is_given else ""
+    order = f"by {split['time']}" if "time" in split else "in the input's order"
+    if "folds" in split:
+        how = f"fold {split['fold']} of {split['folds']}"
+        if split["split"] != "hash":
+            how += f", which comes after the training rows {order}"
+    else:
+        share = f"{100 * split['valid_fraction']:.3g}%"
+        how = f"a random {share} or so" if split["split"] == "hash" else f"the last {share} or so {order}"
+    unit = split.get("split_by") or split.get("group")
+    return f"The validation rows are {how}." + (f" Rows with one value of {unit} stayed on one side." if unit else "")
+
+
 def _metadata(release: Release, usage: Usage | None, title: str, license: str | None) -> dict[str, Any]:
     """The card's front matter, in the Hub's vocabulary."""
     facts = Facts.of(release.facts)
     task = _task(facts, usage)
     # The Hub infers the task from the files of the libraries that it knows, unless the card names one.
     tag = task if facts.can_score or task != "other" else None
-    metrics = [
-        {"type": name.removeprefix("valid/"), "value": float(value)}
-        for name, value in release.metrics.items()
-        if name.startswith("valid/") and value is not None
-    ]
     data = {
         "type": re.sub(r"(?a)[^\w.-]+", "-", facts.data or "unknown"),
         "name": facts.data or "unknown",
     }
-    results = [{"task": {"type": task}, "dataset": data, "metrics": metrics}]
+    sides = {
+        "validation": _indexed(release.metrics, "valid/"),
+        "test": _indexed(_test_metrics(release), metric_groups.TEST),
+    }
+    results = [
+        {"task": {"type": task}, "dataset": data | ({"split": side} if sides["test"] else {}), "metrics": metrics}
+        for side, metrics in sides.items()
+        if metrics
+    ]
     base_tag = facts.base_model and f"base_model:{facts.base_model}"
     metadata = {
         "library_name": facts.library,
@@ -126,9 +177,18 @@ def _metadata(release: Release, usage: Usage | None, title: str, license: str | 
         "pipeline_tag": tag,
         "base_model": facts.base_model,
         "tags": list(filter(None, ["durable-training", facts.library, tag, base_tag])),
-        "model-index": [{"name": title, "results": results}] if metrics else None,
+        "model-index": [{"name": title, "results": results}] if results else None,
     }
     return {name: value for name, value in metadata.items() if value}
+
+
+def _indexed(metrics: Metrics, prefix: str) -> list[dict[str, Any]]:
+    """The metrics with this prefix, as the Hub's index of results lists them."""
+    return [
+        {"type": name.removeprefix(prefix), "value": float(value)}
+        for name, value in metrics.items()
+        if name.startswith(prefix) and value is not None
+    ]
 
 
 def _task(facts: Facts, usage: Usage | None) -> str:
@@ -150,7 +210,8 @@ def _steps(release: Release) -> int:
     """How many steps made the model. After early stopping that is the best step, whose metrics it has."""
     if best := Facts.of(release.facts).best_step:
         return best
-    matches = [step for step, row in enumerate(release.history, 1) if without_nan(row) == release.metrics]
+    metrics = _step_metrics(release)
+    matches = [step for step, row in enumerate(release.history, 1) if without_nan(row) == metrics]
     return matches[0] if matches and matches[-1] != len(release.history) else len(release.history)
 
 

@@ -17,6 +17,7 @@ from framework.models.model_files import (
     shadowing,
     with_record,
 )
+from framework.publishing.needs import Needs
 from framework.storage import Store
 from framework.storage.hashing import sha256_of
 from framework.storage.refusal import is_refusal
@@ -83,6 +84,14 @@ class Delivery:
                 self._folder.url,
                 ", ".join(others),
                 " and ".join(sorted(files)),
+            )
+        if needs := Needs.of(model):
+            log.warning(
+                "The model in %s needs %s in its %s. Serve it with framework.load or task=predict, "
+                "since the model's file alone gives other predictions.",
+                self._folder.url,
+                needs,
+                SCHEMA_FILE,
             )
 
     def _target(self, name: str) -> str:

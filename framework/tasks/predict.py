@@ -88,12 +88,13 @@ class Predict(Task):
         from framework.data.columns import require
         from framework.data.header import spelled_as
         from framework.models.ids import id_column
+        from framework.models.mining.centring import centred
         from framework.models.scoring import prediction_columns
 
         scores = model.scores(rows)
         predicted = prediction_columns(model, scores)
         if miner:
-            is_hard = miner.of_probabilities(scores)
+            is_hard = miner.of_probabilities(centred(scores, model.threshold))
             predicted["is_hard"] = pa.array(is_hard, pa.bool_())
             self._hard += int(is_hard.sum())
         keep = list(dict.fromkeys(filter(None, [model.row_name, *self._keep])))

@@ -4,10 +4,13 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
-from framework.contracts import Job, Task
+from framework.contracts import Job, ModelFiles, Task
+from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError, DamageError
 from framework.models.versions.registered_model import FOLDER, RegisteredModel
-from framework.runs import status
+from framework.publishing import metric_groups
+from framework.publishing.needs import Needs
+from framework.runs import layout, status
 from framework.storage import Store
 from framework.tasks.terminal import cell, print_table
 
@@ -25,6 +28,8 @@ class Status(Task):
         root = job.storage.root
         if job.run.name:
             result = status.existing(root, job.run.name)
+            if result["status"] == "finished":  # until then the stored model may be an earlier step's
+                result |= _threshold(root / job.run.name)
             runs = [result]
             models = []
         elif job.model.name:
@@ -49,6 +54,13 @@ class Status(Task):
         entries = [*result["runs"], *result["models"]] if "runs" in result else [result]
         if self._verify and not any(entry["damage"] for entry in entries):
             print("Every stored hash matches.")
+
+
+def _threshold(run: Store) -> dict[str, float]:
+    """The threshold of a run's exported model under that key, or nothing if it has none."""
+    schema = run.get(f"{layout.MODEL}/{SCHEMA_FILE}")
+    threshold = Needs.of(ModelFiles.of({SCHEMA_FILE: schema})).threshold if schema else None
+    return {} if threshold is None else {"threshold": threshold}
 
 
 def _models(root: Store, is_strict: bool) -> list[dict[str, Any]]:
@@ -103,7 +115,13 @@ def _show_run(run: dict[str, Any]) -> None:
         for saved in run["checkpoints"]
     ]
     title = f"{run['url']}: {run['status']} at step {run['step']}  {_metrics(run)}"
+    if "threshold" in run:
+        title += f"  threshold {cell(run['threshold'])}"
     print_table(title, ["checkpoint", "attempt", "kept by", "metrics"], rows)
+    if tested := metric_groups.of_test(run["metrics"]):
+        print_table(
+            "\nOn the test rows", [name.removeprefix(metric_groups.TEST) for name in tested], [[*tested.values()]]
+        )
 
 
 def _show_model(model: dict[str, Any]) -> None:
@@ -117,4 +135,4 @@ def _show_model(model: dict[str, Any]) -> None:
 
 
 def _metrics(entry: dict[str, Any]) -> str:
-    return "  ".join(f"{name} {cell(value)}" for name, value in entry["metrics"].items())
+    return "  ".join(f"{name} {cell(value)}" for name, value in metric_groups.in_brief(entry["metrics"]).items())

@@ -1,5 +1,6 @@
 """Writes hard examples for people to label, in a form that the inbox of `task=incremental` accepts afterwards."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest, sha256
@@ -15,13 +16,15 @@ from framework.data.header import spelled_as
 from framework.data.writer import TableFile
 from framework.storage import Store
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def hard_rows(folder: Store, model: Model) -> Iterator[Callable[[pa.Table], None]]:
     """Yield a function that writes batches of hard examples to `folder`.
 
-    Rows go to one file with a column for the label, which is stored when the block ends. Images go to a file each.
-    Names follow from the content.
+    Rows go to one file as they were read, before any transform, and with a column for the label. It is stored when the
+    block ends. Images go to a file each. Names follow from the content.
     """
     with temporary_folder() as scratch:
         file: TableFile | None = None
@@ -37,6 +40,7 @@ def hard_rows(folder: Store, model: Model) -> Iterator[Callable[[pa.Table], None
                 if not file:
                     name = "hard.parquet" if libsvm.is_sparse(rows) else "hard.csv"
                     file = TableFile(Path(scratch, name), "task.hard")
+                    _warn_of_missing_id(model, rows)
                 if label not in rows.column_names:
                     rows = rows.append_column(label, pa.nulls(len(rows), pa.string()))
                 file.write(rows)
@@ -46,3 +50,12 @@ def hard_rows(folder: Store, model: Model) -> Iterator[Callable[[pa.Table], None
             file.close()
             with file.path.open("rb") as content:
                 folder.put(f"hard-{file_digest(content, 'sha256').hexdigest()[:12]}{file.path.suffix}", file.path)
+
+
+def _warn_of_missing_id(model: Model, rows: pa.Table) -> None:
+    if model.id and model.id not in spelled_as(rows, [model.id]).column_names:
+        log.warning(
+            "The hard rows have no column '%s', by which the inbox tells this model's rows apart. "
+            "Add it to task.input.",
+            model.id,
+        )

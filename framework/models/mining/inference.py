@@ -5,6 +5,8 @@ from typing import Any
 
 from framework.contracts import Miner
 from framework.core.errors import ConfigError
+from framework.models.mining.centring import centred
+from framework.models.predictor import Predictor
 from framework.registry import MINERS
 
 _BOX_FIELDS = 6
@@ -17,6 +19,7 @@ class Inference:
     `model` is a function or has `predict`. After `postprocess`, its result is class probabilities, boxes as rows of
     `[x0, y0, x1, y1, score, class]`, or the triple (classes, scores, boxes).
     `miner` is a Miner, its name, or its settings such as `{"type": "ibt", "threshold_img": 0.9}`.
+    If `model` comes from `framework.load` and has a threshold, the hard examples are those near that.
     """
 
     def __init__(
@@ -27,6 +30,8 @@ class Inference:
         postprocess: Callable[[Any], Any] | None = None,
     ) -> None:
         self._steps = [step for step in (preprocess, getattr(model, "predict", model), postprocess) if step is not None]
+        owner = getattr(model, "__self__", model)  # it may be given as its `predict`
+        self._loaded = owner.model if isinstance(owner, Predictor) else None
         settings = {"type": miner} if isinstance(miner, str) else miner
         self._miner: Miner = settings if isinstance(settings, Miner) else MINERS.build(settings, "miner")
 
@@ -55,7 +60,8 @@ class Inference:
             return bool(self._miner.of_boxes(scores, np.zeros(len(scores), np.intp), 1)[0])
         is_vector = values.size == max(values.shape, default=0) > 1
         if is_vector and values.min() >= 0 and abs(values.sum() - 1) < 1e-3:
-            return bool(self._miner.of_probabilities(values.reshape(1, -1))[0])
+            threshold = self._loaded.threshold if self._loaded and values.size == 2 else None
+            return bool(self._miner.of_probabilities(centred(values.reshape(1, -1), threshold))[0])
         raise ConfigError(
             f"A result of the shape {values.shape} is neither one example's class probabilities nor its boxes. "
             "Convert it with `postprocess`."

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from pydantic import PositiveFloat, PositiveInt
 
+from framework.contracts import Job
 from framework.core.errors import ConfigError
 from framework.hooks.webhook import Webhook
 
@@ -67,6 +68,14 @@ class SednaReport(Webhook):
         super().__init__(url, None, timeout_seconds, tries)
         self._sender = {"name": worker, "namespace": namespace, "ownerName": job, "ownerKind": "incrementallearningjob"}
         self._prefix = data_path_prefix.rstrip("/")
+
+    def bind(self, job: Job) -> None:
+        super().bind(job)
+        if job.data.folds:
+            raise ConfigError(
+                "A Sedna worker reports one model to its controller, and a fold's only serves to estimate a score. "
+                "Cross-validate without platform=sedna."
+            )
 
     def hide(self, url: str) -> None:
         """Mask nothing of the URL, since a worker's name is no secret."""

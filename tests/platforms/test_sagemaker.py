@@ -14,6 +14,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from devtools import stored
 from devtools.saboteur import sabotage
+from framework import TRANSFORMS, Transform
 from framework.runs import status
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 3, "eta": 0.2}
@@ -203,3 +204,30 @@ def test_weights_in_libsvm_and_an_empty_part(cli, job):
 def test_only_damaged_checkpoints_stop_the_job(cli, job):
     (job.checkpoints / "xgboost-checkpoint.1").write_bytes(b"{L")
     assert "Every xgboost-checkpoint file" in cli(PLATFORM, code=1).err
+
+
+@TRANSFORMS.register_module("reordered", force=True)
+class Reordered(Transform):
+    def __call__(self, table):
+        return table.select(table.column_names[::-1])
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        (["data.transforms=[{type:reordered}]"], "cannot apply transforms"),
+        (["task=cv", "data.valid=null"], "delivers one model"),
+    ],
+)
+def test_what_cannot_be_served_is_refused(cli, job, settings, reason):
+    cli(PLATFORM, *settings, code=2)
+    assert reason in job.outcome()["failure"]
+    assert (list(job.checkpoints.iterdir()), (job.base / "model").exists()) == ([], False)
+
+
+def test_the_caller_is_told_the_threshold_and_the_column_to_leave_out(cli, job):
+    log = cli(PLATFORM, "model.threshold=f1", "data.id=4").err
+    threshold = json.loads((job.checkpoints / "framework/model/schema.json").read_text())["threshold"]
+    assert f"predict 1 for a probability of {threshold} or more" in log
+    assert "the column '4' is no feature" in log
+    assert job.model().num_features() == 3

@@ -109,3 +109,19 @@ def test_any_webhook(cli, listener, few_flights, runs):
     [message] = listener.messages
     assert (message["task"], message["status"], message["result"]["step"]) == ("train", "completed", 2)
     assert not [name for name, content in stored.everything(runs).items() if b"secret-path" in content]
+
+
+def test_each_worker_uses_the_threshold(cli, worker, listener, flights, tmp_path):
+    flights[::20].to_parquet(rows := tmp_path / "rows.parquet")
+    worker(TRAIN_DATASET_URL=rows, TEST_DATASET_URL=rows, MODEL_URLS=tmp_path / "data/v1")
+    cli(*SEDNA, "data.label=late", "model.threshold=0.2", f"data.test={rows}")
+    cli("platform=sedna", "task=evaluate")
+    cli("platform=sedna", "task=predict")
+    recall = (pd.read_csv(tmp_path / "predictions.csv").probability_1 >= 0.2)[flights.late[::20].to_numpy() == 1].mean()
+    trained, evaluated = (message["results"][0]["metrics"] for message in listener.messages)
+    assert [*trained["test/recall"], evaluated["recall"][1]] == pytest.approx([recall, recall])
+
+
+def test_cross_validation_is_refused(cli, worker, tmp_path):
+    assert "Cross-validate without platform=sedna" in cli(*SEDNA, "task=cv", code=2).err
+    assert not (tmp_path / "runs").exists()

@@ -1,14 +1,18 @@
 """Writes what SageMaker reads from a job: its log lines, its model and its outcome."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import Hook, Run, Stage
+from framework.contracts import Hook, Job, Run, Stage
 from framework.core.annotations import OutputPath
 from framework.core.errors import ConfigError
 from framework.core.secrets import redact
+from framework.publishing.needs import Needs
 from framework.storage import Storage
+
+log = logging.getLogger(__name__)
 
 _SIDES = {"train": "train", "valid": "validation"}
 _SHOWN_CHARACTERS = 1024
@@ -37,11 +41,31 @@ class SageMaker(Hook):
         self._keeps_current = keep_current
         self._model = folder / "model/xgboost-model"
 
+    def bind(self, job: Job) -> None:
+        if job.data.folds:
+            raise ConfigError(
+                "A SageMaker job delivers one model, and a fold's only serves to estimate a score. "
+                "Cross-validate without platform=sagemaker."
+            )
+
     def check(self, run: Run) -> None:
         if (classes := run.plan.facts.get("classes", [])) != list(range(len(classes))):
             raise ConfigError(
                 f"The labels are {classes[:10]}, but the model is served without them. Number them from 0."
             )
+        if run.plan.identity.get("data.transforms"):  # which may be a base model's
+            raise ConfigError(
+                "data.transforms: SageMaker serves the XGBoost model alone, which cannot apply transforms. "
+                "Transform the channels' files beforehand, and each request in the same way."
+            )
+        for key in ("data.id", "data.split_by"):
+            if (column := run.plan.identity.get(key)) and column not in run.plan.identity.get("data.columns", ()):
+                log.warning(
+                    "%s: the column '%s' is no feature, and SageMaker serves the model by position. "
+                    "Leave that column out of each request.",
+                    key,
+                    column,
+                )
 
     def has_work(self, run: Run) -> bool:
         return True  # the model's folder is new on each machine, and any model in it may be an earlier step's
@@ -66,9 +90,15 @@ class SageMaker(Hook):
             self._tell_tuner(run)  # this job's log would have no figure otherwise
         if run.status == "finished" or (self._keeps_current and run.status == "interrupted" and run.step):
             self._deliver(run)
+            if (threshold := Needs.of(run.export()).threshold) is not None:
+                log.warning(
+                    "SageMaker serves the XGBoost model alone, without its threshold. "
+                    "Have the caller predict 1 for a probability of %r or more.",
+                    threshold,
+                )
 
     def after_task(self, task: str, result: Any, error: BaseException | None) -> None:
-        if task == "train":
+        if task in ("train", "cv"):
             write_outcome(self._base, error)
 
     def _tell_tuner(self, run: Run) -> None:

@@ -61,7 +61,7 @@ CHOICE = (
 )
 """The preset's values were chosen on these."""
 
-REPORT = (
+SECOND_CHOICE = (
     Table("carData/TitanicSurvival", "binary", "survived", "Encyclopedia Titanica, Harrell"),
     Table("modeldata/attrition", "binary", "Attrition", "IBM Watson Analytics"),
     Table("modeldata/cells", "binary", "class", "Hill, LaPan, Li and Haney", ("case",)),
@@ -75,4 +75,20 @@ REPORT = (
     Table("Ecdat/Computers", "regression", "price", "Stengos and Zacharias"),
     Table("modeldata/hotel_rates", "regression", "avg_price_per_room", "Antonio, de Almeida and Nunes"),
 )
-"""These were fixed before the values were chosen. A table that steers a change of the values moves to `CHOICE`."""
+"""LightGBM's values were also chosen on these. XGBoost's were not."""
+
+REPORT = (
+    Table("MASS/biopsy", "binary", "class", "Wolberg and Mangasarian", ("ID",)),
+    Table("AER/HMDA", "binary", "deny", "Munnell, Tootell, Browne and McEneaney"),
+    Table("DAAG/spam7", "binary", "yesno", "George Forman, Hewlett-Packard Laboratories"),
+    Table("modeldata/stackoverflow", "binary", "Remote", "Stack Overflow's survey, Julia Silge"),
+    Table("modeldata/scat", "multiclass", "Species", "Reid"),
+    Table("iris", "multiclass", "target", "Anderson and Fisher"),
+    Table("AER/BankWages", "multiclass", "job", "Heij, de Boer, Franses, Kloek and van Dijk"),
+    Table("carData/WVS", "multiclass", "poverty", "World Values Surveys"),
+    Table("ISLR/Hitters", "regression", "Salary", "StatLib, Carnegie Mellon University"),
+    Table("modeldata/car_prices", "regression", "Price", "Kuiper"),
+    Table("AER/NMES1988", "regression", "visits", "Deb and Trivedi"),
+    Table("modeldata/deliveries", "regression", "time_to_delivery", "Kuhn's modeldata"),
+)
+"""These were fixed before the values were chosen. A table that steers a change of the values must leave this list."""

@@ -7,7 +7,7 @@ from the settings and the arguments alone, or a resume differs from an unbroken 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from framework.contracts.model import Problem
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Objective(ABC):
     """A loss to minimise in place of the library's own. The exported model needs no code of it to predict."""
 
-    problems: Collection[Problem]
+    problems: Sequence[Problem]
     """What it suits, of `binary`, `multiclass` and `regression`. It must be set."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Metric(ABC):
 
     mode: Literal["min", "max"]
     """Whether lower or higher is better. It must be set."""
-    problems: Collection[Problem] = ("binary", "multiclass", "regression", "ranking")
+    problems: Sequence[Problem] = ("binary", "multiclass", "regression", "ranking")
     """What it suits."""
     name: str | None = None
     """What follows `valid/`. None means the registered name. To be used twice, a class derives it from its settings."""

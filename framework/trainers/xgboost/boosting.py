@@ -79,7 +79,9 @@ class Boosting:
         if gradients is None:
             self.booster.update(self._train, number)
         else:
-            self.booster.boost(self._train, number, grad=gradients[0], hess=gradients[1])
+            # An array from the network may be unaligned. XGBoost 3.2 would copy it, and free the copy too soon.
+            first, second = (np.require(each, requirements=["C", "A"]) for each in gradients)
+            self.booster.boost(self._train, number, grad=first, hess=second)
         return parse_metrics(self.booster.eval_set(self._evaluated, number)) if self._evaluated else {}
 
 

@@ -167,7 +167,9 @@ def _computed(formulas: Mapping[str, Callable[[], Any]], only: Only) -> dict[str
 
 def _auc(positive: Array, scores: Array, weights: Array) -> float:
     """The area under the ROC curve, where a tie counts half. It is NaN unless both classes occur."""
-    if (weights == 1).all():  # sorting values is several times quicker than finding their order
+    if (weights == 1).all():  # sorting values is quicker than finding their order
+        narrow = scores.astype(np.float32)
+        scores = narrow if (narrow == scores).all() else scores  # XGBoost's fit, and then sort in half the time
         ours, others = np.sort(scores.compress(positive)), np.sort(scores.compress(~positive))
         wins_twice = int(others.searchsorted(ours, "left").sum()) + int(others.searchsorted(ours, "right").sum())
         return wins_twice / (2 * len(ours) * len(others)) if len(ours) and len(others) else np.nan

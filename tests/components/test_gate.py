@@ -3,6 +3,7 @@
 import pytest
 
 from framework import METRICS
+from framework.models.versions.registered_model import RegisteredModel
 
 REGISTRY = ["publishing=registry", "model.name=m", "task.format=json"]
 WATCHED = ["trainer.metrics=[{type: skill, name: loss, scale: 3}]", "monitor.metric=valid/loss"]
@@ -49,3 +50,16 @@ def test_each_models_error_is_at_its_own_threshold(train, thresholds):
     for side, done in (("champion", first), ("candidate", second)):
         assert gate(second)[f"{side}_metrics"]["error"] == pytest.approx(1 - done.json["metrics"]["valid/accuracy"])
     assert gate(second)["promoted"] is (thresholds[1] == "null")
+
+
+def test_the_incremental_loop_judges_by_a_custom_metric(cli, runs, flights, tmp_path):
+    (tmp_path / "inbox").mkdir()
+    loop = ["task=incremental", "model.name=m", "task.inbox=inbox", "task.settle_seconds=0", "data.label=late"]
+    chosen = ["trainer.objective.type=focal", "trainer.schedule.type=cosine", "trainer.rounds=4", *WATCHED]
+    for month in (1, 2):
+        flights[flights.month == month].to_parquet(tmp_path / f"inbox/{month}.parquet")
+        cli(*loop, *chosen, "custom_imports=tests.components.own_components", "hooks.report=null")
+    decision = RegisteredModel(runs, "m").version(2)["gate"]
+    [condition] = decision["conditions"]
+    assert (condition["metric"], condition["operator"]) == ("loss_delta", "ge")
+    assert condition["value"] == decision["candidate_metrics"]["loss"] - decision["champion_metrics"]["loss"] != 0

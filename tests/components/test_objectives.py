@@ -94,10 +94,10 @@ def test_plain_xgboost_gives_the_same_probabilities(train, runs, flights, tmp_pa
     assert model.evaluate(rows)["metrics"][name.removeprefix("valid/")] == pytest.approx(reported, rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
-        f"{FOCAL} {SAMPLING} trainer.schedule={{type:cosine,rounds:9}} trainer.metrics=[f1,skill]",
         f"{FOCAL} {SAMPLING} {ORIGIN}",
         f"{FOCAL} trainer.base_model=base trainer.schedule={{type:step,every:2}} trainer.params.colsample_bynode=0.6",
         f"trainer.objective.type=pinball data.label=distance {SAMPLING}",
@@ -106,7 +106,18 @@ def test_plain_xgboost_gives_the_same_probabilities(train, runs, flights, tmp_pa
         "trainer.schedule={type:step,every:2} trainer.params={booster:dart,rate_drop:0.3} trainer.metrics=f1",
     ],
 )
-def test_a_resume_is_exact(train, runs, settings):
+def test_a_resume_is_exact_with_other_methods(train, runs, settings):
+    check_resumes(train, runs, settings)
+
+
+def test_a_resume_is_exact(train, runs):
+    check_resumes(
+        train, runs, f"{FOCAL} {SAMPLING} trainer.schedule={{type:cosine,rounds:9}} trainer.metrics=[f1,skill]"
+    )
+
+
+def check_resumes(train, runs, settings):
+    """A run that is extended, with its stored margins and without, must equal an unbroken one."""
     if "base_model" in settings:
         train("base", FOCAL)
     train("unbroken", *settings.split(), "trainer.rounds=9")

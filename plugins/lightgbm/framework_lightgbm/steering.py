@@ -68,7 +68,9 @@ class Steering:
 
     def initial_scores(self, rows: int) -> NDArray[Any] | None:
         """A data set's `init_score`."""
-        return np.tile(self._start, (rows, 1)) if self._start else None
+        if not self._start:
+            return None
+        return np.tile(self._start, (rows, 1)) if len(self._start) > 1 else np.full(rows, self._start[0])
 
     def note_scores(self, scores: NDArray[Any], _: lightgbm.Dataset) -> list[Any]:
         """As `feval`, which is the only way to the validation rows' scores."""

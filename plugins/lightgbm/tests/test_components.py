@@ -99,7 +99,7 @@ def test_a_round_reports_what_evaluate_does(train, flights, tmp_path, settings, 
 def test_plain_lightgbm_gives_probabilities(train, runs, flights, tmp_path):
     rows = flights[::10][["month", "day", "distance", "late"]]
     rows.to_parquet(tmp_path / "t.parquet")
-    train("a", f"{FOCAL} data.train=t.parquet")
+    assert "column-vector" not in train("a", f"{FOCAL} data.train=t.parquet").err
     plain = lightgbm.Booster(model_file=Path(runs.path, "a/model/model.txt"))
     features = rows.drop(columns="late").to_numpy()
     assert plain.predict(features) == pytest.approx(expit(plain.predict(features, raw_score=True)))
@@ -109,10 +109,12 @@ def test_plain_lightgbm_gives_probabilities(train, runs, flights, tmp_path):
     "settings",
     [
         f"{FOCAL} {SAMPLING} {STEP} trainer.metrics=[f1,closeness]",
-        f"{FOCAL} {SAMPLING} {ORIGIN} trainer.params.extra_trees=true",
-        f"{FOCAL} {STEP} trainer.base_model=base trainer.params.feature_fraction_bynode=0.6",
+        pytest.param(f"{FOCAL} {SAMPLING} {ORIGIN} trainer.params.extra_trees=true", marks=pytest.mark.slow),
+        pytest.param(
+            f"{FOCAL} {STEP} trainer.base_model=base trainer.params.feature_fraction_bynode=0.6", marks=pytest.mark.slow
+        ),
         f"trainer.objective={{type:lightgbms_own,squared:true}} data.label=distance {SAMPLING}",
-        f"{STEP} {SAMPLING} trainer.classifier_metrics=[auc]",
+        pytest.param(f"{STEP} {SAMPLING} trainer.classifier_metrics=[auc]", marks=pytest.mark.slow),
     ],
 )
 def test_a_resume_is_exact(train, runs, settings):

@@ -3,6 +3,7 @@
 The test rows are no part of the run's identity. So a finished run can be given others, and trains no step for them.
 """
 
+from framework.contracts import Release
 from framework.contracts.facts import Facts
 from framework.training.live_run import LiveRun
 
@@ -17,7 +18,10 @@ def score(run: LiveRun) -> None:
     if not run.plan.test or run.status != "finished":
         return
     from framework.models import scoring
+    from framework.publishing.gate_metrics import GateMetrics, reported_names
 
     model = run.model()
-    figures = scoring.summarise(model, scoring.score(model, run.plan.test()))
+    # As the gate measures, so that a metric which the steps report is among them, with the same meaning.
+    release = Release(run.name, metrics=run.result.metrics, facts=run.plan.facts, settings=run.settings)
+    figures = GateMetrics(release, model).measure(scoring.score(model, run.plan.test()), set(reported_names(release)))
     run.record_test(figures["metrics"])

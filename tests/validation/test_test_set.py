@@ -31,6 +31,13 @@ def test_the_exported_model_is_scored_and_training_is_not_steered(cli, runs, fli
     assert "reports only valid/" in cli(*settings, "data.test=test.csv", "monitor.metric=test/auc", code=2).err
 
 
+def test_the_runs_own_metrics_are_among_those_of_the_test_rows(cli):
+    settings = ["data.label=distance", "trainer.params.objective=count:poisson", "trainer.metrics=[mae]"]
+    found = cli(*TABLE, *settings, "data.valid=test.csv", "data.test=test.csv").json["metrics"]
+    for name in ("poisson-nloglik", "mae"):
+        assert found[f"test/{name}"] == pytest.approx(found[f"valid/{name}"], rel=1e-5)
+
+
 def test_a_finished_run_is_scored_on_new_test_rows_without_training(cli, tmp_path):
     name = cli(*TABLE).json["name"]
     first = cli(*TABLE, "data.test=test.csv")

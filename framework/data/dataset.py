@@ -191,7 +191,7 @@ def _read(
         identity | identity_of(schema, data),
         held_out=HeldOut.of_model(schema, partial(held_rows, spool, selection, schema)) if valid else None,
         sizes=(len(train), len(valid or ())),
-        trained_until=None if main.times is None else float(main.times[chosen.train].max()),
+        trained_until=sides.trained_until(main.keys, chosen),
     )
     dataset = with_test(dataset, setup, notes, main)
     return dataset, warnings_about(dataset, unseen, notes, counts)

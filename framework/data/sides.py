@@ -76,6 +76,11 @@ def sides_of(data: DataSettings, keys: Keys) -> Sides:
     return Sides(~held, held)
 
 
+def trained_until(keys: Keys, chosen: Sides) -> float | None:
+    """Under a split by time, the time of the latest training row."""
+    return None if keys.times is None else float(keys.times[chosen.train].max())
+
+
 def _fold(data: DataSettings, count: int, fold: int, keys: Keys) -> Sides:
     """One fold's sides. If any fold would be empty, all are refused, so that none is trained in vain."""
     if data.split == "hash":

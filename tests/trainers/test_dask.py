@@ -140,3 +140,46 @@ def test_margins_are_not_used_for_rows_that_have_moved(cli, runs, cluster, parti
 def test_a_mistake_on_a_worker_reads_as_any_other(cli, runs, cluster, partitions):
     assert "Did you mean 'late'" in cli(*cluster, *partitions, "data.label=lat", code=2).err
     assert not runs.files()
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        "data.split=time data.time=sched_dep_time",
+        "data.folds=3 data.fold=2 data.split_by=dest",
+        pytest.param("data.split_by=dest", marks=pytest.mark.slow),
+        pytest.param("data.folds=3 data.fold=2 data.valid_fraction=0", marks=pytest.mark.slow),
+        pytest.param("data.folds=3 data.fold=2 data.split=time data.time=month", marks=pytest.mark.slow),
+    ],
+)
+def test_workers_hold_out_what_one_machine_does(cli, runs, cluster, flights, tmp_path, split):
+    rows = flights[::8].assign(id=lambda rows: rows.index, note=lambda rows: rows.index.map("n{}".format))
+    (tmp_path / "parts").mkdir()
+    for name, part in rows.groupby("origin"):
+        part.to_csv(tmp_path / f"parts/{name}.csv", index=False)
+    settings = ["data.train=parts", "data.label=late", "data.id=id", "data.identifiers=drop", "data.test=parts/JFK.csv"]
+    settings += [*split.split(), "model.threshold=f1", "trainer.rounds=2"]
+    cli(*settings, "run.name=alone")
+    cli(*settings, *cluster, "run.name=spread")
+
+    alone, spread = (json.loads(runs.get(f"{name}/attempts/1.ledger.json")) for name in ("alone", "spread"))
+    assert spread["facts"] == alone["facts"]
+    assert "note" not in spread["facts"]["category_columns"]
+    assert spread["result"]["metrics"]["valid/logloss"] == pytest.approx(
+        alone["result"]["metrics"]["valid/logloss"], 0.02
+    )
+    evaluated = framework.load(f"{runs.url}/spread").evaluate(tmp_path / "parts/JFK.csv")
+    assert 0 < evaluated["threshold"] < 0.5
+    assert spread["result"]["metrics"]["test/f1"] == evaluated["metrics"]["f1"]
+
+
+def test_transforms_are_refused(cli, runs, cluster, partitions):
+    @framework.TRANSFORMS.register_module("same", force=True)
+    class Same(framework.Transform):
+        def __call__(self, table):
+            return table
+
+    cli(*partitions, "data.transforms=[same]", "trainer.rounds=1", "run.name=base")
+    for setting in ("data.transforms=[same]", "trainer.base_model=base"):
+        assert "does not apply" in cli(*partitions, *cluster, setting, code=2).err
+    assert runs.folders() == ["base"]

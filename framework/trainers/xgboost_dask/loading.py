@@ -1,4 +1,4 @@
-"""Divides the files among the workers, and brings them to agree on one schema. The driver sees only summaries."""
+"""Divides the files among the workers, and brings them to agree on one schema. The driver sees no features."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,15 +8,26 @@ import numpy as np
 
 from framework.contracts import Problem, Setup
 from framework.core.errors import ConfigError
-from framework.data import labels, split
+from framework.data import labels, split, thresholds
 from framework.data.columns import Kind
-from framework.data.dataset import Dataset, completed, describe, identity_of, reading_for, warnings_about, with_sample
+from framework.data.dataset import (
+    Dataset,
+    completed,
+    describe,
+    identity_of,
+    reading_for,
+    warnings_about,
+    with_sample,
+    with_test,
+)
 from framework.data.dates import DateStyle
 from framework.data.files import find_files, name_of
 from framework.data.held_out import HeldOut
 from framework.data.outline import Roles, outline
 from framework.data.schema import Schema
+from framework.data.sides import is_split
 from framework.data.spool import Spool
+from framework.trainers.xgboost_dask import splitting
 from framework.trainers.xgboost_dask.cluster import Cluster
 from framework.trainers.xgboost_dask.share import Partition, Summary
 
@@ -27,8 +38,9 @@ class Loading:
     def __init__(self, setup: Setup) -> None:
         setup = replace(setup, data=with_sample(setup.data))
         self._setup = setup
-        if split.identity(setup.data).get("data.split") == "last":
-            raise ConfigError("Partitions have no last rows. Use data.split=hash, or give data.valid.")
+        if setup.data.split == "last" and is_split(setup.data):
+            raise ConfigError("Partitions have no last rows. Use data.split=hash or time, or give data.valid.")
+        _refuse_transforms(setup.data.transforms, "data.transforms")
         self._inputs = {}
         for key, url in (("data.train", setup.data.train), ("data.valid", setup.data.valid)):
             if url:
@@ -40,6 +52,7 @@ class Loading:
         self, cluster: Cluster, problem: Problem | None, base: Schema | None, class_count: int | None
     ) -> tuple[Dataset, dict[str, str]]:
         """The data set, with samples for rows, and a description of how the rows fell to the workers."""
+        _refuse_transforms(base.transforms if base else (), "The base model")
         data = reading_for(self._setup.data, base)
         setup = replace(self._setup, data=data)
         partitions = {key: _partitions(whole, len(cluster), bool(data.group)) for key, whole in self._inputs.items()}
@@ -49,7 +62,10 @@ class Loading:
         schema = outline(_agreed([roles for roles, _ in found]), data, problem, base, class_count)
         if not base:
             schema = _with_kinds(schema, [kinds for _, kinds in found])
-        seen = cluster.on_all("convert", schema)
+        rows = sum(cluster.on_all("convert", schema))
+        if data.identifiers == "drop" and not base:
+            schema = splitting.without_identifiers(cluster, data, schema, rows)
+        seen, trained_until = splitting.divide(cluster, data)
         if not base:
             categories = {
                 name: sorted({v for each in seen for v in each.categories[name]}) for name in schema.categories
@@ -68,6 +84,8 @@ class Loading:
             for batch in batches:
                 held_out.add(batch)
 
+        counts = [np.sum([side.class_counts for side in sides], axis=0) for sides in (train, valid)]
+        schema = thresholds.with_threshold(schema, setup.threshold, counts[1])
         identity = {"data.train": _digest(train)} | identity_of(schema, data)
         if data.valid:
             identity["data.valid"] = _digest(valid)
@@ -81,9 +99,11 @@ class Loading:
             identity,
             HeldOut.of_model(schema, held_out.__iter__) if sizes[1] else None,
             sizes,
+            trained_until=trained_until,
         )
-        counts = [np.sum([side.class_counts for side in sides], axis=0) for sides in (train, valid)]
-        describe(dataset, warnings_about(dataset, sum(unseen, Counter()), set().union(*notes), counts))
+        all_notes = set().union(*notes)
+        dataset = with_test(dataset, setup, all_notes, None)
+        describe(dataset, warnings_about(dataset, sum(unseen, Counter()), all_notes, counts))
         partitioning = {
             "partitions": ", ".join(f"{side.rows} rows {side.hash_sum:x}"[:-10] for side in train),
             "the row order": ", ".join(f"{side.order:x}" for side in train),
@@ -91,6 +111,14 @@ class Loading:
         self.share_names = [_name_of_share(*sides) for sides in zip(train, valid, strict=True)]
         """For each share, a name that holds as long as it has the same rows in the same order."""
         return dataset, partitioning
+
+
+def _refuse_transforms(transforms: Sequence[object], owner: str) -> None:
+    if transforms:
+        raise ConfigError(
+            f"{owner} asks for transforms, which trainer=xgboost_dask does not apply. "
+            "Use trainer=xgboost, or transform the files beforehand."
+        )
 
 
 def _partitions(whole: Partition, workers: int, has_groups: bool) -> list[Partition]:

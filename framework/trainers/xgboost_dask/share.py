@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from framework.contracts import Setup, Source
 from framework.core.errors import ConfigError
-from framework.data import split
+from framework.data import sides, split
 from framework.data.columns import Kind, as_text, kind_of, require
 from framework.data.dataset import class_counts, read_valid
 from framework.data.dates import DateStyle
@@ -98,26 +98,40 @@ class Share:
         source = partition.source(setup)
         with naming(source):
             batches = partition.batches(setup)
-            self._main = Examples(source, self._spool.keeping(batches) if split.identity(setup.data) else batches)
+            self._main = Examples(source, self._spool.keeping(batches) if sides.is_split(setup.data) else batches)
             roles = assign_roles(self._main, setup.data, base)
             kinds = {name: kind_of(self._main.table, name) for name in ([] if base else roles.features)}
         return replace(roles, label_values=roles.label_values[: MOST_CLASSES + 1]), kinds
 
-    def convert(self, schema: Schema) -> ColumnSummary:
-        """Convert the columns to the agreed kinds, choose the validation rows, and report on the training rows."""
+    def convert(self, schema: Schema) -> int:
+        """Convert the columns to the agreed kinds. Returns the number of rows."""
+        with naming(self._main.source):
+            self._main.convert(schema, infer_types=False)
+        return len(self._main.hashes)
+
+    def texts(self) -> dict[str, list[str]]:
+        """Each text column's distinct values."""
+        return self._main.texts
+
+    def keep_columns(self, names: Sequence[str]) -> None:
+        self._main.keep_columns(names)
+
+    def keys(self) -> sides.Keys:
+        return self._main.keys
+
+    def divide(self, chosen: sides.Sides | None) -> ColumnSummary:
+        """Take the driver's split of these rows, or else make it, and report on the training rows."""
         main = self._main
-        with naming(main.source):
-            main.convert(schema, infer_types=False)
-        self._held = split.validation_rows(self._setup.data, main.hashes, main.group_hashes)
-        return ColumnSummary(main.categories(~self._held), main.dates, main.empty_columns(~self._held))
+        self._sides = chosen or sides.sides_of(self._setup.data, main.keys)
+        return ColumnSummary(main.categories(self._sides.train), main.dates, main.empty_columns(self._sides.train))
 
     def encode(self, schema: Schema, valid: Partition | None) -> tuple[Summary, Summary, Counter[str], set[str]]:
         """Make the features. Returns both sides' summaries, the counts of unseen categories, and notes for the user."""
         main = self._main
-        held = self._held
+        held = self._sides.valid
         unseen = Counter[str]()
         self._schema = schema
-        self._train, self._valid = main.parts(schema, unseen, ~held, held)
+        self._train, self._valid = main.parts(schema, unseen, self._sides.train, held)
         other = main
         if valid:
             other = read_valid(valid.source(self._setup), self._spool.keeping(valid.batches(self._setup)), schema)
@@ -125,8 +139,8 @@ class Share:
             [self._valid] = other.parts(schema, unseen, held)
         self._held_out = held_rows(self._spool, other.among_all_rows(held), schema)
         del self._main, self._spool
-        sides = _summary(main, self._train, schema), _summary(other, self._valid, schema)
-        return *sides, unseen, main.notes | other.notes
+        summaries = _summary(main, self._train, schema), _summary(other, self._valid, schema)
+        return *summaries, unseen, main.notes | other.notes
 
     def next_held_out(self) -> pa.Table | None:
         """The next batch of the validation rows as they were read, or None after the last."""
@@ -148,7 +162,7 @@ class Share:
         """Join the other workers through XGBoost's tracker, and build the booster."""
         data = self._setup.data
         self._ring.enter_context(xgboost.collective.CommunicatorContext(**ring, dmlc_task_id=f"{self._rank:06}"))
-        valid = self._valid if data.valid or data.valid_fraction else None
+        valid = self._valid if data.valid or sides.is_split(data) else None
         params = {"nthread": self._threads, **params}
         matrices = boosting.matrices_of(params, self._schema, self._train, valid)
         self._boosting = boosting.start(params, model, matrices, on_train, stored, first_round)

@@ -32,14 +32,14 @@ def decode(stored: bytes, url: str, newest: int = FORMAT) -> dict[str, Any]:
     return fields
 
 
-def encode_sealed(fields: Mapping[str, Any]) -> bytes:
+def encode_sealed(fields: Mapping[str, Any], version: int = FORMAT) -> bytes:
     """Like `encode`, with a checksum. It is for records whose hash is stored nowhere else."""
-    return encode({**fields, "checksum": _checksum(fields)})
+    return encode({**fields, "checksum": _checksum(fields)}, version)
 
 
-def decode_sealed(stored: bytes, url: str) -> dict[str, Any]:
+def decode_sealed(stored: bytes, url: str, newest: int = FORMAT) -> dict[str, Any]:
     """Like `decode`, and raises DamageError if the checksum does not match."""
-    fields = decode(stored, url)
+    fields = decode(stored, url, newest)
     if fields.pop("checksum", None) != _checksum(fields):
         raise DamageError(f"{url} is damaged")
     return fields

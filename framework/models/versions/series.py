@@ -16,9 +16,11 @@ Record = dict[str, Any]
 class Series:
     """The records `1.json`, `2.json` and so on in one folder. Each is read at most once."""
 
-    def __init__(self, folder: Store, suffix: str = ".json") -> None:
+    def __init__(self, folder: Store, suffix: str = ".json", newest: int = records.FORMAT) -> None:
+        """`newest` is the latest format that the records may have."""
         self.folder = folder
         self._suffix = suffix
+        self._newest = newest
         self._known: dict[int, Record] = {}
 
     def numbers(self) -> list[int]:
@@ -43,7 +45,7 @@ class Series:
         file = self.folder / f"{number}{self._suffix}"
         if number not in self._known and (stored := file.get()) is not None:
             try:
-                self._known[number] = records.decode_sealed(stored, file.url)
+                self._known[number] = records.decode_sealed(stored, file.url, self._newest)
             except DamageError as error:
                 raise DamageError(f"{error}. Restore it from a copy.") from error
         return self._known.get(number)
@@ -52,10 +54,10 @@ class Series:
         """Take these copies for the records, so that those need no reading."""
         self._known = {**copies, **self._known}
 
-    def add(self, number: int, fields: Mapping[str, Any]) -> bool:
+    def add(self, number: int, fields: Mapping[str, Any], version: int = records.FORMAT) -> bool:
         """Create a record, and return False if its number holds another one."""
-        ours = records.encode_sealed(fields)
+        ours = records.encode_sealed(fields, version)
         is_added = self.folder.create(f"{number}{self._suffix}", ours) == ours
         if is_added:
-            self._known[number] = records.decode_sealed(ours, self.folder.url)
+            self._known[number] = records.decode_sealed(ours, self.folder.url, self._newest)
         return is_added

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import file_digest, sha256
@@ -26,6 +26,8 @@ from framework.tasks.incremental.used import Batch, Tags, Used
 log = logging.getLogger(__name__)
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~")
+Sift = Callable[[Sequence[Batch]], list[Batch]]
+"""Takes the known rows out of batches."""
 
 
 class Inbox:
@@ -34,7 +36,10 @@ class Inbox:
     It remembers what it has read, so that looking again is cheap.
     """
 
-    def __init__(self, source: Source, intake: Intake, used: Used, settle_seconds: float, skips: Skips) -> None:
+    def __init__(
+        self, source: Source, intake: Intake, used: Used, sift: Sift, settle_seconds: float, skips: Skips
+    ) -> None:
+        self._without_known = sift
         self._source = source
         self._intake = intake
         self._used = used
@@ -49,6 +54,8 @@ class Inbox:
         """Why each invalid file is left out, by its name."""
         self.passed_over: Tags = set()
         """The files that hold nothing beyond the earlier cycles and the batches that `unused` last returned."""
+        self.spent: list[Batch] = []
+        """Under `data.id`, those files as batches. Unless they are recorded, they would undo a later correction."""
 
     def unused(self) -> list[Batch]:
         """Look at the folder again, and return the valid batches that have new rows, in name order."""
@@ -69,6 +76,18 @@ class Inbox:
         self.passed_over = {(entry.name, entry.tag) for entry in repeats if entry.tag}
         self.passed_over |= {(name, entry.tag) for name, entry in listed.items() if name not in entries}
         return batches
+
+    @property
+    def has_valid_file(self) -> bool:
+        """Whether any of the files that `unused` last looked at could be read."""
+        return any(batch for _, batch in self._seen.values())
+
+    def count_as_used(self, spent: Iterable[Mapping[str, Any]]) -> None:
+        """Take note that the `spent` files are now stored under these records."""
+        self._used.add(spent)
+        for batch in self.spent:
+            del self._seen[batch.record["name"]]
+        self.spent, self._offered = [], []
 
     def leave_out(self, name: str, problem: str) -> None:
         """Skip this batch until its content changes, and log why."""
@@ -93,12 +112,14 @@ class Inbox:
             if fault := self._refused.get(batch.record["sha256"]):
                 self._report(batch.record["name"], fault)
             else:
-                distinct.setdefault(batch.record["values"], batch)
+                distinct.setdefault(batch.record["name" if self._intake.rules.id else "values"], batch)
         offered = [batch.record for batch in distinct.values()]
         if offered != self._offered:
             known = {batch.record["sha256"] for batch in self._sifted}
             self._offered = offered
-            self._sifted = [batch for batch in self._used.sift(list(distinct.values())) if batch.record["rows"]]
+            sifted = self._without_known(list(distinct.values()))
+            self._sifted = [batch for batch in sifted if batch.record["rows"]]
+            self.spent = [batch for batch in sifted if not batch.record["rows"] and batch.contents is not None]
             for batch in self._sifted:
                 if batch.record["sha256"] not in known:
                     _log_overlap(batch)
@@ -132,7 +153,7 @@ class Inbox:
                 digest = file_digest(file, "sha256").hexdigest()
             if entry.name.lower().endswith(images.EXTENSIONS):  # its folder is its label
                 digest = sha256(f"{PurePosixPath(entry.name).parent.name}/{digest}".encode()).hexdigest()
-            if digest in self._used.digests:
+            if digest in self._used.digests or self._used.is_unchanged(entry.name, entry.tag, digest):
                 self.problems.pop(entry.name, None)
                 return None
             # An index file's images lie beside the original.
@@ -176,6 +197,8 @@ def _log_overlap(batch: Batch) -> None:
     name = record["name"]
     if known := record["rows_in_file"] - record["rows"]:
         log.info("%s: %d of its rows came with an earlier batch, and are not counted again.", name, known)
+    if record.get("corrected"):
+        log.info("%s: %d of its rows replace earlier ones with their id.", name, record["corrected"])
     if batch.contradicts:
         log.warning(
             "%s: %d rows are known from %s, and return with other labels. They count as new rows. Unless the earlier "

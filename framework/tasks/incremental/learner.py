@@ -1,31 +1,34 @@
 """Decides which cycle is next, and runs it."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
-
-import pyarrow as pa
-from pyarrow import parquet
 
 from framework.contracts import Job, Source, Task, Trigger, WarmStart
 from framework.core.errors import ConfigError
-from framework.core.scratch import temporary_folder
 from framework.models.versions.registered_model import RegisteredModel
-from framework.storage import Storage
 from framework.tasks.execution import Caller, execute
 from framework.tasks.incremental.blame import Search
 from framework.tasks.incremental.candidate import Candidates, NotYetError
-from framework.tasks.incremental.cycles import Cycle, Cycles
+from framework.tasks.incremental.corrections import Corrections
+from framework.tasks.incremental.cycle import Cycle
+from framework.tasks.incremental.cycles import Cycles
 from framework.tasks.incremental.inbox import Inbox
-from framework.tasks.incremental.intake import Intake, Rows
+from framework.tasks.incremental.intake import Intake
+from framework.tasks.incremental.intakes import Intakes
+from framework.tasks.incremental.ledger import Ledger
+from framework.tasks.incremental.rules import Rules
 from framework.tasks.incremental.skips import Skips
 from framework.tasks.incremental.used import Batch
 from framework.training import plan, train
 
 log = logging.getLogger(__name__)
+
+_FAULTS_OF_RULES = ("data.id", "data.split_by", "data.time", "data.transforms", "The transform ")
 
 
 class _CycleTask(Task):
@@ -41,13 +44,16 @@ class _CycleTask(Task):
             self._begin()  # only now, so that a cycle that is refused uses up no batch
             summary = train(planned)
         version = summary["published"]["registry"]
+        counts = _counts(self._cycle.batches, self._cycle.rules)
+        if counts.get("corrected") and not version["promoted"]:
+            log.warning("The corrections stay in force for later cycles. To undo one, send its earlier value again.")
         return {
             **summary,
             **{name: version[name] for name in ("version", "parent", "promoted")},
             "cycle": self._cycle.number,
             "batches": [batch["name"] for batch in self._cycle.batches],
             "champion": self._registered.history().champion,
-            **_relabelled(self._cycle.batches),
+            **counts,
         }
 
 
@@ -65,6 +71,7 @@ class Learner:
         self._registered = RegisteredModel(job.storage.root, str(job.model.name))
         self._cycles = Cycles(self._registered)
         self._candidates = Candidates(job, self._cycles, warm_start, held_cycles)
+        self._intakes = Intakes(job, source, self._registered, self._cycles, warm_start.continues)
         self._state: tuple[int, int | None] | None = None
         self._skips = Skips()
 
@@ -73,48 +80,66 @@ class Learner:
         if cycle := self._cycles.unfinished():
             log.info("Going on with cycle %d.", cycle.number)
             try:
-                return self._run(cycle, self._new_intake(cycle.parent), lambda: None)
+                return self._run(cycle, self._intakes.for_begun(cycle), lambda: None)
             except NotYetError as error:
                 raise ConfigError(f"Cycle {cycle.number} cannot go on under these settings: {error}.") from None
         last = self._cycles.last_number()
         champion = self._registered.history().champion
         if (last, champion) != self._state:
-            self._intake = self._new_intake(champion)
+            self._intake = self._intakes.for_next(champion, last)
             self._state = (last, champion)
-            used = self._cycles.used(champion, not self._continues, self._reread)
-            self._inbox = Inbox(self._source, self._intake, used, self._settle, self._skips)
+            self._open_inbox(champion)
         batches = self._inbox.unused()
+        self._check_rules()
+        if not batches and self._inbox.spent:
+            self._inbox.count_as_used(self._cycles.pass_over(last, self._inbox.spent))
+        rows = sum(len(batch.rows.table) for batch in batches)
+        wait = self._trigger.reason_to_wait(rows, datetime.now().astimezone()) if rows else "there are no unused rows"
+        if not wait and self._intake.leave_out_identifiers([batch.rows.table for batch in batches]):
+            self._open_inbox(champion)
+            return self.step()
         try:
+            if wait:
+                raise NotYetError(wait)
             result = self._start(last + 1, champion, batches)
         except NotYetError as reason:
             result = {"status": "waiting", "reason": str(reason), "champion": champion}
-            result |= _relabelled(batch.record for batch in batches)
+            result |= _counts([batch.record for batch in batches], self._intake.rules)
         except ConfigError:
             if self._cycles.last_number() != last or not self._blame(last + 1, champion, batches):
                 raise
             return self.step()
         return result | {"left_out": dict(self._inbox.problems)}
 
-    def _new_intake(self, champion: int | None) -> Intake:
-        reference = self._registered.reference(champion) if champion else self._job.trainer.base_model
-        intake = Intake(self._job, reference, self._continues)
-        if not (intake.label or self._job.trainer.read(self._source)):
-            raise ConfigError("data.label is not set, and no champion knows it. Add it; for libsvm it is 'label'.")
-        return intake
+    def _open_inbox(self, champion: int | None) -> None:
+        """Begin to look at the inbox afresh, with no file read yet."""
+        intake = self._intake
+        used = self._cycles.used(champion, not self._continues, intake.reread, by_id=bool(intake.rules.id))
+        sift = Corrections(self._cycles, used, intake).sift if intake.rules.id else used.sift
+        self._inbox = Inbox(self._source, intake, used, sift, self._settle, self._skips)
 
-    def _reread(self, rows: pa.Table) -> Rows:
-        with temporary_folder() as scratch:
-            path = scratch / "rows.parquet"
-            parquet.write_table(rows, path)
-            return self._intake.read(Source(Storage().open(path), self._source.key))
+    def _check_rules(self) -> None:
+        """Raise ConfigError if no file suits a setting that no model or cycle has had. It is then at fault."""
+        if self._intake.has_new_rules and not self._inbox.has_valid_file:
+            for name, problem in self._inbox.problems.items():
+                if problem.startswith(_FAULTS_OF_RULES):
+                    raise ConfigError(f"{problem} (in {name}, and the inbox has no valid file)")
+
+    def _cycle(self, number: int, parent: int | None, batches: Sequence[Batch]) -> Cycle:
+        """The cycle that these batches would make."""
+        intake = self._intake
+        chosen, label = intake.rules, str(intake.label)
+        if not chosen.to_store():
+            return Cycle.of(number, parent, batches)
+        if chosen.transforms and intake.schema:
+            chosen = replace(chosen, features=list(intake.schema.columns))
+        ledger = self._cycles.ledger(batches[0].rows.table, chosen, label, number) if chosen.keys else Ledger({})
+        return Cycle.by_rules(number, parent, batches, chosen, label, ledger)
 
     def _start(self, number: int, parent: int | None, batches: Sequence[Batch]) -> dict[str, Any]:
-        rows = sum(len(batch.rows.table) for batch in batches)
-        reason = self._trigger.reason_to_wait(rows, datetime.now().astimezone()) if rows else "there are no unused rows"
-        if reason:
-            raise NotYetError(reason)
-        cycle = Cycle.of(number, parent, batches)
-        return self._run(cycle, self._intake, lambda: self._cycles.begin(cycle, batches, self._inbox.passed_over))
+        cycle, inbox, label = self._cycle(number, parent, batches), self._inbox, str(self._intake.label)
+        begin = partial(self._cycles.begin, cycle, label, batches, inbox.passed_over, inbox.spent)
+        return self._run(cycle, self._intake, begin)
 
     def _run(self, cycle: Cycle, intake: Intake, begin: Callable[[], None]) -> dict[str, Any]:
         with self._candidates.job(cycle, intake) as job:
@@ -128,7 +153,7 @@ class Learner:
 
     def _blame(self, number: int, parent: int | None, batches: Sequence[Batch]) -> bool:
         """The trainer has refused a cycle. Leave out the batches at fault, unless it is the settings that are."""
-        search = Search(lambda part: self._try(Cycle.of(number, parent, part)))
+        search = Search(lambda part: self._try(self._cycle(number, parent, part)))
         search.run(batches)
         if not search.faults or not (search.has_found_valid or self._last_cycle_passes(number, parent)):
             return False
@@ -142,7 +167,7 @@ class Learner:
             return False
         try:
             with suppress(NotYetError):
-                self._try(Cycle(number, parent, [], *(self._cycles.rows(number - 1, p) for p in ("train", "held"))))
+                self._try(replace(self._cycles.stored(number - 1), number=number, parent=parent, batches=[]))
         except ConfigError:
             return False
         return True
@@ -157,6 +182,7 @@ class Learner:
             logging.disable(logging.NOTSET)
 
 
-def _relabelled(batches: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """For a result: how many known rows each batch brings under other labels."""
-    return {"relabelled": {batch["name"]: batch["relabelled"] for batch in batches if "relabelled" in batch}}
+def _counts(batches: Sequence[Mapping[str, Any]], chosen: Rules) -> dict[str, Any]:
+    """For a result: how many known rows each batch brings under other labels, and how many it corrects."""
+    names = ("relabelled", "corrected") if chosen.id else ("relabelled",)
+    return {name: {batch["name"]: batch[name] for batch in batches if batch.get(name)} for name in names}

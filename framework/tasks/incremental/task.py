@@ -51,6 +51,8 @@ class Incremental(Task):
             raise ConfigError(
                 "task=incremental feeds one process with its own data. Leave out torchrun and trainer.config."
             )
+        if job.data.folds:
+            raise ConfigError("A cycle has one split, so data.folds has no place here. Remove it, or use task=cv.")
         source = job.source(self._inbox, "task.inbox")
         last_reason = None
         if source.place.size() is not None or (

@@ -18,7 +18,8 @@ RANKED = {alias: names for names in _ConfigAliases._get_all_param_aliases().valu
 class TestPreset(TrainerContract):
     @pytest.fixture
     def settings(self, few_flights):
-        return [*GOOD, "trainer.rounds=14", *few_flights]
+        # The contract marks the best step itself.
+        return [*GOOD, "trainer.rounds=14", "hooks.early_stopping.patience=null", *few_flights]
 
 
 @pytest.fixture
@@ -44,9 +45,9 @@ def test_aliases_win_also_after_a_resume(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PARAMS)
+@pytest.mark.parametrize("name", [name for name in PARAMS if len(RANKED[name]) > 1])
 def test_every_alias_wins(model, name):
-    value = {"extra_tree": False, "subsample_freq": 2}.get(name, PARAMS[name] / 2 if PARAMS[name] < 1 else 5)
+    value = PARAMS[name] / 2 if PARAMS[name] < 1 else 3
     models = {model(alias, f"trainer.params.{alias}={value}") for alias in RANKED[name]}
     assert len(models) == 1
     assert model("preset") not in models

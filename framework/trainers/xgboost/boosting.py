@@ -65,7 +65,10 @@ class Boosting:
 
     def predictions(self, name: str, as_margins: bool) -> NDArray[np.float32]:
         """The current predictions for the rows of one matrix. XGBoost has them cached."""
-        return self.booster.predict(self._matrices[name], output_margin=as_margins, validate_features=False)
+        is_new = not self.booster.num_boosted_rounds()  # from 3.5 on, such a booster predicts only for training
+        return self.booster.predict(
+            self._matrices[name], output_margin=as_margins, validate_features=False, training=is_new
+        )
 
     def run_round(self, number: int, rate: float | None = None, gradients: Gradients | None = None) -> dict[str, float]:
         """Train one round and return its metrics.

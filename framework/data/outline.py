@@ -59,6 +59,10 @@ def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) ->
     examples.table = spelled_as(examples.table, named)
     examples.keep_labelled(label)
     table = examples.table
+    # Two settings may spell one column in two ways, and the table has only one of them.
+    data = replace(
+        data, id=_as_in(table, data.id), split_by=_as_in(table, data.split_by), time=_as_in(table, data.time)
+    )
     group = data.group or (libsvm.GROUP if is_sparse and table[libsvm.GROUP].null_count == 0 else None)
     if is_sparse and not group and table[libsvm.GROUP].null_count < len(table):
         log.warning("Only some lines have a qid, so all of them are ignored. For ranking, give every line one.")
@@ -90,6 +94,12 @@ def assign_roles(examples: Examples, data: DataSettings, base: Schema | None) ->
     unnamed = count_unnamed(table.column_names) if data.header is False else None
     values = labels.distinct(table, label)
     return Roles(label, values, data.weight, group, features, data.problem, examples.decimal, unnamed, transformed)
+
+
+def _as_in(table: pa.Table, name: str | None) -> str | None:
+    """A column's name as the table spells it, or as it is given if the table has no such column."""
+    respelled = spelled_as(table, [name]).column_names
+    return str(table.column_names[respelled.index(name)]) if name in respelled else name
 
 
 def _transformed(rows: pa.Table, data: DataSettings, reserved: Collection[str], conventions: Conventions) -> Schema:

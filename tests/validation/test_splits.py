@@ -152,6 +152,12 @@ def test_the_column_of_the_split_is_part_of_the_identity(cli, visits, tmp_path, 
     assert "data.train: was" in cli(*TABLE, *settings.split(), "run.name=a", code=2).err
 
 
+def test_a_column_that_two_settings_spell_differently_is_no_feature(held_out, visits):
+    found, facts = held_out(visits, split_by="Customer", text_columns=["customer"])
+    assert found == held_out(visits, split_by="customer")[0]
+    assert not facts["category_columns"]
+
+
 def test_an_entity_in_two_spellings_gets_a_warning(cli, visits, tmp_path):
     visits.assign(customer=["Acme", *visits.customer[2:], "ACME"]).to_csv(tmp_path / "t.csv", index=False)
     assert "'customer' has both 'Acme' and 'ACME'" in cli(*TABLE, "data.split_by=customer").err

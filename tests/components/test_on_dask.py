@@ -17,7 +17,7 @@ def spread(train, cluster):  # noqa: F811
 @pytest.mark.parametrize(
     ("settings", "names"),
     [
-        ("data.weight=distance trainer.objective.type=focal", "auc,f1"),
+        ("data.weight=distance model.threshold=f1 trainer.objective.type=focal", "auc,f1"),
         ("data.label=origin data.drop=[dest,distance] trainer.objective.type=focal", "auc,f1,mlogloss"),
         ("data.group=dest", "map,ndcg@10"),
     ],

@@ -13,7 +13,7 @@ from framework.config import Composer
 from framework.config.host import globals_restored
 from framework.contracts import Hook, Trainer
 from framework.core import logs
-from framework.core.errors import Interrupted
+from framework.core.errors import ConfigError, Interrupted
 from framework.embedded.monitoring import monitored_by_default
 from framework.tasks.execution import Caller, Execution, build, executing
 from framework.training import attempt, follow, plan
@@ -96,6 +96,8 @@ def _import_path_restored() -> Iterator[None]:
 
 def _compose(settings: Mapping[str, Any], location: Mapping[str, str], call: Mapping[str, Any]) -> dict[str, Any]:
     """The resolved configuration. It warns of settings that the program's own arguments overrule."""
+    if settings.get("preset") not in (None, "none"):
+        raise ConfigError("preset sets data.* and trainer.*, which your program's own arguments decide. Remove it.")
     with globals_restored():
         composer = Composer()
         config = composer.settings({**settings, **location})

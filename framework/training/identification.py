@@ -159,9 +159,10 @@ def _monitor(job: Job, plan: Plan) -> Monitor | None:
     if metric and (users or chosen):
         raise ConfigError(f"It is not known whether a higher '{metric}' is better. Set monitor.mode to min or max.")
     if users:
+        off = ", or hooks.early_stopping.patience=null" if users == ["hooks.early_stopping"] else ""
         raise ConfigError(
             f"{' and '.join(users)} must know what is best, but this run has no validation metric. "
-            "Set data.valid, data.valid_fraction or monitor.metric."
+            f"Set data.valid, data.valid_fraction or monitor.metric{off}."
         )
     return None
 

@@ -120,6 +120,15 @@ def test_the_incremental_loop_keeps_its_few_shallow_trees(composed):
     assert (good["rounds"], good["params"]) == (plain["rounds"], GOOD["trainer"]["params"] | plain["params"])
 
 
+def test_script_mode_refuses_it(tmp_path):
+    from framework.embedded.xgboost import train
+    from framework.trainers.xgboost.library import xgboost
+
+    rows = xgboost.DMatrix([[0], [1]], [0, 1])
+    with pytest.raises(ConfigError, match="preset sets data"):
+        train({}, rows, 2, storage_url=str(tmp_path), run_name="a", settings={"preset": "good"})
+
+
 def test_help_lists_it(cli):
     assert "preset: good, none" in cli("--help").out
 

@@ -1,15 +1,17 @@
 """The plugin's values for `preset=good`."""
 
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
+import yaml
 from lightgbm.basic import _ConfigAliases
 
-from framework.config import Composer
 from framework.testing import TrainerContract
 
 GOOD = ["trainer=lightgbm", "preset=good"]
-PARAMS = Composer().settings({"trainer": "lightgbm", "preset": "good"})["trainer"]["params"]
+VALUES = files("framework_lightgbm.conf") / "preset/trainers/good_lightgbm.yaml"
+PARAMS = yaml.safe_load(VALUES.read_text())["trainer"]["params"]
 RANKED = {alias: names for names in _ConfigAliases._get_all_param_aliases().values() for alias in names}
 """For each name of a parameter, all of its names, in the order in which LightGBM prefers them."""
 

@@ -61,6 +61,8 @@ class Dataset:
             return None
         names = ("split", "valid_fraction", "seed", "group", "split_by", "time", "folds", "fold")
         settings = {name: self.identity[f"data.{name}"] for name in names if f"data.{name}" in self.identity}
+        if "split_by" in settings and settings["split"] != "hash":  # which entities are the latest depends on all rows
+            settings["rows"] = self.identity["data.train"]
         if self.trained_until is not None:
             return settings | {"trained_until": self.trained_until}
         if "split_by" in settings:

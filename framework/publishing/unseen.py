@@ -1,11 +1,13 @@
 """Keeps the gate from scoring the champion on rows that it trained on."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from framework.contracts import Model, Release, Source
@@ -40,15 +42,29 @@ def unseen_by(champion: Model, its_facts: Mapping[str, Any], release: Release) -
     if theirs and _can_be_repeated(theirs) and isinstance(champion, TableModel) and champion.label == facts.label:
         held = HeldOut.of(release.held_out)
 
-        def rows() -> Iterator[pa.Table]:
-            return (batch.filter(_held_out_by(champion, theirs, batch)) for batch in held.as_written() if len(batch))
-
         with suppress(ConfigError):  # the gate says why the champion cannot read these rows
-            if any(map(len, rows())):
+            masks = [_held_out_by(champion, theirs, batch) for batch in filter(len, held.as_written())]
+            if theirs.get("rows") not in (None, ours.get("rows")):
+                masks = _of_later_entities(masks, held, theirs["split_by"])
+            if any(mask.any() for mask in masks):
                 _warn_if_laxer(theirs, ours)
-                return replace(release, held_out=replace(held, as_written=rows))
+                return replace(release, held_out=replace(held, as_written=partial(_selected, held, masks)))
     log.warning("The champion was split another way, so it may have trained on the gate's rows. Set data.valid.")
     return release
+
+
+def _selected(held: HeldOut, masks: Sequence[Mask]) -> Iterator[pa.Table]:
+    return (batch.filter(mask) for batch, mask in zip(filter(len, held.as_written()), masks, strict=True))
+
+
+def _of_later_entities(is_later: Sequence[Mask], held: HeldOut, column: str) -> list[Mask]:
+    """Narrow the rows after a champion's training to those of entities that have no earlier row.
+
+    In the champion's table, any other entity may have ended early enough to be trained on.
+    """
+    entities = [keys.hashes_of(batch, column, "data.split_by") for batch in filter(len, held())]
+    known = np.concatenate(entities)[~np.concatenate(is_later)]
+    return [~np.isin(each, known) for each in entities]
 
 
 def _can_be_repeated(theirs: Split) -> bool:

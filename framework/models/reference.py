@@ -60,7 +60,7 @@ def fetch(reference: str, storage: Storage, folder: Path, key: str) -> str:
             f"{key}: training cannot go on from {public_url(reference)}, since {_SAVED_ELSEWHERE}. "
             "Name a run, or a model that one exported."
         )
-    compat.with_settings_of_run(files, _runs_behind(reference, storage, key)).copy_to(folder)
+    compat.with_settings_of_run(files, runs_behind(reference, storage, key)).copy_to(folder)
     return digest(files, with_names=False)  # as the identities of stored runs have it
 
 
@@ -68,7 +68,7 @@ def load_model(reference: str, storage: Storage, key: str) -> Model:
     """The model that a reference names, ready to predict. Raises CannotScoreError if it is none that can."""
     files = resolve(reference, storage, key)
     try:
-        return load_files(compat.with_settings_of_run(files, _runs_behind(reference, storage, key)))
+        return load_files(compat.with_settings_of_run(files, runs_behind(reference, storage, key)))
     except CannotScoreError as error:
         raise CannotScoreError(f"{key} is {public_url(reference)}. {error}") from error
 
@@ -91,7 +91,7 @@ def load_files(files: ModelFiles) -> Model:
         return model
 
 
-def _runs_behind(reference: str, storage: Storage, key: str) -> Iterator[Store]:
+def runs_behind(reference: str, storage: Storage, key: str) -> Iterator[Store]:
     """The folders in which the run that trained a model may lie."""
     if reference.startswith(SCHEME):
         registered, number = locate(reference, storage.root, key)

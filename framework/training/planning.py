@@ -11,6 +11,7 @@ from framework.registry import TRAINERS
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.identity import Identity
 from framework.runs.ledger import Ledger, check_result_format
+from framework.training import base_split
 from framework.training.dispatch import Hooks
 from framework.training.identification import Findings, Identified, identify
 from framework.training.live_run import LiveRun
@@ -71,6 +72,7 @@ def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile)
     """Compare the job with what its run has stored, and let the hooks check it."""
     folder = identified.folder
     identified.identity.check(folder)
+    base_split.warn_if_different(job, identified.plan.identity)
     ledger = Ledger.latest(folder)
     stored = CheckpointReader(folder).names()
     if ledger.attempt:

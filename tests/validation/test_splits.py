@@ -158,6 +158,15 @@ def test_a_column_that_two_settings_spell_differently_is_no_feature(held_out, vi
     assert not facts["category_columns"]
 
 
+def test_a_base_model_with_another_split_gets_a_warning(cli, visits, tmp_path):
+    visits.to_csv(tmp_path / "t.csv", index=False)
+    cli(*TABLE, "run.name=base")
+    on = [*TABLE, "trainer.base_model=base", "trainer.rounds=1"]
+    assert "was not split as" not in cli(*on).err
+    for settings in (["task=cv", "task.folds=2"], ["data.split=time", "data.time=day"], ["data.seed=1"]):
+        assert "was not split as" in cli(*on, *settings).err
+
+
 def test_an_entity_in_two_spellings_gets_a_warning(cli, visits, tmp_path):
     visits.assign(customer=["Acme", *visits.customer[2:], "ACME"]).to_csv(tmp_path / "t.csv", index=False)
     assert "'customer' has both 'Acme' and 'ACME'" in cli(*TABLE, "data.split_by=customer").err
@@ -201,6 +210,21 @@ class TestTheGate:
         gate, err = publish(visits, *by_time, "data.valid_fraction=0.4")
         assert gate["rows"] == len(held_out(visits, split="time", time="day", valid_fraction=0.1)[0])
         assert "split another way" not in err
+
+    def test_it_scores_only_entities_that_began_after_the_champions_training(self, publish, held_out, visits):
+        visits["day"] = np.arange(1500)
+        visits.loc[1400:, "customer"] = 1000 + visits.day[1400:] // 10
+        settings = ["data.split_by=customer", "data.split=time", "data.time=day"]
+        publish(visits[:1000], *settings)
+        gate, _ = publish(visits, *settings)
+        assert len(held_out(visits, split_by="customer", split="time", time="day")[0]) > 250
+        assert gate["rows"] == 100
+
+    @pytest.mark.parametrize("split", ["data.split=last", "data.split=time data.time=day"])
+    def test_it_warns_if_the_latest_entities_were_trained_on_before(self, publish, visits, split):
+        visits["day"] = np.arange(1500)
+        publish(visits[:1000], "data.split_by=customer", *split.split())
+        assert "may have trained on the gate's rows" in publish(visits, "data.split_by=customer", *split.split())[1]
 
     def test_it_warns_of_a_champion_that_knows_the_entities(self, publish, visits):
         publish(visits)

@@ -46,7 +46,9 @@ def _worse_than_best_step(run: Run) -> Iterator[str]:
 def _worse_than_a_constant(run: Run) -> Iterator[str]:
     facts = Facts.of(run.plan.facts)
     reported = run.result.metrics
-    name = next((name for name in _AGAINST_A_CONSTANT if f"valid/{name}" in reported), None)
+    # A custom objective may rightly give up calibration or the mean, but not the order of the rows.
+    names = ["auc"] if "trainer.objective.type" in run.plan.identity else _AGAINST_A_CONSTANT
+    name = next((name for name in names if f"valid/{name}" in reported), None)
     if not (name and facts.label and run.plan.held_out) or facts.problem == "ranking" or facts.input == "images":
         return
     from framework.models.baseline import constant_metrics

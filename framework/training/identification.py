@@ -147,8 +147,12 @@ def _monitor(job: Job, plan: Plan) -> Monitor | None:
             f"monitor.metric is '{chosen}', but this run reports only {', '.join(plan.metrics)}. "
             f"{suggest(chosen, plan.metrics)} To get another metric, add it to the trainer's settings."
         )
-    metric = chosen or next((name for name in reversed(plan.metrics) if name.startswith("valid/")), None)
-    component = (Facts.of(plan.facts).metric_components or {}).get(str(metric).partition("/")[2], {})
+    components = Facts.of(plan.facts).metric_components or {}
+    candidates = [name for name in reversed(plan.metrics) if name.startswith("valid/")]
+    if "trainer.objective.type" in plan.identity:  # the library's own loss is then not the one that is trained
+        candidates = [f"valid/{name}" for name in components if f"valid/{name}" in candidates] + candidates
+    metric = chosen or next(iter(candidates), None)
+    component = components.get(str(metric).partition("/")[2], {})
     mode = job.monitor.mode or component.get("mode") or (known_mode(metric) if metric else None)
     if metric and mode:
         return Monitor(metric, mode)

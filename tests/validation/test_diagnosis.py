@@ -41,3 +41,12 @@ def test_a_model_that_is_worse_than_a_constant(cli, tmp_path, label):
         predicted = DummyClassifier().fit(valid, valid.y, valid.w).predict_proba(valid)
         constant = log_loss(valid.y, predicted, sample_weight=valid.w)
     assert f"one prediction for all rows scores {constant:.4g}. Try preset=good" in err
+
+
+def test_a_focal_loss_is_stopped_and_judged_by_its_ranking(cli, runs, flights, tmp_path):
+    pd.concat([flights[flights.late == 0][::4], flights[flights.late == 1][::40]]).to_parquet(tmp_path / "rare.parquet")
+    settings = ["preset=good", "trainer.objective.type=focal", "hooks.early_stopping.patience=10"]
+    err = cli("data.train=rare.parquet", "data.label=late", *settings, "run.name=a").err
+    assert "valid/auc has stopped improving" in err
+    assert stored.result(runs / "a")["metrics"]["valid/logloss"] > 0.15  # a constant's is below
+    assert "worse than" not in err

@@ -73,3 +73,13 @@ def report(error: BaseException) -> None:
         log.error("%s", error)
     else:
         log.error("%s: %s", type(error).__name__, error, exc_info=error)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Within this block, only errors are logged."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -26,7 +26,7 @@ def with_threshold(schema: Schema, wanted: Threshold | None, valid_counts: NDArr
     if not valid_counts.all():
         raise ConfigError(
             "model.threshold=f1 is chosen on the validation rows, which need rows of both classes. "
-            "Raise data.valid_fraction, set data.valid, or give a number such as model.threshold=0.2."
+            "Hold out more rows, with data.valid_fraction, data.valid or fewer folds, or give a number such as 0.2."
         )
     return replace(schema, threshold=None, threshold_from="f1")
 

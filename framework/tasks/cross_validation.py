@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from statistics import fmean, pstdev
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from pydantic import Field
 from framework.config.job import RunnableJob, build_job
 from framework.contracts import Job, Task
 from framework.contracts.settings import MOST_FOLDS
+from framework.core import logs
 from framework.core.errors import ConfigError
 from framework.tasks.execution import Caller, execute
 from framework.tasks.terminal import print_table
@@ -34,6 +36,10 @@ class CrossValidation(Task):
     def run(self, job: Job) -> dict[str, Any]:
         if job.data.folds:
             raise ConfigError("task=cv sets data.fold and data.folds for each run. Remove them, and use task.folds.")
+        if job.model.threshold == "f1":  # it is the one setting that some folds may refuse and others not
+            for fold in range(2, self._folds + 1):
+                with logs.silenced(), plan(self._job_of(fold, job)):
+                    pass
         summaries = []
         for fold in range(1, self._folds + 1):
             log.info("Fold %d of %d.", fold, self._folds)
@@ -72,7 +78,7 @@ class CrossValidation(Task):
             "run": {**config.get("run", {}), "name": job.run.name and f"{job.run.name}-fold-{fold}"},
             "publishing": {},
         }
-        return replace(build_job(settings, job.sweep), task=_FoldTask())
+        return replace(build_job(settings, copy(job.sweep)), task=_FoldTask())
 
 
 class _FoldTask(Task):

@@ -69,6 +69,12 @@ def test_a_metric_that_one_fold_lacks_has_no_mean(cli, visits, tmp_path):
     assert done.json["mean"]["valid/logloss"] > 0
 
 
+def test_a_later_fold_that_cannot_choose_a_threshold_is_refused_first(cli, runs, visits, tmp_path):
+    visits.assign(left=visits.customer.isin([1, 2])).to_csv(tmp_path / "t.csv", index=False)
+    assert "fewer folds" in cli(*CV, "model.threshold=f1", code=2).err
+    assert not runs.files()
+
+
 def test_people_get_a_table_and_hear_when_the_score_is_too_good(cli):
     done = cli(*CV[:-1], "run.name=a", "hooks.early_stopping.patience=2")
     assert [line.split()[0] for line in done.out.splitlines()[3:]] == [*(f"a-fold-{n}" for n in "123"), "mean", "std"]

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from framework.contracts import Job, Source, Task, Trigger, WarmStart
+from framework.core import logs
 from framework.core.errors import ConfigError
 from framework.models.versions.registered_model import RegisteredModel
 from framework.tasks.execution import Caller, execute
@@ -174,12 +175,8 @@ class Learner:
 
     def _try(self, cycle: Cycle) -> None:
         """Plan a cycle quietly, which raises what the cycle would before its first step and stores nothing."""
-        logging.disable(logging.WARNING)
-        try:
-            with self._candidates.job(cycle, self._intake) as job, plan(job):
-                pass
-        finally:
-            logging.disable(logging.NOTSET)
+        with logs.silenced(), self._candidates.job(cycle, self._intake) as job, plan(job):
+            pass
 
 
 def _counts(batches: Sequence[Mapping[str, Any]], chosen: Rules) -> dict[str, Any]:

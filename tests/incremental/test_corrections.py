@@ -215,3 +215,11 @@ def test_a_watching_loop_remembers_the_files_that_it_passed_over(loop, monkeypat
     assert "enough" in loop(*ID, "task.watch=true", code=2).err
     assert cells(given(loop)) == cells(pd.concat([flipped(rows), loop.rows(2)]))
     assert [batch["name"] for batch in loop.version(3)["batches"]] == ["b.csv"]
+
+
+def test_ids_that_have_lost_their_zeros_get_a_warning(loop):
+    rows = loop.rows(1)
+    loop.send("a.csv", rows.assign(key=rows.t.map("{:06}".format)))
+    assert "restore the zeros" not in loop(*ID).err
+    loop.send("fix.csv", flipped(rows).assign(key=rows.t))
+    assert "fix.csv: the id '1000' counts as a new row, and does not correct '001000'" in loop(*ID).err

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from framework.core.errors import ConfigError
 from framework.data import split
+from framework.data.columns import as_text
 from framework.data.split import Hashes
 from framework.tasks.incremental import ledger
 from framework.tasks.incremental.cycles import Cycles
@@ -18,6 +19,9 @@ from framework.tasks.incremental.ledger import Entries, Ledger, Mask
 from framework.tasks.incremental.used import Batch, Match, Used
 
 log = logging.getLogger(__name__)
+
+_IDS_TRIED = 200
+_MOST_DIGITS = 24
 
 
 class Corrections:
@@ -43,6 +47,8 @@ class Corrections:
         entries = np.concatenate(parts)
         owners = np.repeat(np.arange(len(batches)), [len(part) for part in parts])
         found = known.find(entries["id"])
+        for batch, part in zip(batches, parts, strict=True):
+            _warn_of_other_zeros(batch, str(rules.id), known.find(part["id"]) < 0, known)
 
         is_last, has_rival = _last_of_each(entries, ~is_stale)
         _warn_of_overruled(batches, entries, owners, is_last, ~is_stale)
@@ -146,6 +152,20 @@ def _last_of_each(entries: Entries, among: Mask) -> tuple[Mask, Mask]:
     is_last[winners] = True
     has_rival[winners[entries["value"][positions] != entries["value"][winners]]] = True
     return is_last, has_rival
+
+
+def _warn_of_other_zeros(batch: Batch, column: str, is_new: Mask, known: Ledger) -> None:
+    """Warn of a new id that is a known one but for leading zeros, which spreadsheets and pandas drop."""
+    texts = as_text(batch.rows.table.select([column]).filter(is_new), column)[0]
+    numbers = [text for text in texts[:_IDS_TRIED] if text.isdecimal()]
+    pairs = [(text, text.lstrip("0").zfill(width)) for text in numbers for width in range(1, _MOST_DIGITS + 1)]
+    hashes = split.of_text([other for _, other in pairs], np.arange(len(pairs), dtype=np.int32))
+    for position in np.flatnonzero(known.find(hashes) >= 0)[:1]:
+        log.warning(
+            "%s: the id '%s' counts as a new row, and does not correct '%s'. If they are one, restore the zeros.",
+            batch.record["name"],
+            *pairs[position],
+        )
 
 
 def _warn_of_overruled(

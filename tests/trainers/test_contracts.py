@@ -96,7 +96,8 @@ class GlobalHook(Hook):
 @TRAINERS.register_module("global_trainer")
 class GlobalTrainer(XGBoostTrainer):
     def train(self, first_step, step_done):
-        run_round, seen = self._start_boosting(), IN_MEMORY.setdefault(self.output_dir, set())
+        run_round = self._start_boosting(self._params).run_round
+        seen = IN_MEMORY.setdefault(self.output_dir, set())
         for step in range(first_step, self._rounds):
             seen.add(step)
             if not step_done(run_round(sum(earlier < step for earlier in seen))):
@@ -168,7 +169,8 @@ def test_the_suite_passes_a_hook_that_fails_on_a_made_up_value(few_flights, tmp_
 
 def test_the_suite_catches_a_trainer_that_restarts_its_seeds(few_flights, tmp_path, monkeypatch):
     def train(self, first_step, step_done):
-        run_round, number = self._start_boosting(), 0
+        run_round = self._start_boosting(self._params).run_round
+        number = 0
         while step_done(run_round(number)):
             number += 1
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,28 +12,28 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from framework.contracts import Plan, Problem, Setup, Source
+from framework.contracts import Plan, Problem, Setup
 from framework.contracts.settings import DataSettings
 from framework.core import reuse
-from framework.data import categories, identifiers, keys, numbers, sides, split, suspects, thresholds
+from framework.data import categories, identifiers, numbers, sides, split, thresholds
 from framework.data.conventions import VERSION, Inheriting, inheriting
 from framework.data.dates import DateStyle
+from framework.data.description import class_counts, describe, warnings_about
 from framework.data.examples import Examples, Part
 from framework.data.files import name_of
-from framework.data.header import key_of, spelled_as
+from framework.data.header import key_of
 from framework.data.held_out import HeldOut, held_rows
+from framework.data.other_inputs import read_other
 from framework.data.outline import assign_roles, outline
 from framework.data.reader import naming, read_batches
-from framework.data.schema import Schema, unseen_note
+from framework.data.schema import Schema
 from framework.data.spool import Spool
 from framework.data.versions import InputVersion
 
 log = logging.getLogger(__name__)
 
 SAMPLE = Path(__file__).with_name("flights_sample.parquet")
-_MOST_WARNINGS = 20
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def _read(
     selection = main.among_all_rows(chosen.valid)
     notes = main.notes
     if data.valid:
-        other = _read_other(setup, data.valid, "data.valid", spool, schema, main)
+        other = read_other(setup, data.valid, "data.valid", spool, schema, main)
         [valid] = other.parts(schema, unseen, np.ones(len(other.hashes), bool))
         selection = other.labelled
         identity["data.valid"] = other.digest()
@@ -205,22 +205,10 @@ def with_test(dataset: Dataset, setup: Setup, notes: set[str], main: Examples | 
         return dataset
     schema = dataset.schema
     spool = Spool(setup.scratch)
-    rows = _read_other(setup, setup.data.test, "data.test", spool, schema, main)
+    rows = read_other(setup, setup.data.test, "data.test", spool, schema, main)
     notes |= rows.notes
     test = HeldOut.of_model(schema, partial(held_rows, spool, rows.labelled, schema))
     return replace(dataset, test=test, test_digest=rows.digest())
-
-
-def _read_other(setup: Setup, url: str, key: str, spool: Spool, schema: Schema, main: Examples | None) -> Examples:
-    """Read `data.valid` or `data.test` into a spool, and note what it shares with `main`, the rows of `data.train`."""
-    source = replace(setup.source(url, key), reading=inheriting(setup.data, schema.conventions))
-    other = read_valid(source, spool.keeping(read_batches(source)), schema, setup.data.split_by)
-    if main:
-        other.notes.update(suspects.seen_in_training(main.hashes, other.hashes, key))
-    if main and main.entity_hashes is not None and other.entity_hashes is not None:
-        column = str(setup.data.split_by)
-        other.notes.update(suspects.known_entities(main.entity_hashes, other.entity_hashes, column, key))
-    return other
 
 
 def reading_for(data: DataSettings, base: Schema | None) -> DataSettings:
@@ -262,61 +250,3 @@ def identity_of(schema: Schema, data: DataSettings) -> dict[str, Any]:
     optional = {"data.id": schema.id, "data.transforms": list(schema.transforms), "data.inputs": dict(schema.inputs)}
     content |= {key: value for key, value in optional.items() if value}
     return content | roles | sides.identity(data) | schema.conventions.identity() | thresholds.identity(schema)
-
-
-def read_valid(source: Source, batches: Iterable[pa.Table], schema: Schema, entity: str | None = None) -> Examples:
-    """The labelled rows of `data.valid` or `data.test`, converted by the training schema.
-
-    They need not have the `entity` column, but if they do, it is read.
-    """
-    with naming(source):
-        examples = Examples(source, batches)
-        examples.table = spelled_as(examples.table, [schema.label, schema.weight, schema.group, entity])
-        examples.keep_labelled(str(schema.label))
-        if entity in examples.table.column_names:
-            examples.entity_hashes = keys.hashes_of(examples.table, str(entity), "data.split_by")
-        examples.convert(schema, infer_types=False)
-    return examples
-
-
-def class_counts(schema: Schema, part: Part | None) -> NDArray[np.intp]:
-    """The number of rows of each class. Empty if the label has no classes."""
-    labels = part.labels if part and schema.classes else np.empty(0)
-    return np.bincount(labels.astype(np.intp), minlength=len(schema.classes))
-
-
-def warnings_about(
-    dataset: Dataset, unseen: Counter[str], notes: Iterable[str], counts: Sequence[NDArray[np.intp]]
-) -> list[str]:
-    """What looks wrong with the rows. `counts` are the `class_counts` of both sides."""
-    return [
-        *unseen_note(unseen),
-        *suspects.unbalanced_classes(dataset.schema.classes, *counts),
-        *suspects.warnings_for(dataset.schema, dataset.train, dataset.sizes[0]),
-        *sorted(notes),
-    ]
-
-
-def describe(dataset: Dataset, warnings: Sequence[str]) -> None:
-    """Log what was read, and the first of the warnings."""
-    schema = dataset.schema
-    facts = dataset.facts
-    training_rows, validation_rows = dataset.sizes
-    log.info("Read %s training and %s validation rows.", f"{training_rows:,}", f"{validation_rows:,}")
-    if schema.width:
-        log.info("Features: %d, by position.", schema.width)
-    for kind in ("numeric", "category", "date"):
-        if names := facts[f"{kind}_columns"]:
-            noun = "columns" if len(names) > 1 else "column"
-            log.info("%d %s %s: %s", len(names), kind, noun, _some(names))
-    classes = f": {_some(schema.classes)}" if schema.classes else ""
-    log.info("Label: %s (%s%s).", schema.label, schema.problem, classes)
-    for warning in warnings[:_MOST_WARNINGS]:
-        log.warning("%s", warning)
-    if len(warnings) > _MOST_WARNINGS:
-        log.warning("There are %d more warnings about columns.", len(warnings) - _MOST_WARNINGS)
-
-
-def _some(names: Sequence[Any]) -> str:
-    """The first few names, for a log line."""
-    return ", ".join(map(str, names[:8])) + (", ..." if len(names) > 8 else "")

@@ -13,14 +13,13 @@ from framework.data.columns import Kind
 from framework.data.dataset import (
     Dataset,
     completed,
-    describe,
     identity_of,
     reading_for,
-    warnings_about,
     with_sample,
     with_test,
 )
 from framework.data.dates import DateStyle
+from framework.data.description import describe, warnings_about
 from framework.data.files import find_files, name_of
 from framework.data.held_out import HeldOut
 from framework.data.outline import Roles, outline

@@ -19,12 +19,13 @@ from framework.contracts import Setup, Source
 from framework.core.errors import ConfigError
 from framework.data import sides, split
 from framework.data.columns import Kind, as_text, kind_of, require
-from framework.data.dataset import class_counts, read_valid
 from framework.data.dates import DateStyle
+from framework.data.description import class_counts
 from framework.data.examples import Examples, Part
 from framework.data.formats import libsvm
 from framework.data.header import spelled_as
 from framework.data.held_out import held_rows
+from framework.data.other_inputs import read_valid
 from framework.data.outline import MOST_CLASSES, Roles, assign_roles
 from framework.data.reader import naming, read_batches
 from framework.data.schema import Schema

@@ -159,6 +159,8 @@ def _overruled(roles: Roles, data: DataSettings, schema: Schema, base: Schema | 
         for key in ("valid_fraction", "split", "seed"):
             if getattr(data, key) not in (getattr(DataSettings, key), 0):
                 yield f"data.{key} has no effect, since data.valid is set."
+    elif data.seed and data.split == "time":
+        yield "data.seed has no effect, since data.split=time leaves nothing to chance."
     if data.time and data.split != "time":
         yield f"data.time has no effect under data.split={data.split}. Add data.split=time to hold out by it."
     if not base or not base.columns:

@@ -179,6 +179,7 @@ def test_settings_that_leave_a_leak_get_a_warning(cli, visits, tmp_path):
     known = visits.customer[1000:].isin(visits.customer[:1000]).sum()
     assert f"data.test: {known} of its 500 rows have a 'customer' that data.train has too" in err
     assert "data.time has no effect" in err
+    assert "data.seed has no effect" in cli(*TABLE, "data.split=time", "data.time=day", "data.seed=3").err
 
 
 @pytest.mark.parametrize("setting", ["data.split_by=a", "data.test=a.csv", "model.threshold=0.2", "task=cv"])

@@ -91,7 +91,7 @@ def test_the_sweep_catches_a_planted_bug(sweep, planted_bug):
 REQUESTS = 64
 SURE_REQUESTS = 50
 """Timing decides how many requests a run makes, but it never makes fewer than this."""
-QUICK = random.Random(0).sample(range(SURE_REQUESTS), 3)
+QUICK = random.Random(0).sample(range(SURE_REQUESTS), 1)
 
 
 @pytest.mark.parametrize("kind", ["kill", "hang"])

@@ -53,6 +53,7 @@ def test_later_processes_can_import_yapf_by_themselves(python, break_yapf, damag
     python("import yapf")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["framework.embedded.mmengine", "framework.trainers.mmcv.classifier"])
 def test_the_other_ways_to_mmengine(python, break_yapf, module):
     break_yapf()

@@ -222,7 +222,9 @@ LOADERS = {
 }
 
 
-@pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=pytest.mark.slow if "in workers" in kind else []) for kind in LOADERS]
+)
 def test_each_kind_of_loader_resumes(resumes_exactly, caplog, kind):
     resumes_exactly(LOADERS[kind], [3, 5, 6], epochs=2)
     assert "exact" not in caplog.text

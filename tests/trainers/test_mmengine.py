@@ -71,6 +71,7 @@ def test_one_hook_makes_a_runner_durable(command, runs, tmp_path):
     assert not [name for name in synced if name.endswith(".pth")]
 
 
+@pytest.mark.slow
 def test_two_ranks_agree_on_when_to_save_and_stop(command, runs, tmp_path):
     def torchrun(*settings):
         launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]

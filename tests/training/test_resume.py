@@ -35,7 +35,10 @@ def overrides(params, others):
 @pytest.mark.parametrize(
     ("name", "interval"),
     [
-        *zip(MODELS, [1, 2, 3, 1, 4, 5], strict=True),
+        *(
+            pytest.param(name, interval, marks=[] if name in ("sampling", "early stopping") else pytest.mark.slow)
+            for name, interval in zip(MODELS, [1, 2, 3, 1, 4, 5], strict=True)
+        ),
         *(pytest.param(name, 2, marks=pytest.mark.slow) for name in MORE_MODELS),
     ],
 )

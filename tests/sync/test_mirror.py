@@ -222,3 +222,14 @@ def test_a_file_that_is_deleted_after_its_upload_failed_still_arrives(mirror, so
     (source / "brief").unlink()
     running.drain()
     assert s3.get("brief") == b"kept"
+
+
+def test_no_upload_thread_outlives_the_drain(tmp_path):
+    (tmp_path / "many").mkdir()
+    for number in range(100):
+        (tmp_path / f"many/{number}.txt").write_text("text")
+    before = set(threading.enumerate())
+    drained = Mirror(Folder(tmp_path / "many", Patterns()), Storage().open(tmp_path / "copy"))
+    drained.drain()
+    assert set(threading.enumerate()) <= before
+    assert len(list((tmp_path / "copy").iterdir())) == 100

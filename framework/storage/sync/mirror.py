@@ -88,7 +88,8 @@ class Mirror:
                     break
         finally:
             for pool in (self._small_pool, self._large_pool):
-                pool.shutdown(wait=False, cancel_futures=True)
+                # Idle threads end at once. Uploads are still under way only after an interruption, which must not wait.
+                pool.shutdown(wait=not self._busy, cancel_futures=True)
             while self._held:
                 self._held.popitem()[1].file.close()
         # A log that is still growing was stored whole, up to some line. A file that is rewritten all the time was not.

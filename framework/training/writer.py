@@ -25,7 +25,8 @@ class Writer:
         """Set when the queued work must not wait for more."""
         self.failures: list[BaseException] = []
         """The errors raised so far. Whoever got one may have caught it, but the work is lost all the same."""
-        threading.Thread(target=self._work, name="framework-writer", daemon=True).start()
+        self._thread = threading.Thread(target=self._work, name="framework-writer", daemon=True)
+        self._thread.start()
 
     @property
     def is_busy(self) -> bool:
@@ -56,11 +57,14 @@ class Writer:
             raise error
 
     def close(self) -> None:
-        """Drop what is still waiting, without blocking. The thread ends by itself."""
+        """Drop what is still waiting, and end the thread. A write that is under way is not waited for."""
+        was_busy = self.is_busy
         self._closed = True
         self._is_due.set()
         if not self._waiting.full():
             self._waiting.put(None)
+        if not was_busy:
+            self._thread.join()
 
     def _work(self) -> None:
         while work := self._waiting.get():

@@ -22,3 +22,9 @@ def test_work_in_a_burst_waits_until(monkeypatch, ending):
         if ending == "a drain":
             writer.drain()
         wait_for(done.is_set)
+
+
+def test_an_idle_writer_leaves_no_thread():
+    before = set(threading.enumerate())
+    Writer().close()
+    assert set(threading.enumerate()) <= before

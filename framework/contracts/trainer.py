@@ -185,6 +185,15 @@ class Trainer(ABC):
         top_level = [name for name in files if "/" not in name]
         return files.only(top_level) if any(name.startswith("model.") for name in top_level) else files
 
+    def search_space(self) -> Mapping[str, str]:
+        """What `task=tune` searches by default: full keys, each with a sweep expression. Called before `prepare`.
+
+        An example is `{"trainer.params.eta": "tag(log,interval(0.02,0.3))", "trainer.params.depth": "range(3,11)"}`.
+        A range excludes its end, and `int(interval(1,9))` gives integers too.
+        Leave out what the settings already give, under any name, and what has no effect under them.
+        """
+        return {}
+
     def remember_step(self, step: int) -> None:  # noqa: B027
         """Under `Plan.rewinds`: the current step is now the best, so keep what `export` needs to go back to it."""
 

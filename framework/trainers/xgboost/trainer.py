@@ -19,7 +19,7 @@ from framework.core.annotations import InputUrl
 from framework.core.errors import Abandoned, ConfigError
 from framework.trainers.boosting.components import BoostingComponents
 from framework.trainers.xgboost import params as parameters
-from framework.trainers.xgboost import slices, steering
+from framework.trainers.xgboost import slices, space, steering
 from framework.trainers.xgboost.process import import_xgboost
 
 if TYPE_CHECKING:
@@ -72,6 +72,9 @@ class XGBoostTrainer(Trainer):
         self._stored_margins: Margins | None = None
         self._base_rounds = 0
         self._saved_rounds: int | None = None
+
+    def search_space(self) -> Mapping[str, str]:
+        return space.search_space(self._params)
 
     def prepare(self, setup: Setup) -> Plan:
         base = self._load_base(setup.base_model) if setup.base_model else None

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import PositiveInt
 
 from framework import BoostingComponents, ConfigError, Model, Plan, Setup, Snapshot, StepDone, Trainer
+from framework_lightgbm import space
 
 log = logging.getLogger("framework.lightgbm")
 
@@ -48,6 +49,9 @@ class LightGBMTrainer(Trainer):
             raise ConfigError(f"trainer.objective and trainer.params.{name} both choose the loss. Remove one.")
         self._start: str | None = None
         self._base_rounds = 0
+
+    def search_space(self) -> Mapping[str, str]:
+        return space.search_space(self._params)
 
     def prepare(self, setup: Setup) -> Plan:
         import lightgbm

@@ -9,12 +9,13 @@ from framework.core import urls
 from framework.core.annotations import OutputUrl
 from framework.core.errors import ConfigError
 from framework.models.versions.registered_model import RegisteredModel
+from framework.runs.study import Study
 
 log = logging.getLogger(__name__)
 
 
 class Report(Task):
-    """Writes one HTML page about a run, about a model, or that compares all runs."""
+    """Writes one HTML page about a run, a study or a model, or one that compares all runs."""
 
     def __init__(self, output: OutputUrl = "report.html", format: Literal["table", "json"] = "table") -> None:
         urls.check_spelling(output, "task.output")
@@ -23,12 +24,14 @@ class Report(Task):
 
     def run(self, job: Job) -> dict[str, Any]:
         from framework.publishing.report import pages
+        from framework.publishing.report.study import study_page
 
         root = job.storage.root
         metric = job.monitor.metric
         output = job.storage.open(self._output)
         if job.run.name:
-            page = pages.stored_run_page(root, job.run.name)
+            study = Study(root / job.run.name)
+            page = study_page(study) if study.exists() else pages.stored_run_page(root, job.run.name)
         elif job.model.name:
             page = pages.model_page(RegisteredModel.existing(root, job.model.name))
         elif root.folders():

@@ -4,18 +4,14 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC, datetime
-from functools import cache
-from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.models.versions.registered_model import RegisteredModel
 from framework.publishing import metric_groups
-from framework.publishing.report.charts import chart, square, stairs
+from framework.publishing.report.charts import chart
+from framework.publishing.report.rendering import render
 from framework.publishing.report.samples import sample_grids
 from framework.runs import layout, status
 from framework.runs.ledger import Ledger
@@ -44,7 +40,7 @@ def run_page(
     if monitor and not best and monitor.metric in names:
         best = max(_points(history, monitor.metric), key=lambda point: monitor.score(point[1]))[0]
     values = {"curves": curves, "best_step": best, "insights": insights, "settings": dict(_flat(settings))}
-    return _render("run.html", run=run, facts=ledger.facts, resumes=ledger.resumes, samples=samples, **values)
+    return render("run.html", run=run, facts=ledger.facts, resumes=ledger.resumes, samples=samples, **values)
 
 
 def stored_run_page(root: Store, name: str) -> str:
@@ -84,7 +80,7 @@ def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
         runs.sort(key=lambda run: -monitor.score(run["metrics"].get(monitor.metric)))
         histories = {run["name"]: status.history(root / run["name"], run["step"]) for run in runs[:_MOST_CURVES]}
         curves = chart({name: _points(history, monitor.metric) for name, history in histories.items()})
-    return _render("sweep.html", url=root.url, runs=runs, monitor=monitor, varied=varied[:8], curves=curves)
+    return render("sweep.html", url=root.url, runs=runs, monitor=monitor, varied=varied[:8], curves=curves)
 
 
 def model_page(registered: RegisteredModel) -> str:
@@ -96,7 +92,7 @@ def model_page(registered: RegisteredModel) -> str:
     curves = {
         name: chart({name: [(v["version"], v["metrics"].get(name)) for v in model["versions"]]}) for name in names
     }
-    return _render("model.html", model=model, curves=curves, tested=list(tested))
+    return render("model.html", model=model, curves=curves, tested=list(tested))
 
 
 def _points(history: History, name: str) -> list[tuple[float, float | None]]:
@@ -109,26 +105,3 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flat(value, f"{prefix}{name}.")
         elif value is not None and value != []:
             yield f"{prefix}{name}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _figure(value: object) -> object:
-    if value is None:
-        return "-"
-    return f"{value:.5g}" if isinstance(value, float) else value
-
-
-def _render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
-@cache
-def _environment() -> Environment:
-    loader = FileSystemLoader(Path(__file__).with_name("templates"))
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.globals.update(square=square, stairs=stairs, zip=zip, cut_at_half=metric_groups.cut_at_half)
-    environment.filters.update(
-        of_training=metric_groups.of_training, of_test=metric_groups.of_test, in_brief=metric_groups.in_brief
-    )
-    environment.filters["figure"] = _figure
-    environment.filters["moment"] = lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
-    return environment

@@ -46,8 +46,12 @@ def summarise(run: Store) -> dict[str, Any] | None:
     return {"format": records.FORMAT, "name": run.name, "url": run.url, **vars(result)}
 
 
-def summarise_all(root: Store) -> list[dict[str, Any]]:
-    """A summary of each run in a storage. One of a newer format is skipped with a warning."""
+def summarise_all(root: Store, names: Iterable[str] | None = None) -> list[dict[str, Any]]:
+    """A summary of each run in a storage. One of a newer format is skipped with a warning.
+
+    `names` are the storage's folders, for a caller that has listed them already.
+    """
+    folders = [root / name for name in (root.folders() if names is None else names) if name != "models"]
 
     def or_unreadable(run: Store) -> dict[str, Any] | None:
         try:
@@ -57,7 +61,7 @@ def summarise_all(root: Store) -> list[dict[str, Any]]:
             return None
 
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
-        return list(filter(None, pool.map(or_unreadable, [root / name for name in root.folders() if name != "models"])))
+        return list(filter(None, pool.map(or_unreadable, folders)))
 
 
 def existing(root: Store, name: str) -> dict[str, Any]:

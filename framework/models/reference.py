@@ -1,10 +1,12 @@
 """Resolves a model reference to a model's files, and loads those to predict with.
 
 A reference names a run, one of its checkpoints, a model folder or file, a version in the registry, or a Hub repo.
+A study's name stands for the run of its best trial.
 """
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from framework.contracts import Model, ModelFiles
@@ -16,6 +18,7 @@ from framework.models import search
 from framework.models.model_files import digest, trainer_of
 from framework.models.saved_folders import whole_folder
 from framework.models.versions.registered_model import SCHEME, locate
+from framework.models.winners import NamedStudy
 from framework.registry import TRAINERS
 from framework.runs import compat, layout
 from framework.storage import Storage, Store
@@ -25,31 +28,48 @@ HUB_SCHEME = "hf://"
 _SAVED_ELSEWHERE = "no installed trainer exported it, and it is no XGBoost file"
 
 
-def resolve(reference: str, storage: Storage, key: str, *, may_be_any_folder: bool = True) -> ModelFiles:
-    """The files of the model that a reference names. Each is checked against its hash, wherever one is recorded.
+@dataclass(frozen=True)
+class Found:
+    """The model that a reference names."""
+
+    files: ModelFiles
+    winner: Store | None = None
+    """If the reference is to a study: the run, or the step of it, that it stands for."""
+
+
+def resolve(reference: str, storage: Storage, key: str) -> ModelFiles:
+    """The files of the model that a reference names, as `find` gives them."""
+    return find(reference, storage, key).files
+
+
+def find(reference: str, storage: Storage, key: str, *, may_be_any_folder: bool = True) -> Found:
+    """The model that a reference names. Each file is checked against its hash, wherever one is recorded.
 
     `key` is the setting that holds the reference, for error messages. Unless it `may_be_any_folder`, a folder must
     hold an export or an XGBoost file.
     """
     if reference.startswith(SCHEME):
         registered, number = locate(reference, storage.root, key)
-        return registered.files(number)
+        return Found(registered.files(number))
     if reference.startswith(HUB_SCHEME):
         require_extra(reference, "hub", "huggingface_hub")
         from framework.models.hub import Hub
 
-        return Hub(None, storage.retry_seconds).model_files(reference.removeprefix(HUB_SCHEME), key)
+        return Found(Hub(None, storage.retry_seconds).model_files(reference.removeprefix(HUB_SCHEME), key))
 
-    location = storage.open(reference)
-    files = search.model_at(location)
-    if files is None and "/" not in reference:
-        files = search.model_at(storage.root / reference)
+    locations = _locations(reference, storage)
+    for location in locations:
+        if (files := search.model_at(location)) is not None:
+            return Found(files)
+    # After the runs, so that naming a run costs no request for a study.
+    if named := NamedStudy.among(locations):
+        return Found(*named.winning_model(key))
     # Last, so that a folder of data never hides the run of the same name. An unset variable gives an empty reference.
-    if files is None and may_be_any_folder and reference.strip():
-        files = whole_folder(location, storage.root, key)
+    location = locations[0]
+    files = whole_folder(location, storage.root, key) if may_be_any_folder and reference.strip() else None
     if files is None:
         raise ConfigError(f"{key}: no model found at {location.url}. Name a run's URL, a model folder or a model file.")
-    return files
+    return Found(files)
 
 
 def fetch(reference: str, storage: Storage, folder: Path, key: str) -> str:
@@ -99,6 +119,13 @@ def runs_behind(reference: str, storage: Storage, key: str) -> Iterator[Store]:
             yield storage.root / run
     elif not reference.startswith((HUB_SCHEME, "http")):
         run = re.sub(rf"@\d+$|/({layout.MODEL}|{layout.CHECKPOINTS})(/[^/]*)?$", "", reference)
-        yield storage.open(run)
-        if "/" not in run:
-            yield storage.root / run
+        locations = _locations(run, storage)
+        yield from locations
+        if (named := NamedStudy.among(locations)) and (winner := named.study.winner()):
+            yield named.study.folder.parent / winner.run
+
+
+def _locations(reference: str, storage: Storage) -> list[Store]:
+    """What a path or URL may mean. A bare name may also be one in the storage."""
+    location = storage.open(reference)
+    return [location] if "/" in reference else [location, storage.root / reference]

@@ -16,7 +16,7 @@ from framework.core.errors import CannotScoreError, ConfigError
 from framework.core.scratch import temporary_folder
 from framework.core.validation import construct
 from framework.models.model_files import CARD, is_generated_card, with_names_listed, with_usual_names
-from framework.models.reference import HUB_SCHEME, load_files, resolve
+from framework.models.reference import HUB_SCHEME, find, load_files
 from framework.models.versions.registered_model import SCHEME, locate
 from framework.runs import identity, layout, status
 from framework.runs.ledger import Ledger
@@ -34,8 +34,10 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
     With `is_judged` it has held-out rows: `data.valid`, or else its run's own, where those are still there.
     """
     # `task.model` defaults to `run.name`, which never means a folder that merely has the run's name.
-    files = resolve(reference, job.storage, "task.model", may_be_any_folder=reference != job.run.name)
-    release = Release(reference.rstrip("/").rpartition("/")[2].partition("@")[0], with_usual_names(files))
+    found = find(reference, job.storage, "task.model", may_be_any_folder=reference != job.run.name)
+    files = found.files
+    name = found.winner.name if found.winner else reference.rstrip("/").rpartition("/")[2]
+    release = Release(name.partition("@")[0], with_usual_names(files))
     runs = []
     if reference.startswith(SCHEME):
         registered, number = locate(reference, job.storage.root, "task.model")
@@ -43,6 +45,8 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
         release = replace(release, name=registered.name, metrics=version["metrics"], facts=version["facts"])
         if version["run"]:
             runs = [job.storage.root / version["run"]]
+    elif found.winner:
+        runs = [found.winner]
     elif not reference.startswith((HUB_SCHEME, "http")):
         runs = _possible_runs(reference, job.storage)
     run = next((run for run in runs if _has_exported(run, release.files)), None)
@@ -58,7 +62,7 @@ def stored_release(reference: str, job: Job, is_judged: bool) -> Release:
     if not model:
         release = replace(release, facts={**release.facts, "can_score": False})
         is_folder = not run and not reference.startswith((SCHEME, HUB_SCHEME, "http"))
-        return _as_in_its_folder(release, job.storage.open(reference)) if is_folder else release
+        return _as_in_its_folder(release, found.winner or job.storage.open(reference)) if is_folder else release
 
     facts = {"problem": model.problem, "classes": list(model.classes), "label": model.label, **release.facts}
     if job.data.valid:

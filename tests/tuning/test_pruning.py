@@ -140,3 +140,7 @@ def test_the_hook_stops_a_bad_trial_unless_it_is_over(floor, total_steps, stops,
     assert ("Pruned at step 12" in caplog.text) == bool(stops)
     assert not hook.identity()
     assert not hook.state_dict()
+
+
+def test_a_trial_near_its_end_is_left_to_finish():
+    assert stop(bar_of(falling(1), falling(1)), rows([*falling(1, 64), *[falling(1)[63]] * 36])) is None

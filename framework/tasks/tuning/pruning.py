@@ -27,6 +27,8 @@ _STARTUP_TRIALS = 2
 """How many trials must be complete before any is pruned."""
 _WARMUP = 0.12
 """The share of the longest complete trial that every trial gets."""
+_LATEST = 0.7
+"""The share of it after which a trial is left to finish, since stopping it would save little."""
 _KEPT = 0.2
 """The share of the trials that passes a rung."""
 _KEPT_AT_FIRST = 0.5
@@ -68,7 +70,7 @@ class Bar:
         # The planned length would not do, since under early stopping it is only a limit.
         horizon = max(max(scores) for scores in complete)
         rungs = {}
-        for rung in filter(_is_rung, range(math.ceil(horizon * _WARMUP), horizon)):
+        for rung in filter(_is_rung, range(math.ceil(horizon * _WARMUP), math.ceil(horizon * _LATEST))):
             forecasts = [_forecast(scores, rung, horizon) for scores in (*complete, *pruned) if rung in scores]
             # Of a trial that stopped early before this rung, the end is known.
             forecasts += [max(scores.values()) for scores in complete if max(scores) < rung]

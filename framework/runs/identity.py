@@ -14,11 +14,26 @@ from framework.storage import Store
 FORMAT = 2
 
 
-class Identity:
-    """The values that shape a model, by key. A possible secret is stored masked, and compared by its hash."""
+class OtherIdentityError(ConfigError):
+    """The name belongs to a run or a study with other data or settings."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+
+class Identity:
+    """The values that shape a model, by key. A possible secret is stored masked, and compared by its hash.
+
+    A study has one too. `kind` is the word for what it identifies, and `file` is its name in that one's folder.
+    """
+
+    def __init__(self, values: Mapping[str, Any], kind: str = "run", file: str = layout.IDENTITY) -> None:
         self.values: dict[str, Any] = json.loads(json.dumps(dict(values)))
+        self._kind = kind
+        self._file = file
+
+    @staticmethod
+    def stored_in(folder: Store, file: str) -> dict[str, Any] | None:
+        """The values of a stored identity, as `decode` gives them. None if there is none."""
+        stored = folder.get(file)
+        return None if stored is None else decode(folder, stored, file)
 
     def digest(self, *extra: object) -> str:
         """A hash of the values and of `extra`."""
@@ -26,12 +41,12 @@ class Identity:
 
     def check(self, run: Store) -> None:
         """Raise ConfigError, naming the differences, if the folder holds another run."""
-        if (stored := run.get(layout.IDENTITY)) is not None:
+        if (stored := run.get(self._file)) is not None:
             self._compare(run, stored)
 
     def is_stored_in(self, run: Store) -> bool:
         """Whether the folder holds a run with this identity."""
-        stored = run.get(layout.IDENTITY)
+        stored = run.get(self._file)
         return stored is not None and not self._differences(run, stored)
 
     def establish(self, run: Store) -> None:
@@ -39,24 +54,24 @@ class Identity:
         values = records.without_nan(self.values)
         shown = self._shown()
         hashes = {key: _hash(value) for key, value in values.items() if shown[key] != value}
-        self._compare(run, run.create(layout.IDENTITY, records.encode({"identity": shown, "hashes": hashes}, FORMAT)))
+        self._compare(run, run.create(self._file, records.encode({"identity": shown, "hashes": hashes}, FORMAT)))
 
     def refusal(self, run: Store, theirs: Mapping[str, Any], keys: list[str]) -> ConfigError:
         """The error for a run that differs from this identity in these keys."""
         ours = self._shown()
         lines = "".join(f"\n  {key}: was {_text(theirs.get(key))}, now {_text(ours.get(key))}" for key in sorted(keys))
-        return ConfigError(
-            f"The run '{run.name}' was started with other data or settings:{lines}\n"
+        return OtherIdentityError(
+            f"The {self._kind} '{run.name}' was started with other data or settings:{lines}\n"
             "Put them back to resume it, or choose another run.name."
         )
 
     def _compare(self, run: Store, stored: bytes) -> None:
         if different := self._differences(run, stored):
-            raise self.refusal(run, decode(run, stored), different)
+            raise self.refusal(run, decode(run, stored, self._file), different)
 
     def _differences(self, run: Store, stored: bytes) -> list[str]:
         ours = records.without_nan(self.values)
-        theirs = decode(run, stored)
+        theirs = decode(run, stored, self._file)
         hashes = json.loads(stored).get("hashes") or {}
 
         def is_same(key: str) -> bool:
@@ -72,13 +87,13 @@ class Identity:
         return shown
 
 
-def decode(run: Store, stored: bytes) -> dict[str, Any]:
+def decode(run: Store, stored: bytes, file: str = layout.IDENTITY) -> dict[str, Any]:
     """The values of a stored identity. Those that may be secrets are masked."""
     try:
-        return dict(records.decode(stored, (run / layout.IDENTITY).url, FORMAT)["identity"])
+        return dict(records.decode(stored, (run / file).url, FORMAT)["identity"])
     except (DamageError, KeyError, TypeError, ValueError) as error:
         raise DamageError(
-            f"{(run / layout.IDENTITY).url} is damaged. Delete that file and run the run's own command again."
+            f"{(run / file).url} is damaged. Delete that file and run the run's own command again."
         ) from error
 
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -117,15 +116,8 @@ def _summarise(study: Study) -> dict[str, Any] | None:
         return None
     monitor = monitor_of(identity_of(study))
     winner = study.winner()
-    ended = [entry for entry in study.folder.files(TRIALS) if re.fullmatch(r"\d+\.json", entry.name)]
-    best = _result_of(study, winner.number) if winner else None
-    return _entry(study, _status(study, winner), monitor.metric, best) | {"trials": len(ended)}
-
-
-def _result_of(study: Study, number: int) -> Trial | None:
-    file = study.folder / f"{TRIALS}/{number}.json"
-    stored = file.get()
-    return None if stored is None else Trial(**records.decode_sealed(stored, file.url))
+    best = study.trial(winner.number) if winner else None
+    return _entry(study, _status(study, winner), monitor.metric, best) | {"trials": len(study.numbers())}
 
 
 def _status(study: Study, winner: Winner | None) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from framework.contracts import Job, Monitor, Plan, Setup
 from framework.contracts.facts import Facts
@@ -22,7 +22,7 @@ from framework.training import table_settings
 from framework.training.preparation import Preparation
 
 _BASE = "trainer.base_model"
-_VERSION = "trainer.base_version"
+BASE_VERSION = "trainer.base_version"
 
 
 @dataclass(frozen=True)
@@ -60,21 +60,19 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
     old = compat.OldRun.at(job.storage.root / str(job.run.name)) if has_fixed_name else None
     if old or findings.is_format_1:
         job = compat.under_format_1(job)
-    preparation, plan, values = _prepare(job, scratch, findings)
-    monitor = _monitor(job, plan)
-    identity = Identity(values | _hooks_identity(job, monitor))
+    plan, monitor, identity, preparation = describe(job, scratch, findings)
 
     name = _name(job, plan, identity)
     if not has_fixed_name and findings.is_format_1 is not False:
-        ignored = {_BASE, _VERSION} if _follows_champion(job) else set()
+        ignored = {_BASE, BASE_VERSION} if follows_champion(job) else set()
         old = compat.find(job, identity, partial(_name, job, plan), ignored)
         if compat.reads_tables(identity) and bool(old) != bool(findings.is_format_1):
             return replace(findings, is_format_1=bool(old))
         if old:
             name = old.folder.name
-    if _follows_champion(job):
+    if follows_champion(job):
         pinned = _pinned(job, name)
-        if pinned and pinned != values[_VERSION]:
+        if pinned and pinned != identity.values[BASE_VERSION]:
             return replace(findings, base=pinned)
     if preparation.is_put_off and not identity.is_stored_in(job.storage.root / name):
         return replace(findings, trusts_note=False)  # a note must neither name a new run nor refuse an old one
@@ -83,6 +81,27 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
         old.announce(identity)
         identity = old.identity
     return Identified(plan, monitor, identity, job.storage.root / _distinct(job, name), preparation)
+
+
+class Described(NamedTuple):
+    """What a job would train, whichever run it means."""
+
+    plan: Plan
+    monitor: Monitor | None
+    identity: Identity
+    preparation: Preparation
+
+
+def describe(job: Job, scratch: Path, findings: Findings) -> Described:
+    """Prepare the trainer, and derive the monitor and the identity. It writes nothing to storage."""
+    preparation, plan, values = _prepare(job, scratch, findings)
+    monitor = _monitor(job, plan)
+    return Described(plan, monitor, Identity(values | _hooks_identity(job, monitor)), preparation)
+
+
+def default_stem(plan: Plan) -> str:
+    """The beginning of a default name, from the data's name."""
+    return re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
 
 
 def _prepare(job: Job, scratch: Path, findings: Findings) -> tuple[Preparation, Plan, dict[str, Any]]:
@@ -98,7 +117,7 @@ def _prepare(job: Job, scratch: Path, findings: Findings) -> tuple[Preparation, 
     plan = preparation.plan(from_note=findings.trusts_note)
     table_settings.check_applied(job, plan)
     if base and base.startswith(SCHEME):
-        values[_VERSION] = base
+        values[BASE_VERSION] = base
         plan = replace(plan, facts={**plan.facts, "base_version": base})
     if not implements(type(job.trainer), "load"):
         plan = replace(plan, facts={**plan.facts, "can_score": False})
@@ -116,13 +135,14 @@ def _hooks_identity(job: Job, monitor: Monitor | None) -> dict[str, Any]:
     return values
 
 
-def _follows_champion(job: Job) -> bool:
+def follows_champion(job: Job) -> bool:
+    """Whether the base model is whichever version is the champion."""
     return bool(re.fullmatch(f"{SCHEME}.*@champion", job.trainer.base_model or ""))
 
 
 def _base(job: Job) -> str | None:
     """The reference of the base model, with `@champion` replaced by a version."""
-    if not _follows_champion(job):
+    if not follows_champion(job):
         return job.trainer.base_model
     registered, champion = locate(str(job.trainer.base_model), job.storage.root, _BASE)
     return (job.run.name and _pinned(job, job.run.name)) or registered.reference(champion)
@@ -134,7 +154,7 @@ def _pinned(job: Job, name: str) -> str | None:
     stored = run.get(layout.IDENTITY)
     if not stored:
         return None
-    pinned = str(identities.decode(run, stored).get(_VERSION))
+    pinned = str(identities.decode(run, stored).get(BASE_VERSION))
     is_same_model = pinned.rpartition("/")[0] == str(job.trainer.base_model).removesuffix("@champion")
     return pinned if is_same_model else None
 
@@ -175,10 +195,9 @@ def _name(job: Job, plan: Plan, identity: Identity) -> str:
     """`run.name`. If that is not set, or in a sweep, the name ends in a hash of the identity and the length."""
     if job.run.name and job.sweep is None:
         return job.run.name
-    if _follows_champion(job):  # the champion moves, and the same command must still find its run
-        identity = Identity(identity.values | {_BASE: job.trainer.base_model, _VERSION: None})
-    stem = job.run.name or re.sub(r"[^\w.-]+", "-", plan.name).strip("-.")[:40] or "run"
-    return f"{stem}-{identity.digest(plan.total_steps)[:8]}"
+    if follows_champion(job):  # the champion moves, and the same command must still find its run
+        identity = Identity(identity.values | {_BASE: job.trainer.base_model, BASE_VERSION: None})
+    return f"{job.run.name or default_stem(plan)}-{identity.digest(plan.total_steps)[:8]}"
 
 
 def _distinct(job: Job, name: str) -> str:

@@ -11,6 +11,7 @@ from framework.registry import TRAINERS
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.identity import Identity
 from framework.runs.ledger import Ledger, check_result_format
+from framework.runs.study import Study
 from framework.training import base_split
 from framework.training.dispatch import Hooks
 from framework.training.identification import Findings, Identified, identify
@@ -77,6 +78,8 @@ def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile)
     stored = CheckpointReader(folder).names()
     if ledger.attempt:
         check_result_format(folder)
+    elif job.run.name and Study(folder).exists():
+        raise ConfigError(f"'{folder.name}' is a study. Add task=tune to go on with it, or choose another run.name.")
 
     workspace = Workspace(job.run, folder)
     run = LiveRun(job, identified, workspace.output, ledger)

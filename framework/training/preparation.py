@@ -48,6 +48,11 @@ class Preparation:
         """Whether the plan came from a note. The trainer then needs `complete` before it can do anything."""
         return self._noted is not None
 
+    @property
+    def input_hash(self) -> str | None:
+        """A hash of the input's files, if they are all that the trainer reads."""
+        return self._content_hash if self._input else None
+
     def plan(self, *, from_note: bool) -> Plan:
         """The trainer's plan. With `from_note`, it comes from a note if one matches."""
         self._noted = self._recall() if from_note and self._input else None

@@ -5,6 +5,7 @@ Built-ins and plugins both arrive through entry points, and load only when chose
 
 import inspect
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -63,15 +64,27 @@ class Components(Registry):  # type: ignore[misc]
         found = {point.value: self._load(point) for point in plugins(self.name) if point.name == key}
         if key in self.module_dict:
             found["register_module()"] = self.module_dict[key]
+        if not found and (imported := self._class_at(key)):
+            return imported
         if not found:
             names = {*self.module_dict, *(point.name for point in plugins(self.name))}
-            raise ConfigError(f"'{key}' is not among the installed {self.name}. {suggest(key, sorted(names))}")
+            module = key.rpartition(".")[0]
+            is_path = module and module not in sys.modules
+            fix = f"If it is a class, add custom_imports=[{module}]." if is_path else suggest(key, sorted(names))
+            raise ConfigError(f"'{key}' is not among the installed {self.name}. {fix}")
         if len(set(found.values())) > 1:
             raise ConfigError(f"Two {self.name} are named '{key}': {' and '.join(found)}. Uninstall or rename one.")
         kind = next(iter(found.values()))
         if not (isinstance(kind, type) and issubclass(kind, self.contract)):
             raise ConfigError(f"'{key}' must be a subclass of framework.{self.contract.__name__}.")
         return kind
+
+    def name_of(self, kind: type) -> str:
+        """The `type` that chooses a class: the name under which it is registered, or else its dotted path."""
+        place = f"{kind.__module__}:{kind.__qualname__}"
+        names = [point.name for point in plugins(self.name) if point.value == place]
+        names += [name for name, registered in self.module_dict.items() if registered is kind]
+        return next(iter(names), place.replace(":", "."))
 
     def spelled_out(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """A component's valid settings as JSON values, with the constructor's defaults filled in.
@@ -83,6 +96,12 @@ class Components(Registry):  # type: ignore[misc]
             with suppress(TypeError):  # it has no default, or one that YAML could not give either
                 defaults[name] = json.loads(json.dumps(parameter.default))
         return {"type": settings["type"], **defaults, **settings}
+
+    def _class_at(self, path: str) -> type | None:
+        """The class of this kind at a dotted path. It imports nothing, since the path may come from a stored file."""
+        module, _, name = path.rpartition(".")
+        found = vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
+        return found if isinstance(found, type) and issubclass(found, self.contract) else None
 
     @staticmethod
     def _load(point: EntryPoint) -> Any:

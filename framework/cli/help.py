@@ -13,13 +13,17 @@ Examples:
   python -m framework
   python -m framework data.train=flights.parquet data.label=late storage=s3 storage.url=s3://bucket/runs
   python -m framework -m trainer.params.max_depth=4,6,8
+  python -m framework task=tune run.name=late task.trials=40 'trainer.params.eta=tag(log,interval(0.01,0.3))'
   python -m framework task=predict task.model=runs/<name> task.input=new.csv task.output=predictions.csv
 
 Flags:
   -m, --multirun      sweep over comma-separated values; each job is a run of its own
   -cd, --config-dir   add a folder of your own YAML, such as experiment/<name>.yaml for +experiment=<name>
+  -cp, --config-path  the same for a folder that has the file to start from; its files win over ours
   -cn, --config-name  start from another file than config.yaml
-  -c, --cfg job       print the resolved settings and stop
+  -c, --cfg job       print the resolved settings and stop; also hydra or all, and with -p, --package one part
+  -i, --info          print how Hydra composes the settings; --hydra-help lists its launchers and sweepers
+  -sc install=bash    print the script for tab completion, to be given to eval
   --version           print the version and stop
 
 Exit codes:

@@ -1,28 +1,27 @@
-"""The command: from arguments to checked jobs, and from their outcomes to output and an exit code."""
+"""The command: from arguments to Hydra, and from the jobs' outcomes to output and an exit code."""
 
 import argparse
 import json
-import logging
 import sys
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import Any
 
-import yaml
-
+from framework.cli import flags as flag_parsing
 from framework.cli.help import help_text
-from framework.config import Composer, masked
-from framework.config.job import RunnableJob
+from framework.config import Composer, completion, inspection
+from framework.config.command import Command, Composed, Mode
+from framework.contracts import Task
 from framework.core import logs, reuse, signals
-from framework.core.errors import ConfigError, Interrupted, StorageError, exit_code, gravest
+from framework.core.errors import ConfigError, Interrupted, exit_code, gravest
 from framework.core.records import without_nan
 from framework.core.secrets import remember_environment
-from framework.tasks.execution import build, execute
-
-log = logging.getLogger(__name__)
+from framework.tasks.execution import Outcome, build, execute
+from framework.tasks.launching import application
+from framework.tasks.launching.sweep import Sweep, SweptJob
+from framework.tasks.scores import print_ranking
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,75 +30,100 @@ def main(arguments: Sequence[str] | None = None) -> int:
     remember_environment()
     try:
         with signals.preparing(), signals.honoured():
-            jobs, is_sweep = _prepare(_Parser().parse_intermixed_args(arguments))
-        with signals.immediate(), reuse.between_jobs() if len(jobs) > 1 else nullcontext():
-            return _run_jobs(jobs, is_sweep) if jobs else 0
+            command = _prepare(flag_parsing.parse(None if arguments is None else list(arguments)))
+        if not command:
+            return 0
+        with signals.immediate():
+            return _sweep(command) if command.mode is Mode.SWEEP else _run(command)
     except (Exception, Interrupted) as error:
         logs.report(error)
         return exit_code(error)
 
 
-class _Parser(argparse.ArgumentParser):
-    """The flags. Everything else is an override, for the composer."""
-
-    def __init__(self) -> None:
-        super().__init__(add_help=False, allow_abbrev=False)
-        self.add_argument("overrides", nargs="*")
-        self.add_argument("-h", "--help", action="store_true")
-        self.add_argument("--version", action="store_true")
-        self.add_argument("-m", "--multirun", action="store_true")
-        self.add_argument("-cd", "--config-dir", action="append", default=[])
-        self.add_argument("-cn", "--config-name", default="config")
-        self.add_argument("-c", "--cfg", choices=["job"])
-        self.add_argument("--resolve", action="store_true")  # Hydra's flag for what --cfg always does here
-
-    def error(self, message: str) -> NoReturn:
-        reason = message.partition("=")[0]  # what follows may be a secret
-        raise ConfigError(f"{reason}. Settings are written key=value, without dashes. See --help.")
-
-
-def _prepare(flags: argparse.Namespace) -> tuple[list[tuple[str, RunnableJob]], bool]:
-    """The checked jobs with their labels, and whether they are a sweep. A flag that only prints leaves no job."""
+def _prepare(flags: argparse.Namespace) -> Command | None:
+    """The command to run, or None if a flag has only asked to print something."""
     if flags.version:
         print(version("durable-training"))
-        return [], False
-    composer = Composer(flags.config_dir, flags.config_name)
+        return None
+    if flags.shell_completion:
+        _complete(flags)
+        return None
+    composer = _composer(flags)
     if flags.help:
         print(help_text(composer.sources))
-        return [], False
-    composed, is_sweep = composer.jobs(flags.overrides, flags.multirun)
-    if flags.cfg:
-        print(yaml.safe_dump_all([masked(job.config) for job in composed], sort_keys=False, allow_unicode=True), end="")
-        return [], False
-    # Every job is checked before the first one starts.
-    return [(each.label, build(each.config)) for each in composed], is_sweep
+    elif flags.hydra_help:
+        inspection.print_hydra_help(composer.loader)
+    else:
+        command = composer.command(flags.overrides, flags.multirun)
+        if flags.cfg:
+            print(inspection.settings_text(command, flags.cfg, flags.package, flags.resolve), end="")
+        elif flags.info:
+            inspection.print_info(command, flags.info)
+        else:
+            return command
+    return None
 
 
-def _run_jobs(jobs: list[tuple[str, RunnableJob]], is_sweep: bool) -> int:
-    """Run the jobs one after another. A signal or a storage failure ends a sweep, and any other failure does not."""
+def _composer(flags: argparse.Namespace) -> Composer:
+    return Composer(flags.config_dir, flags.config_name, flags.config_path)
+
+
+def _complete(flags: argparse.Namespace) -> None:
+    composer = _composer(flags)
+    if words := completion.line_so_far().split()[1:]:  # the folders that count are those on the line being typed
+        with suppress(ConfigError):
+            composer = _composer(flag_parsing.parse(words))
+    completion.complete(composer.loader, flags.overrides)
+
+
+def _run(command: Command) -> int:
+    """Run the command's one job, and print its result."""
+    tasks: list[Task] = []
+
+    def work(composed: Composed) -> Outcome:
+        with signals.honoured():
+            job = replace(build(composed.config, own_sections=composed.own_sections), command=command)
+        tasks.append(job.task)
+        with redirect_stdout(sys.stderr if job.task.format == "json" else sys.stdout):
+            return execute(job)
+
+    outcome = application.run(command, work)
+    if not tasks:  # it was refused before it could log anything itself
+        raise outcome.errors[0]
+    if outcome.result is not None and tasks[0].format == "json":
+        _print_json(outcome.result)
+    elif outcome.result is not None:
+        tasks[0].show(outcome.result)
+    return outcome.exit_code
+
+
+def _sweep(command: Command) -> int:
+    """Run the command's sweep. Print each result as it comes and then the ranking, or else all results as JSON."""
+    ended: list[tuple[SweptJob, Outcome]] = []
+
+    def on_end(job: SweptJob, outcome: Outcome) -> None:
+        ended.append((job, outcome))
+        if outcome.result is not None and not sweep.prints_json:
+            job.task.show(outcome.result)
+
+    sweep = Sweep(command, on_end)
     errors: list[BaseException] = []
-    results: list[Any] = []
-    runs_taken = Counter[str]() if is_sweep else None
-    as_json = jobs[0][1].task.format == "json"
-    total = len(jobs)
-    for number in range(1, total + 1):
-        label, job = jobs.pop(0)  # so that a finished job's data is released
-        if is_sweep:
-            log.info("Job %d of %d: %s", number, total, label)
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            outcome = execute(replace(job, sweep=runs_taken))
-        runs_taken = outcome.sweep
-        errors += [error.with_traceback(None) for error in outcome.errors]  # a traceback holds the job's data too
-        if outcome.result is not None:
-            results.append(outcome.result)
-            if not as_json:
-                job.task.show(outcome.result)
-        if signals.received() or (errors and isinstance(errors[-1], StorageError)):
-            break
+    try:
+        with reuse.between_jobs():
+            sweep.run()
+    except (Exception, Interrupted) as error:
+        if not ended:
+            raise
+        logs.report(error)
+        errors.append(error)
 
-    stop = signals.received()
-    if stop and jobs and not errors:
-        errors.append(stop)  # it came between two jobs, and a hook swallowed it
-    if as_json and (results or is_sweep):
-        print(json.dumps(without_nan(results if is_sweep else results[0]), indent=2))
+    errors = [*(error for _, outcome in ended for error in outcome.errors), *errors]
+    if sweep.prints_json:
+        _print_json([outcome.result for _, outcome in ended if outcome.result is not None])
+    elif not any(isinstance(error, Interrupted) for error in errors):
+        print_ranking([(job.params, outcome) for job, outcome in ended])
     return exit_code(gravest(errors)) if errors else 0
+
+
+def _print_json(result: Any) -> None:
+    print(json.dumps(without_nan(result), indent=2))

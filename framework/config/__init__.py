@@ -1,8 +1,9 @@
-"""Turns YAML files and overrides into a checked `Job`: `composer.py` makes plain values, and `job.py` builds them.
+"""Turns YAML files and overrides into a checked `Job`.
 
-Hydra only composes here. It runs nothing and writes no files, so it leaks no secret.
+`composer.py` puts a command line into Hydra's grammar, `loader.py` composes it, and `job.py` builds the components.
 """
 
-from framework.config.composer import Composer, masked
+from framework.config.composer import Composer
+from framework.config.resolving import masked
 
 __all__ = ["Composer", "masked"]

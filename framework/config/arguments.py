@@ -1,19 +1,11 @@
-"""Parses the overrides of a command line, and lists the combinations of a sweep's values."""
+"""Splits the overrides of a command line into keys and values, before anything reads the values."""
 
-import itertools
-import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from framework.config import values
-from framework.config.kinds import Kind
-from framework.config.limits import MOST_JOBS, MOST_LEVELS
+from framework.config.limits import MOST_LEVELS
 from framework.core.errors import ConfigError
-from framework.core.secrets import mask
-
-REMOVED = object()
-"""The value of `~key`."""
 
 _OVERRIDE = re.compile(r"(\+{0,2}|~)([^\W\d][\w./@-]*)(?:=(.*))?", re.DOTALL)
 
@@ -24,20 +16,15 @@ class Argument(NamedTuple):
     key: str
     text: str | None
     """The value as it was typed. None removes the key."""
+    adds: bool = False
+    """Whether it begins with `+` or `++`."""
 
-    def choices(self, kind: Kind, sweeping: bool) -> list[Any]:
-        """The values that the text stands for: one, unless it is a sweep."""
-        if self.text is None:
-            return [REMOVED]
-        choices = values.parse(self.key, self.text, kind, sweeping)
-        if not choices:
-            raise ConfigError(f"{self.key}: the sweep has no values.")
-        mask({self.key.rpartition(".")[2]: choices[0]})  # before any error can show it
-        return choices
+    def __str__(self) -> str:
+        return f"~{self.key}" if self.text is None else f"{'+' if self.adds else ''}{self.key}={self.text}"
 
 
 def read(arguments: Sequence[str]) -> Iterator[Argument]:
-    """Split each argument into its key and text. A leading `+` or `++` is allowed, and changes nothing."""
+    """Split each argument into its key and text."""
     for number, argument in enumerate(arguments, 1):
         found = _OVERRIDE.fullmatch(argument)
         if not found or (found[3] is None and found[1] != "~"):
@@ -46,12 +33,9 @@ def read(arguments: Sequence[str]) -> Iterator[Argument]:
         prefix, key, text = found.groups()
         if key.count(".") >= MOST_LEVELS:
             raise ConfigError(f"Setting number {number}: the limit is {MOST_LEVELS} levels of nesting. Flatten it.")
-        yield Argument(key, None if prefix == "~" else text)
+        yield Argument(key, None if prefix == "~" else text, prefix.startswith("+"))
 
 
-def combinations(axes: dict[str, list[Any]], already: int = 0) -> Iterator[dict[str, int]]:
-    """Each way to pick one choice a key, by position. `already` counts the jobs that the sweep has besides."""
-    if already + math.prod(map(len, axes.values())) > MOST_JOBS:
-        raise ConfigError(f"The sweep is past the limit of {MOST_JOBS:,} jobs. Try fewer values.")
-    for positions in itertools.product(*(range(len(choices)) for choices in axes.values())):
-        yield dict(zip(axes, positions, strict=True))
+def is_under(key: str, *names: str) -> bool:
+    """Whether a key is one of these, or lies within one."""
+    return any(key == name or key.startswith(f"{name}.") for name in names)

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf._utils import get_yaml_loader
@@ -65,6 +66,16 @@ class AnyEncodingSource(FileConfigSource):
 
     def is_config(self, config_path: str) -> bool:
         return bool(named(Path(self.path), config_path))
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> Any:
+        """The names of a group's options, or of the groups within it."""
+        entries = [path for path in (Path(self.path) / config_path).iterdir() if not path.name.startswith((".", "__"))]
+        names = set()
+        if results_filter is not ObjectType.GROUP:
+            names |= {path.stem for path in entries if path.suffix in EXTENSIONS and path.is_file()}
+        if results_filter is not ObjectType.CONFIG:
+            names |= {path.name for path in entries if path.is_dir()}
+        return sorted(names)
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = named(Path(self.path), config_path)[0]

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from framework.config import files
+from framework.config.hydra_section import SPACE
 
 log = logging.getLogger(__name__)
 
 _SPLIT = ("data.valid_fraction", "data.split", "data.split_by", "data.time", "data.seed", "data.folds", "data.fold")
 _TRAINING = ("data.train", "data.valid", "data.test", "data.transforms", *_SPLIT, "trainer.", "retention")
 _PUBLISHING = ("publishing", "gate", "model.name")
+_TRAINING_TASKS = ("train", "tune")
 _UNUSED_BY = {
     "train": ("miner",),
     "cv": ("data.valid_fraction", *_PUBLISHING, "miner"),
+    "tune": ("miner",),
     "predict": (*_TRAINING, *_PUBLISHING),
     "evaluate": (*_TRAINING, *_PUBLISHING, "miner"),
     "incremental": ("data.train", "miner"),
@@ -23,8 +26,7 @@ _UNUSED_BY = {
     "rollback": ("gate",),
 }
 """For each task, the settings that seem to bear on its result, and do not."""
-_HONOURED_BY_HYDRA = ("hydra.mode", "hydra.searchpath")
-_SWEEP = "hydra.sweeper.params"
+_FOR_SWEEPS = ("hydra.sweep", "hydra/sweeper", "hydra.launcher", "hydra/launcher")
 
 
 def repeated(overrides: Iterable[tuple[str, str | None]]) -> None:
@@ -44,19 +46,23 @@ def by_task(keys: Sequence[str], configs: Sequence[Mapping[str, Any]]) -> None:
     unused = [key for key in keys if not any(_is_used(key, config) for config in configs)]
     if unused:
         task = _task(configs[0])
-        hint = " without publishing=<option>" if task == "train" and any(map(_is_for_publishing, unused)) else ""
+        hint = (
+            " without publishing=<option>" if task in _TRAINING_TASKS and any(map(_is_for_publishing, unused)) else ""
+        )
         log.warning("task=%s does not use these settings%s: %s.", task, hint, ", ".join(unused))
 
 
-def of_hydra(keys: Sequence[str], loaded: Iterable[Path], is_sweep: bool) -> None:
-    """Warn of `hydra.*` keys that have no effect here, on the command line or in the loaded files."""
-    given = [*keys, *(key for path in sorted(loaded) for key in _hydra_keys(files.read(path)))]
-    honoured = (*_HONOURED_BY_HYDRA, _SWEEP) if is_sweep else _HONOURED_BY_HYDRA
-    unused = [key for key in given if key.startswith(("hydra.", "hydra/")) and not key.startswith(honoured)]
-    if unused:
-        hint = f" {_SWEEP} needs -m." if any(key.startswith(_SWEEP) for key in unused) else ""
-        names = ", ".join(dict.fromkeys(unused))
-        log.warning("Hydra only composes the settings here, so these have no effect: %s.%s", names, hint)
+def hydra_keys_in(paths: Iterable[Path]) -> list[str]:
+    """The keys under these files' `hydra` sections, and the groups in their defaults lists."""
+    return [key for path in sorted(paths) for key in _hydra_keys(files.read(path))]
+
+
+def of_hydra(keys: Sequence[str], is_one_job: bool) -> None:
+    """Warn of these `hydra.*` keys, which have no effect."""
+    if keys:
+        for_sweeps = [key for key in keys if key.startswith(_FOR_SWEEPS)] if is_one_job else []
+        hint = f" {for_sweeps[0]} needs -m." if for_sweeps else ""
+        log.warning("These settings of Hydra's have no effect: %s.%s", ", ".join(dict.fromkeys(keys)), hint)
 
 
 def in_folders(folders: Iterable[Path], loaded: set[Path]) -> None:
@@ -78,7 +84,7 @@ def _task(config: Mapping[str, Any]) -> str:
 def _is_used(key: str, config: Mapping[str, Any]) -> bool:
     if not config.get(key.partition(".")[0]):  # such as `miner=none`
         return True
-    if _task(config) == "train" and not config.get("publishing") and _is_for_publishing(key):
+    if _task(config) in _TRAINING_TASKS and not config.get("publishing") and _is_for_publishing(key):
         return False
     return not any(_is_under(key, name) for name in _UNUSED_BY.get(_task(config), ()))
 
@@ -96,7 +102,6 @@ def _is_under(key: str, name: str) -> bool:
 
 
 def _hydra_keys(content: Any) -> Iterator[str]:
-    """The keys under a file's `hydra` section, and the groups in its defaults list."""
     if isinstance(content, dict):
         yield from _leaves(content.get("hydra", {}), "hydra")
         entries = content.get("defaults")
@@ -106,7 +111,7 @@ def _hydra_keys(content: Any) -> Iterator[str]:
 
 def _leaves(value: Any, key: str) -> Iterator[str]:
     """The dotted keys of the single values in a section."""
-    if isinstance(value, dict) and key != _SWEEP:
+    if isinstance(value, dict) and key != SPACE:
         for name, item in value.items():
             yield from _leaves(item, f"{key}.{name}")
     else:

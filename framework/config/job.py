@@ -5,12 +5,12 @@ import inspect
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from framework.contracts import Gate, Hook, Job, Publisher, Task
 from framework.contracts.settings import DataSettings, ModelSettings, MonitorSettings, RunSettings
@@ -19,6 +19,16 @@ from framework.core.secrets import known, mask, remember_environment
 from framework.core.validation import Faults, construct, nullable
 from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRANSFORMS
 from framework.storage import Storage
+
+if TYPE_CHECKING:
+    from framework.config.command import Command
+
+
+class LaunchingTask(Task):
+    """A task whose work is several runs, which Hydra's launcher may do in parallel."""
+
+    searches: ClassVar[bool] = False
+    """If set, the command's sweep expressions are this task's search space, and start no sweep."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +42,8 @@ class RunnableJob(Job):
     task: Task
     as_built: Mapping[str, object] = field(repr=False)
     """The fields as they came from the settings, by which a replaced one is noticed."""
+    command: "Command | None" = field(default=None, repr=False)
+    """The command, if this job is all of it. A `LaunchingTask` composes and launches its runs from that."""
 
     def __reduce__(self) -> tuple[object, ...]:
         if replaced := [name for name, built in self.as_built.items() if getattr(self, name) is not built]:
@@ -48,19 +60,25 @@ def _rebuild(config: Mapping[str, Any], sweep: Counter[str] | None, secrets: set
     return build_job(config, sweep)
 
 
-def build_job(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> RunnableJob:
-    """Build a job's components from its resolved settings. Raises one ConfigError that lists every fault found."""
+def build_job(
+    config: Mapping[str, Any], sweep: Counter[str] | None = None, own_sections: Collection[str] | None = None
+) -> RunnableJob:
+    """Build a job's components from its resolved settings. Raises one ConfigError that lists every fault found.
+
+    `own_sections` are those of the user's own groups, and any other unknown section is refused.
+    None allows them all, for settings that come from a job which has been built before.
+    """
     remember_environment()
     mask(config)
     import_custom_modules(config.get("custom_imports"))
 
     faults = Faults()
     parts: dict[str, Any] = {"config": config}
-    sections = [*_SECTIONS, *_OTHER_SECTIONS]
+    sections = [*SECTIONS, *(config if own_sections is None else own_sections)]
     for key in config:
         if key not in sections:
             faults.add(f"{key}: no such setting. {suggest(key, sections)}")
-    for key, build in _SECTIONS.items():
+    for key, build in _BUILDERS.items():
         with faults.gathered():
             parts[key] = build({} if config.get(key) is None else config[key], key)
     for number, transform in enumerate(parts["data"].transforms if "data" in parts else ()):
@@ -134,16 +152,21 @@ def _build_gate(settings: Any, key: str) -> Gate:
     return gate
 
 
-def import_custom_modules(setting: Any) -> None:
-    """Run the modules in which a user registers components. As in mmcv, the list may sit under `imports`."""
+def custom_modules(setting: Any) -> list[str]:
+    """The modules that `custom_imports` names. As in mmcv, the list may sit under `imports`."""
     names = setting.get("imports") if isinstance(setting, Mapping) else setting
-    for name in names if isinstance(names, list) else filter(None, [names]):
+    return names if isinstance(names, list) else list(filter(None, [names]))
+
+
+def import_custom_modules(setting: Any, key: str = "custom_imports") -> None:
+    """Run the modules in which a user defines components. Errors name the setting by `key`."""
+    for name in custom_modules(setting):
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         try:
             importlib.import_module(name)
         except Exception as error:
-            raise ConfigError(f"custom_imports: cannot import '{name}': {type(error).__name__}: {error}") from error
+            raise ConfigError(f"{key}: cannot import '{name}': {type(error).__name__}: {error}") from error
 
 
 PLAIN_SECTIONS: dict[str, Callable[..., Any]] = {
@@ -155,7 +178,7 @@ PLAIN_SECTIONS: dict[str, Callable[..., Any]] = {
 }
 """The sections that have no `type`, each with its constructor."""
 
-_SECTIONS: dict[str, Callable[[Any, str], Any]] = {
+_BUILDERS: dict[str, Callable[[Any, str], Any]] = {
     "task": TASKS.build,
     **{key: partial(construct, factory) for key, factory in PLAIN_SECTIONS.items()},
     "trainer": TRAINERS.build,
@@ -165,5 +188,5 @@ _SECTIONS: dict[str, Callable[[Any, str], Any]] = {
     "gate": _build_gate,
     "miner": lambda settings, key: MINERS.build(settings, key) if settings else None,
 }
-# `vars` is for users' own values, to refer to as ${vars.name}.
-_OTHER_SECTIONS = ("custom_imports", "vars")
+SECTIONS = (*_BUILDERS, "custom_imports", "vars")
+"""All sections of ours. `vars` is for users' own values, to refer to as ${vars.name}."""

@@ -84,8 +84,8 @@ def chooses_component(key: str) -> bool:
     path = key.split(".")
     if len(path) == 1 or path[0] in ("hydra", "custom_imports") or path[:2] == ["publishing", "use"]:
         return True
-    section = path[:-1] if path[-1] == "type" else path
-    return _registry_of(path) is not None or _registry_of(section) is not None
+    section = path[:-1] if path[-1] in ("type", "_target_") else path
+    return "@" in key or registry_of(path) is not None or registry_of(section) is not None
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Kinds:
         """The classes that take a section's keys as their parameters. Publishers share one section."""
         if len(section) == 1 and section[0] in PLAIN_SECTIONS:
             return [PLAIN_SECTIONS[section[0]]]
-        registry = _registry_of(section)
+        registry = registry_of(section)
         if registry is not None:
             names = [str(self._values(section).get("type"))]
         elif section == ["publishing"]:
@@ -150,7 +150,8 @@ class Kinds:
         return found if isinstance(found, Mapping) else {}
 
 
-def _registry_of(section: Sequence[object]) -> Components | None:
+def registry_of(section: Sequence[object]) -> Components | None:
+    """The registry in which a section's `type` is looked up, if it has one."""
     if len(section) == 2 and section[0] == "hooks":
         return HOOKS
     return _COMPONENT_SECTIONS.get(".".join(map(str, section)))

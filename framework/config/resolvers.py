@@ -1,20 +1,21 @@
 """Functions that YAML can call as `${name:argument}`. A platform's preset reads its platform's files through one."""
 
-from collections.abc import Callable
-from functools import cache
-from importlib.metadata import EntryPoint
+from functools import cache, partial
 from typing import Any
 
 from omegaconf import OmegaConf
 
+from framework.config import sealing
 from framework.core.errors import FrameworkError
 from framework.registry import plugins
 
 
 def register() -> None:
-    """Make the `framework.resolvers` entry points known to OmegaConf, without importing them."""
+    """Make our own resolver and the `framework.resolvers` entry points known to OmegaConf, without importing those."""
+    _call.cache_clear()  # a platform's files may have changed since the last command in this process
+    OmegaConf.register_new_resolver(sealing.RESOLVER, sealing.unsealed, replace=True)
     for point in plugins("resolvers"):
-        OmegaConf.register_new_resolver(point.name, _loaded_on_use(point), replace=True)
+        OmegaConf.register_new_resolver(point.name, partial(_call, point.name), replace=True)
 
 
 def refusal_behind(error: BaseException | None) -> FrameworkError | None:
@@ -24,6 +25,8 @@ def refusal_behind(error: BaseException | None) -> FrameworkError | None:
     return error if isinstance(error, FrameworkError) else None
 
 
-def _loaded_on_use(point: EntryPoint) -> Callable[..., Any]:
-    """An entry point's function, imported when first called. It is cached, since Hydra loads a file several times."""
-    return cache(lambda *arguments: point.load()(*arguments))
+@cache
+def _call(name: str, *arguments: Any) -> Any:
+    """Call an entry point's function. It is cached, since Hydra loads a file several times."""
+    *_, point = (point for point in plugins("resolvers") if point.name == name)
+    return point.load()(*arguments)

@@ -1,26 +1,47 @@
 """Reads the value of a command-line override. Paths, URLs, names and tuples never need Hydra's quoting."""
 
 import re
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, ValueType
 from hydra.errors import HydraException
 
+from framework.config import grammar
 from framework.config.kinds import Kind
 from framework.config.limits import MOST_JOBS, check_text
 from framework.core.errors import ConfigError
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _INTERPOLATED = re.compile(r"[^$]*\$\{[\w.]+[:.].*\}")
-_SWEEP_FUNCTION = re.compile(r"(choice|range|sort|shuffle|tag|str)\(.*\)")
+_SWEEP_FUNCTION = re.compile(r"(choice|range|sort|shuffle|tag|str|glob|interval)\(.*\)")
 _HYDRA_ESCAPE = re.compile(r"\\([,=:()\[\]{} ])")
 _EXTENSION = re.compile(r"\.(?:[A-Za-z]\w{0,7}|\*)$")
 
 
+class Function(NamedTuple):
+    """A call of one of Hydra's sweep functions, such as `range(3,9)`. The sweeper decides what to make of it."""
+
+    text: str
+    parsed: Override
+
+
+def function(key: str, text: str, kind: Kind, sweeping: bool) -> Function | None:
+    """The sweep function that the whole text calls, if it does."""
+    may_be_text = kind in (Kind.TEXT, Kind.INPUT, Kind.NAMES, Kind.TEXT_OR_NAMES)
+    if not (kind is Kind.FREE or (may_be_text and sweeping and _SWEEP_FUNCTION.fullmatch(text))):
+        return None
+    parsed = _parsed(key, text) if text.rstrip().endswith(")") else None
+    if not parsed or parsed.value_type in (ValueType.ELEMENT, ValueType.SIMPLE_CHOICE_SWEEP):
+        return None
+    if not sweeping and parsed.value_type is ValueType.CHOICE_SWEEP:
+        return None  # `parse` tells text from a list of numbers
+    if not sweeping:
+        raise ConfigError(f"{key} has several values. Add -m to sweep over them, or task=tune to search them.")
+    return Function(text, parsed)
+
+
 def parse(key: str, text: str, kind: Kind, sweeping: bool) -> list[Any]:
-    """The values that the text stands for: one, unless it is a sweep."""
+    """The values that the text stands for: one, unless commas make it a sweep."""
     if kind is Kind.SECRET:
         return [_secret(text)]
     if kind is Kind.PASSWORD:
@@ -119,33 +140,34 @@ def _names(text: str) -> list[str | None] | None:
 
 def _typed(key: str, text: str, sweeping: bool) -> list[Any]:
     """The values as Hydra's grammar reads them. What that cannot parse is taken as text."""
-    check_text(text, key)
-    try:
-        override = _parser().parse_override(f"key={text}")
-    except HydraException:
+    override = _parsed(key, text)
+    if not override:
         if _is_bracketed(text):
             return [[_typed(key, piece, False)[0] for piece in split(text[1:-1])]]
         return [_text(text)]
-    if not override.is_sweep_override():
-        return [override.value()]
-    values = _swept(key, override)
-    if sweeping:
+    values = listed(key, override)
+    if sweeping or not override.is_sweep_override():
         return values
     if not any(isinstance(value, str) for value in values):
         raise ConfigError(f"{key} has several values. Add -m to sweep over them, or write a list as [{text}].")
     return [text]
 
 
-def _swept(key: str, override: Override) -> list[Any]:
-    """The values of a list, `range()` or `choice()` sweep."""
-    if not (override.is_choice_sweep() or override.is_range_sweep()):
-        raise ConfigError(f"{key}: a sweep takes a list, range() or choice().")
+def listed(key: str, override: Override) -> list[Any]:
+    """All values of an override. Raises ConfigError if they cannot be listed, or are too many."""
+    if override.is_interval_sweep():
+        raise ConfigError(f"{key}: a sweep takes a list, range() or choice(). To search an interval, use task=tune.")
+    if override.value_type is ValueType.GLOB_CHOICE_SWEEP:
+        raise ConfigError(f"{key}: glob() chooses among the options of a group. List the values instead.")
     sweep: Any = override.value()
     if override.is_range_sweep() and not (sweep.step and (sweep.stop - sweep.start) / sweep.step <= MOST_JOBS):
         raise ConfigError(f"{key}: the range is past the limit of {MOST_JOBS:,} jobs. Take a larger step.")
-    return [Override._convert_value(value) for value in override.sweep_iterator()]
+    return grammar.values_of(override)
 
 
-@cache
-def _parser() -> OverridesParser:
-    return OverridesParser.create()
+def _parsed(key: str, text: str) -> Override | None:
+    check_text(text, key)
+    try:
+        return grammar.parse(f"key={text}")
+    except HydraException:
+        return None

@@ -16,6 +16,10 @@ log = logging.getLogger(__name__)
 _XGBOOST_PREFIX = re.compile(r"^\[[\d:]+\] WARNING: \S+:\d+: ")
 
 
+_labels: list[str] = []
+"""What begins each line, where several jobs share the console."""
+
+
 class _Console(logging.Handler):
     """Prints each record to standard error, with its level from a warning up."""
 
@@ -23,7 +27,7 @@ class _Console(logging.Handler):
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.capitalize()}: "
         try:
             # Looked up each time, since the progress bar swaps the stream to print above itself.
-            print(level + self.format(record), file=sys.stderr, flush=True)
+            print(f"{''.join(_labels)}{level}{self.format(record)}\n", end="", file=sys.stderr, flush=True)
         except OSError:  # a closed terminal must not cost the run
             self.handleError(record)
 
@@ -45,6 +49,43 @@ def set_up_logging() -> None:
             logging.getLogger("framework").warning(text)  # without arguments, it may keep its lines
 
     warnings.showwarning = show_once
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Within this block, each line on the console begins with this label."""
+    _labels.append(label)
+    try:
+        yield
+    finally:
+        _labels.remove(label)
+
+
+@contextmanager
+def without_repeats(package: str) -> Iterator[None]:
+    """Within this block, the console shows each line from this package only once. A run's log file still gets all."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if not record.name.startswith(package):
+            return True
+        was_seen = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not was_seen
+
+    consoles = [handler for handler in logging.root.handlers if isinstance(handler, _Console)]
+    for console in consoles:
+        console.addFilter(is_new)
+    try:
+        yield
+    finally:
+        for console in consoles:
+            console.removeFilter(is_new)
+
+
+def is_console_shared() -> bool:
+    """Whether other jobs write to the same console, so that nothing may redraw its lines."""
+    return bool(_labels)
 
 
 @contextmanager

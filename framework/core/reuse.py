@@ -21,6 +21,12 @@ def between_jobs() -> Iterator[None]:
         _kept.reset(token)
 
 
+def from_now_on() -> None:
+    """As `between_jobs`, for the rest of a process that a launcher has started."""
+    if not is_on():
+        _kept.set({})
+
+
 def is_on() -> bool:
     return _kept.get() is not None
 

@@ -45,6 +45,12 @@ def exit_on_signal() -> None:
         signal.signal(number, _exit)
 
 
+def note_from_now_on() -> None:
+    """Make a signal only count as `received`, outside `immediate` and `deferred`. Only for a process of our own."""
+    for number in stopping():
+        signal.signal(number, _note)
+
+
 @contextmanager
 def preparing() -> Iterator[None]:
     """Handle signals in the time before any work: like `immediate`, unless a signal ends the process anyway."""
@@ -160,6 +166,10 @@ def _insistent(stop: Interrupted, number: int, is_due: Callable[[], bool]) -> In
 
     weakref.finalize(stop, repeat_soon).atexit = False
     return stop
+
+
+def _note(number: int, frame: FrameType | None) -> None:
+    _received.append(number)
 
 
 def _exit(number: int, frame: FrameType | None) -> NoReturn:

@@ -20,7 +20,7 @@ from framework.training import attempt, follow, plan
 
 log = logging.getLogger(__name__)
 
-_DECIDED_BY_THE_PROGRAM = ("data", "trainer", "task", "miner")
+_DECIDED_BY_THE_PROGRAM = ("data", "trainer", "task", "miner", "hydra")
 _PRESETS = ("platform", "experiment")
 
 

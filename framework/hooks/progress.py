@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import PositiveInt
 
 from framework.contracts import Hook, Run, Stage
+from framework.core import logs
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -32,7 +33,7 @@ class Progress(Hook):
 
     def before_run(self, run: Run) -> None:
         self._shown_step = run.step
-        if sys.stderr.isatty() and run.step < run.plan.total_steps:
+        if sys.stderr.isatty() and not logs.is_console_shared() and run.step < run.plan.total_steps:
             self._bar = _start_bar(run)
 
     def after_step(self, run: Run) -> None:

@@ -2,16 +2,17 @@
 
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from framework.config.job import RunnableJob, build_job, valid_hooks
-from framework.contracts import Hook
+from framework.contracts import Hook, Monitor
 from framework.core import logs, scratch, signals
 from framework.core.errors import ConfigError, FrameworkError, Interrupted, exit_code, gravest
+from framework.core.secrets import redact
 
 
 class Caller(Enum):
@@ -25,6 +26,14 @@ class Caller(Enum):
     """Another job's task. That job decides what the outcome means, and tells its own hooks."""
 
 
+class Score(NamedTuple):
+    """The monitored metric of a job's model."""
+
+    run: str
+    monitor: Monitor
+    value: float | None
+
+
 @dataclass(frozen=True)
 class Outcome:
     """How a job ended. It can be pickled, whatever its errors are."""
@@ -36,6 +45,13 @@ class Outcome:
     has_task_failed: bool
     sweep: Counter[str] | None
     """In a sweep, the job's `sweep` with its own run added. The next job starts from it."""
+    score: Score | None = None
+    """In a sweep, how good the job's model is, if it has trained one."""
+
+    @classmethod
+    def failed(cls, error: BaseException) -> "Outcome":
+        """The outcome of a job that has not come as far as its task."""
+        return cls(None, (error,), True, None)
 
     @property
     def exit_code(self) -> int:
@@ -51,8 +67,13 @@ class Outcome:
                 logs.report(error)
         raise decisive
 
+    def without_secrets(self) -> "Outcome":
+        """A copy that a launcher may store. Its errors keep only their kind and their redacted message."""
+        return replace(self, errors=tuple(map(_redacted, self.errors)))
+
     def __reduce__(self) -> tuple[object, ...]:
-        return Outcome, (self.result, tuple(map(_picklable, self.errors)), self.has_task_failed, self.sweep)
+        errors = tuple(map(_picklable, self.errors))
+        return Outcome, (self.result, errors, self.has_task_failed, self.sweep, self.score)
 
 
 def execute(job: RunnableJob, caller: Caller = Caller.LAUNCHER) -> Outcome:
@@ -106,10 +127,12 @@ def executing(job: RunnableJob, caller: Caller) -> Iterator[Execution]:
     execution.outcome = Outcome(result, tuple(errors), failure is not None, job.sweep)
 
 
-def build(config: Mapping[str, Any], sweep: Counter[str] | None = None) -> RunnableJob:
+def build(
+    config: Mapping[str, Any], sweep: Counter[str] | None = None, own_sections: Collection[str] = ()
+) -> RunnableJob:
     """Check and build a job. If it is refused, those of its hooks that can be built hear of that."""
     try:
-        return build_job(config, sweep)
+        return build_job(config, sweep, own_sections)
     except ConfigError as error:
         _after_task(valid_hooks(config), config, None, error, reports=True)
         raise
@@ -135,6 +158,18 @@ def _after_task(
             if reports:
                 logs.report(error)
     return errors
+
+
+def _redacted(error: BaseException) -> BaseException:
+    """An error of the nearest kind that is made from a message alone, and so has no fields that could hold a secret."""
+    if isinstance(error, Interrupted):
+        return Interrupted(error.signal_number)
+    if not isinstance(error, FrameworkError):
+        return FrameworkError(redact(f"{type(error).__name__}: {error}"))
+    kinds = (kind for kind in type(error).__mro__ if issubclass(kind, FrameworkError))
+    plain = next(kind for kind in kinds if kind.__init__ is Exception.__init__)(redact(str(error)))
+    plain.exit_code = error.exit_code
+    return plain
 
 
 def _picklable(error: BaseException) -> BaseException:

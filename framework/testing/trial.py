@@ -77,7 +77,7 @@ class Trial:
         """The trial's job with these further overrides, built and not run."""
         with chdir(self._folder):
             [composed], _ = Composer().jobs([*self._settings, *overrides], sweeping=False)
-            return build_job(composed.config)
+            return build_job(composed.config, own_sections=composed.own_sections)
 
     def run(self, name: str, *overrides: str, **steps: int) -> tuple[Watcher, Job]:
         """Make one attempt at a run. `fail_at`, `stop_at` and `best_at` name the steps at which the watcher acts."""

@@ -92,7 +92,7 @@ def test_a_refusal(shown, files, flags, expected):
         ({"a.yaml": f"defaults: [_self_, config]\n{OWN}"}, "-cn a", "Put _self_ last"),
         ({"config.yaml": "hydra: {job: {chdir: true}}"}, "", "no effect: hydra.job.chdir"),
         ({"config.yaml": "hydra: {sweeper: {params: {data.seed: '1,2'}}}"}, "", "hydra.sweeper.params needs -m"),
-        ({"config.yaml": ""}, "hydra.run.dir=out", "no effect: hydra.run.dir"),
+        ({"config.yaml": ""}, "hydra.sweep.dir=out", "no effect: hydra.sweep.dir"),
         ({"config.yaml": ""}, "trainer.rounds=1 +trainer.rounds=2", "only the last value counts: trainer.rounds"),
         ({"config.yaml": ""}, "miner=ibt", "task=train does not use these settings: miner"),
         ({"config.yaml": ""}, "model.name=a", "without publishing=<option>: model.name"),

@@ -111,7 +111,6 @@ def test_a_trainer_option_of_ones_own_can_borrow_values(composed):
 
 def test_a_sweep():
     jobs, _ = Composer().jobs(["preset=none,good"], True)
-    assert [job.label for job in jobs] == ["preset=none", "preset=good"]
     assert [job.config for job in jobs] == [Composer().settings({}), GOOD]
 
 

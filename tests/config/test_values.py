@@ -91,7 +91,8 @@ def test_a_sweep(composer, command, expected):
 
 def test_the_last_key_varies_fastest(composer):
     jobs, _ = composer.jobs(["trainer.rounds=1,2", "retention=all,best"], True)
-    assert [job.label for job in jobs][:2] == ["trainer.rounds=1 retention=all", "trainer.rounds=1 retention=best"]
+    chosen = [(job.config["trainer"]["rounds"], "keep_all" in job.config["retention"]) for job in jobs]
+    assert chosen == [(1, True), (1, False), (2, True), (2, False)]
 
 
 def test_the_files_that_exist_make_no_difference(composer, tmp_path, monkeypatch):

@@ -1,0 +1,116 @@
+"""The function that Hydra's launchers call for each job, in this process or in another."""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from typing import Self
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from framework.config.command import Composed
+from framework.config.loader import Loader
+from framework.config.resolving import resolved
+from framework.core import logs, reuse, signals
+from framework.core.errors import FrameworkError, Interrupted, StorageError, gravest
+from framework.core.secrets import remember_environment
+from framework.tasks.execution import Outcome
+from framework.tasks.launching.stopping import StopFile, saving_before_requeue
+
+Work = Callable[[Composed], Outcome]
+"""What to do with a job's settings. It is pickled and may be stored, so it must hold no secret."""
+
+
+class Returned(float):
+    """A job's return value for Hydra. Sweepers optimise the number, which is the monitored metric."""
+
+    outcome: Outcome
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        returned = cls(outcome.score.value if outcome.score and outcome.score.value is not None else math.nan)
+        returned.outcome = outcome
+        return returned
+
+
+class JobFailedError(FrameworkError):
+    """Tells Hydra and its callbacks that a job has failed or was stopped."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(str(gravest(outcome.without_secrets().errors)))
+        self.outcome = outcome
+        self.exit_code = outcome.exit_code
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.outcome,)
+
+
+def attempted(work: Work, compose: Callable[[], Composed]) -> Outcome:
+    """The work's outcome, also if its settings cannot be composed or built."""
+    try:
+        return work(compose())
+    except (Exception, Interrupted) as error:
+        return Outcome.failed(error)
+
+
+@dataclass
+class Worker:
+    """Hydra's task function. The command gives it the work of each launch before that begins."""
+
+    loader: Loader
+    works: dict[int, Work] = field(default_factory=dict)
+    """By the job's number."""
+    stop_file: StopFile | None = None
+    """None under the basic launcher, which leaves the command in control between jobs."""
+    keeps_output_clear: bool = False
+    """Whether standard output is kept for the command's JSON."""
+    command_process: int = field(default_factory=os.getpid)
+
+    def __call__(self, config: DictConfig) -> Returned:
+        number = HydraConfig.get().job.num
+
+        def work() -> Outcome:
+            return attempted(self.works[number], lambda: self._composed(config))
+
+        with redirect_stdout(sys.stderr if self.keeps_output_clear else sys.stdout):
+            outcome = self._apart(number, work, self.stop_file) if self.stop_file else work()
+        if outcome.errors:
+            raise JobFailedError(outcome)
+        return Returned.of(outcome)
+
+    def _composed(self, config: DictConfig) -> Composed:
+        return Composed(resolved(config), frozenset(self.loader.own_sections))
+
+    def _apart(self, number: int, work: Callable[[], Outcome], stop_file: StopFile) -> Outcome:
+        """Do the work apart from the command, which then gets an outcome that is safe to store."""
+        outcome = Outcome.failed(FrameworkError("The job did not start."))
+
+        def has_stopped() -> bool:
+            return any(isinstance(error, Interrupted) for error in outcome.errors)
+
+        with saving_before_requeue(has_stopped), signals.deferred(), stop_file.obeyed(), self._process(number):
+            try:
+                with signals.immediate():
+                    reason = signals.received() or stop_file.reason()
+                    outcome = Outcome.failed(reason) if reason else work()
+            except Interrupted as stop:
+                outcome = Outcome.failed(stop)
+        outcome = outcome.without_secrets()
+        if failures := [error for error in outcome.errors if isinstance(error, StorageError)]:
+            stop_file.after_storage_failure(str(failures[0]))
+        return outcome
+
+    @contextmanager
+    def _process(self, number: int) -> Iterator[None]:
+        """Set the process up as the command's own is. One of joblib's does several jobs, which share their rows."""
+        logs.set_up_logging()
+        remember_environment()
+        if os.getpid() == self.command_process:  # joblib starts none for `n_jobs=1`
+            yield
+            return
+        reuse.from_now_on()
+        with logs.labelled(f"[job {number + 1}] "):
+            yield

@@ -98,7 +98,7 @@ class SageMaker(Hook):
                 )
 
     def after_task(self, task: str, result: Any, error: BaseException | None) -> None:
-        if task in ("train", "cv"):
+        if task in ("train", "cv", "tune"):
             write_outcome(self._base, error)
 
     def _tell_tuner(self, run: Run) -> None:

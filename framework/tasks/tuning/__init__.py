@@ -1,0 +1,1 @@
+"""`task=tune`. Start with `task.py`."""

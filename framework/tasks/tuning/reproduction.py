@@ -1,0 +1,45 @@
+"""Writes the command that trains a study's winner again."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from framework.config import grammar, sealing
+from framework.config.arguments import is_under
+from framework.config.command import Command
+
+_OF_THE_STUDY = (
+    *("task", "run.name", "publishing", "gate", "model.name"),
+    *("hydra.mode", "hydra.sweep", "hydra.sweeper", "hydra/sweeper", "hydra.launcher", "hydra/launcher"),
+)
+_NEEDS_NO_QUOTES = re.compile(r"[A-Za-z][\w:.-]*")
+
+
+def command_for(command: Command, params: Mapping[str, Any]) -> str:
+    """The shell command that trains the winner's model as a run of its own, and publishes nothing.
+
+    An override that holds a secret is shown without it.
+    """
+    lines = {grammar.key_of(grammar.parse(line)): line for line in (*command.for_hydra, *command.fixed)}
+    typed = {each.key: each for each in command.arguments if each.key in lines and each.key not in params}
+    kept = {key: each for key, each in typed.items() if not is_under(key, *_OF_THE_STUDY)}
+    words = [f"{key}=***" if sealing.is_sealed(lines[key]) else str(each) for key, each in kept.items()]
+    words += [f"{key}={_typed(value)}" for key, value in params.items()]
+
+    # The user's files may choose the study too.
+    left = command.loader.compose(grammar.settings_of(lines[key] for key in kept))
+    undoing = {
+        "task=train": left.task.get("type") != "train",
+        "run.name=null": (left.get("run") or {}).get("name") is not None,
+        "publishing=none": bool(left.get("publishing")),
+        "hydra.mode=RUN": left.hydra.mode is not None,
+    }
+    words += [override for override, is_needed in undoing.items() if is_needed]
+    return shlex.join(["python", "-m", "framework", *command.flags, *words])
+
+
+def _typed(value: Any) -> str:
+    """A value as one would type it."""
+    is_word = isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value)
+    return value if is_word and grammar.parse(f"key={value}").value() == value else grammar.written([value])

@@ -80,6 +80,11 @@ def test_a_trial_that_matches_the_record_goes_on_though_it_gains_no_more():
     assert stop(bar_of(slow, slow), rows([0.99] * 100)) is None
 
 
+def test_trials_that_went_on_to_overfit_do_not_stop_one_that_will_end_better():
+    overfit = [value + count / 100 for count, value in enumerate(falling(1))]
+    assert stop(bar_of(overfit, overfit), rows(falling(1.8, rate=0.1))) is None
+
+
 def test_a_tie_is_not_pruned():
     assert stop(bar_of(*[falling(0.1)] * 7), rows(falling(0.1))) is None
 
@@ -90,7 +95,7 @@ def test_a_trial_without_a_finite_value_is_pruned(value):
 
 
 def test_pruned_trials_count_at_the_rungs_that_they_reached():
-    earlier = [trial(falling(1)), trial(falling(2)), *[trial(falling(9, 12), "pruned")] * 9]
+    earlier = [trial(falling(1)), trial(falling(2)), *[trial(falling(9, 12), "pruned")] * 19]
     assert stop(Bar.set_by(earlier, LOSS), rows(falling(5))) == 16
 
 

@@ -1,7 +1,8 @@
 """The rule that stops unpromising trials: successive halving, on a forecast of where each trial will end.
 
-At each rung a trial goes on only if its forecast is among the best of the earlier trials that got there.
+At each rung a trial goes on if its forecast is among the best of the earlier trials that got there.
 Its value alone would favour high learning rates, which start fast and level off early.
+It also goes on if it is likely to beat the best result, since trials that looked better may have gone on to overfit.
 Progress is counted in validations, so that trials with different batch sizes are compared epoch by epoch.
 A decision follows from stored records and the trial's own history alone, so a resumed trial decides as an unbroken one.
 """
@@ -29,10 +30,12 @@ _WARMUP = 0.12
 """The share of the longest complete trial that every trial gets."""
 _LATEST = 0.7
 """The share of it after which a trial is left to finish, since stopping it would save little."""
-_KEPT = 0.2
+_KEPT = 0.1
 """The share of the trials that passes a rung."""
 _KEPT_AT_FIRST = 0.5
 """The same at the first validation, where a slow start cannot be told from a bad one."""
+_CAUTION = 0.5
+"""The share of a forecast gain that counts against a final value. Curves level off, so forecasts overshoot."""
 
 
 def curve_of(history: History, monitor: Monitor) -> list[list[float]]:
@@ -58,7 +61,7 @@ class Bar:
     horizon: int = 0
     """The number of validations that forecasts look ahead to."""
     record: float = math.inf
-    """The best score that a complete trial has reached. A trial that matches it needs no forecast."""
+    """The score with which the best complete trial ended."""
 
     @classmethod
     def set_by(cls, earlier: Sequence[Trial], monitor: Monitor) -> Bar:
@@ -76,7 +79,8 @@ class Bar:
             forecasts += [max(scores.values()) for scores in complete if max(scores) < rung]
             if len(forecasts) >= _STARTUP_TRIALS:
                 rungs[rung] = _quantile(forecasts, 1 - (_KEPT if rung > 1 else _KEPT_AT_FIRST))
-        return cls(monitor, rungs, horizon, record=max(max(scores.values()) for scores in complete))
+        record = max(monitor.score(trial.value) for trial in earlier if trial.state == "complete")
+        return cls(monitor, rungs, horizon, record)
 
     def prunes(self, history: History) -> bool:
         """Whether a trial with this history is to stop at its latest step."""
@@ -88,10 +92,11 @@ class Bar:
         scores = _scores(curve_of(history, self.monitor), self.monitor)
         if not scores:  # no value has been finite
             return True
-        rung = max(scores)
-        if rung != count or scores[rung] >= self.record:
+        if count not in scores:  # the validations are irregular, and were miscounted
             return False
-        return _forecast(scores, rung, self.horizon) < self.rungs[rung]
+        forecast = _forecast(scores, count, self.horizon)
+        cautious = scores[count] + _CAUTION * (forecast - scores[count])
+        return forecast < self.rungs[count] and cautious < self.record
 
 
 class Pruner(Hook):

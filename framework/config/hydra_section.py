@@ -93,7 +93,7 @@ def without_effect(
         used.append("launcher")
     if sweeps or (launches and has_own_launcher(config)):
         used += ["sweep.dir", "sweep.subdir", "sweep.mode", "job.name"]
-    if searches:
+    if searches or not config.hydra.sweeper.get("params"):
         used.append(SPACE.removeprefix("hydra."))
     text = str(config)
     used += re.findall(r"\$\{hydra:\s*([\w.]+)", text)

@@ -24,7 +24,8 @@ class Choice:
 
     @property
     def expression(self) -> str:
-        return f"choice({grammar.written(self.values)})"
+        listed = grammar.written(self.values)
+        return listed if None in self.values else f"choice({listed})"  # Hydra's function takes no null
 
     @property
     def size(self) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 from framework.config import grammar, sealing
 from framework.config.arguments import is_under
 from framework.config.command import Command
+from framework.config.hydra_section import SPACE
 
 _OF_THE_STUDY = (
     *("task", "run.name", "publishing", "gate", "model.name"),
@@ -26,17 +27,23 @@ def command_for(command: Command, params: Mapping[str, Any]) -> str:
     kept = {key: each for key, each in typed.items() if not is_under(key, *_OF_THE_STUDY)}
     words = [f"{key}=***" if sealing.is_sealed(lines[key]) else str(each) for key, each in kept.items()]
     words += [f"{key}={_typed(value)}" for key, value in params.items()]
+    words += _undoing_files(command, [lines[key] for key in kept])
+    return shlex.join(["python", "-m", "framework", *command.flags, *words])
 
-    # The user's files may choose the study too.
-    left = command.loader.compose(grammar.settings_of(lines[key] for key in kept))
-    undoing = {
+
+def _undoing_files(command: Command, overrides: list[str]) -> list[str]:
+    """The overrides that undo what the user's files say about the study."""
+    left = command.loader.compose(grammar.settings_of(overrides))
+    training = command.loader.compose(grammar.settings_of([*overrides, "task=train"]))
+    is_needed = {
         "task=train": left.task.get("type") != "train",
+        **{f"~task.{key}": key not in ("type", "format") for key in map(str, training.task)},
         "run.name=null": (left.get("run") or {}).get("name") is not None,
         "publishing=none": bool(left.get("publishing")),
         "hydra.mode=RUN": left.hydra.mode is not None,
+        f"{SPACE}=null": bool(left.hydra.sweeper.get("params")),
     }
-    words += [override for override, is_needed in undoing.items() if is_needed]
-    return shlex.join(["python", "-m", "framework", *command.flags, *words])
+    return [override for override in is_needed if is_needed[override]]
 
 
 def _typed(value: Any) -> str:

@@ -9,15 +9,16 @@ from devtools.command import wait_for
 from framework import HOOKS, Hook, Run
 from framework.storage import Storage
 
-Action = Literal["SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "raise", "stall"]
+Action = Literal["SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "raise", "stall"]
 
 
-def sabotage(action: Action, step: int, *, drained: bool = True) -> list[str]:
-    """With `drained`, the checkpoints asked for before that step are stored first.
+def sabotage(action: Action, step: int, *, drained: bool = True, run: str = "") -> list[str]:
+    """With `drained`, the checkpoints asked for before that step are stored first. It spares the runs whose
+    names do not end in `run`.
 
     `stall` makes the file `stalled` in the current folder, and waits until it is removed.
     """
-    settings = {"type": "saboteur", "action": action, "step": step, "drained": drained}
+    settings = {"type": "saboteur", "action": action, "step": step, "drained": drained, "run": run}
     return [f"custom_imports={__name__}", *(f"+hooks.saboteur.{key}={value}" for key, value in settings.items())]
 
 
@@ -30,11 +31,11 @@ def die_once_stored(run_url: str, step: int) -> None:
 
 @HOOKS.register_module("saboteur")
 class Saboteur(Hook):
-    def __init__(self, action: Action, step: int, drained: bool) -> None:
-        self._action, self._step, self._drained = action, step, drained
+    def __init__(self, action: Action, step: int, drained: bool, run: str = "") -> None:
+        self._action, self._step, self._drained, self._run = action, step, drained, run
 
     def after_step(self, run: Run) -> None:
-        if run.step != self._step:
+        if run.step != self._step or not run.name.endswith(self._run):
             return
         if self._drained:
             wait_for(lambda: not run.is_storing)

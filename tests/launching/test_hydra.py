@@ -75,6 +75,10 @@ GROUPS = {
 }
 
 
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 @pytest.fixture
 def write(tmp_path):
     def write(files, folder="mine"):
@@ -137,23 +141,23 @@ def test_the_files_of_a_config_path_win_over_ours(cli, shown, write):
 def test_printing(cli, tmp_path, arguments, expected):
     done = cli("storage.options.secret=hunter2hunter2", *arguments.split())
     assert expected in done.out
-    assert ("hunter2" in done.out, done.err, os.listdir(tmp_path)) == (False, "", [])
+    assert ("hunter2" in done.out, done.err, names_in(tmp_path)) == (False, "", [])
 
 
 def test_hydras_resolver_and_folders(cli, runs, few_flights, tmp_path):
     settings = [*few_flights, "trainer.rounds=1", "task.format=json"]
     cli(*settings)
     cli("-m", *settings, "data.seed=1,2")
-    assert sorted(os.listdir(tmp_path)) == [".framework", "runs"]
+    assert names_in(tmp_path) == [".framework", "runs"]
 
     here = ["run.name=${hydra:job.name}-${hydra:runtime.choices.trainer}", "run.output_dir=${hydra:runtime.output_dir}"]
     assert cli(*settings, *here, "hydra.run.dir=out").json["name"] == "framework-xgboost"
-    assert {"logs", ".hydra"} <= set(os.listdir(tmp_path / "out"))
+    assert {"logs", ".hydra"} <= set(names_in(tmp_path / "out"))
     jobs = cli(
         "-m", *settings, "trainer.params.max_depth=1,2", "data.seed=${hydra:job.num}", "hydra.sweep.dir=all"
     ).json
     assert [status.settings(runs / job["name"])["data"]["seed"] for job in jobs] == [0, 1]
-    assert sorted(os.listdir(tmp_path / "all")) == ["0", "1", "multirun.yaml"]
+    assert names_in(tmp_path / "all") == ["0", "1", "multirun.yaml"]
 
 
 @pytest.mark.parametrize(

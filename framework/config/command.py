@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from omegaconf import DictConfig
 
 from framework.config import grammar
 from framework.config.arguments import Argument
@@ -35,6 +36,11 @@ class Composed(NamedTuple):
     """The settings as plain values, with interpolations resolved. It holds secrets."""
     own_sections: frozenset[str] = frozenset()
     """The top-level keys that the user's own groups fill."""
+
+    @classmethod
+    def of(cls, config: DictConfig, loader: Loader) -> "Composed":
+        """Resolve what the loader has composed."""
+        return cls(resolved(config), frozenset(loader.own_sections))
 
 
 @dataclass(frozen=True)
@@ -91,4 +97,4 @@ class Command:
         """The configuration of one job, as it will be once it has been launched with this number."""
         config = self.loader.load([*self.for_hydra, *overrides])
         with as_job(config, number):
-            return Composed(resolved(config), frozenset(self.loader.own_sections))
+            return Composed.of(config, self.loader)

@@ -3,30 +3,27 @@
 import itertools
 import logging
 import math
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import redirect_stdout, suppress
-from typing import Any, cast
+from typing import Any
 
 from hydra.core.override_parser.types import Glob
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from framework.config import arguments, grammar, hydra_section, ignored, limits, primary, sealing, targets, values
+from framework.config import arguments, grammar, hydra_section, ignored, limits, primary, sealing, values
 from framework.config.arguments import Argument
 from framework.config.command import Command, Composed, Mode
 from framework.config.grammar import REMOVED, Setting
-from framework.config.job import LaunchingTask, import_custom_modules
-from framework.config.kinds import Kind, Kinds, chooses_component
+from framework.config.job import LaunchingTask
+from framework.config.kinds import Kind, chooses_component
 from framework.config.limits import MOST_JOBS
 from framework.config.loader import Loader
+from framework.config.outline import kinds_in, task_in
 from framework.config.resolving import learn_secrets, resolved, unresolved
 from framework.config.sources import Sources
 from framework.config.values import Function
 from framework.core.errors import ConfigError
 from framework.core.secrets import mask
-from framework.registry import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +56,7 @@ class Composer:
 
             # The components are chosen first. Their annotations then say how to read the other values.
             first = self.loader.compose(self._structures(given, sweeping=True)[0])
-            task = _task_in(first)
+            task = task_in(first)
             mode = _mode(first, task, sweeping)
             has_own_sweeper = mode is Mode.SWEEP and hydra_section.has_own_sweeper(first)
             if has_own_sweeper:  # it reads its own parameters
@@ -122,7 +119,7 @@ class Composer:
         inner = [each.key for each in given if not chooses_component(each.key)]
         kinds = dict.fromkeys((each.key for each in given), Kind.FREE)
         for structure in structures if inner else ():
-            declared = _kinds_in(self.loader.compose(structure))
+            declared = kinds_in(self.loader.compose(structure))
             kinds |= {key: declared.of(key) for key in inner if kinds[key] is Kind.FREE}
         return {each.key: self._read(each, kinds[each.key], sweeping, given) for each in given}
 
@@ -179,42 +176,6 @@ def _declared_in(config: DictConfig) -> Iterator[Argument]:
         return arguments.read([f"{key}={text}" for key, text in params.items()])
 
 
-def _kinds_in(config: DictConfig) -> Kinds:
-    """What the keys take, in a configuration whose components are chosen."""
-    with limits.bounded_interpolation():
-        outline = _outline(config, depth=3)
-        # What cannot be resolved or imported yet is reported when the job is built.
-        with suppress(OmegaConfBaseException, ConfigError):
-            if "custom_imports" in config:
-                imports = OmegaConf.to_container(OmegaConf.create([config.custom_imports]), resolve=True)
-                import_custom_modules(cast(list[Any], imports)[0])
-        with suppress(ConfigError):
-            targets.replace_with_types(outline)
-        return Kinds(outline)
-
-
-def _outline(config: DictConfig, depth: int) -> dict[str, Any]:
-    """The sections of an unfinished configuration, with only the keys that choose a component."""
-    outline: dict[str, Any] = {}
-    for name in map(str, config):
-        with suppress(OmegaConfBaseException):
-            value = config[name]
-            if isinstance(value, DictConfig) and name == "use":
-                outline[name] = dict(value)
-            elif isinstance(value, DictConfig) and depth > 1 and name not in ("hydra", "vars"):
-                outline[name] = _outline(value, depth - 1)
-            elif name in ("type", targets.TARGET):
-                outline[name] = value
-    return outline
-
-
-def _task_in(config: DictConfig) -> type | None:
-    """The task's class. None if it is unknown, which building the job reports."""
-    with redirect_stdout(sys.stderr), suppress(ConfigError):
-        return cast(type, TASKS.get(str(_kinds_in(config).config.get("task", {}).get("type"))))
-    return None
-
-
 def _searches(task: type | None) -> bool:
     return bool(task and issubclass(task, LaunchingTask) and task.searches)
 
@@ -233,7 +194,7 @@ def _for_mode(mode: Mode, config: DictConfig) -> list[str]:
 
 
 def _check_tasks(configs: Sequence[DictConfig], mode: Mode) -> None:
-    if mode is Mode.SWEEP and len(configs) > 1 and any(_searches(_task_in(config)) for config in configs):
+    if mode is Mode.SWEEP and len(configs) > 1 and any(_searches(task_in(config)) for config in configs):
         raise ConfigError("task=tune cannot be one of a sweep's tasks. Give it a command of its own.")
 
 

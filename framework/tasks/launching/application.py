@@ -14,7 +14,6 @@ from omegaconf import DictConfig
 
 from framework.config import hydra_section
 from framework.config.command import Command, Composed
-from framework.config.resolving import resolved
 from framework.core import scratch
 from framework.core.errors import ConfigError
 from framework.tasks.execution import Outcome
@@ -31,7 +30,7 @@ def run(command: Command, work: Work) -> Outcome:
     outcomes: list[Outcome] = []
 
     def task_function(config: DictConfig) -> Any:
-        outcomes.append(attempted(work, lambda: Composed(resolved(config), frozenset(loader.own_sections))))
+        outcomes.append(attempted(work, lambda: Composed.of(config, loader)))
         if outcomes[0].errors:
             raise JobFailedError(outcomes[0])
         return outcomes[0].result

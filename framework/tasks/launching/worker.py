@@ -13,7 +13,6 @@ from omegaconf import DictConfig
 
 from framework.config.command import Composed
 from framework.config.loader import Loader
-from framework.config.resolving import resolved
 from framework.core import logs, reuse, signals
 from framework.core.errors import FrameworkError, Interrupted, StorageError, gravest
 from framework.core.secrets import remember_environment
@@ -73,16 +72,13 @@ class Worker:
         number = HydraConfig.get().job.num
 
         def work() -> Outcome:
-            return attempted(self.works[number], lambda: self._composed(config))
+            return attempted(self.works[number], lambda: Composed.of(config, self.loader))
 
         with redirect_stdout(sys.stderr if self.keeps_output_clear else sys.stdout):
             outcome = self._apart(number, work, self.stop_file) if self.stop_file else work()
         if outcome.errors:
             raise JobFailedError(outcome)
         return Returned.of(outcome)
-
-    def _composed(self, config: DictConfig) -> Composed:
-        return Composed(resolved(config), frozenset(self.loader.own_sections))
 
     def _apart(self, number: int, work: Callable[[], Outcome], stop_file: StopFile) -> Outcome:
         """Do the work apart from the command, which then gets an outcome that is safe to store."""

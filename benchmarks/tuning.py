@@ -1,6 +1,7 @@
 """What a study costs: XGBoost's default space on the flights table on S3, beside a bare Optuna script.
 
-The script runs the very trials of our unpruned study, and saves nothing.
+The script runs the very trials of our unpruned study, and saves nothing. What pruning saves depends on the trials
+that are drawn, so the methods run once for each of several seeds.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from benchmarks.bench import PARAMS, Bench
 from benchmarks.measure import Measured, alternating, hardware, measure, print_ratios, print_table
 from devtools.s3_server import FALLBACK_NOTICE, s3_server
 
-PARTS = ["unpruned", "pruned", "rerun"]
+PARTS = ["search", "rerun"]
 UNPRUNED = "task.pruner=none"
 UNSET = [f"trainer.params.{name}=null" for name in PARAMS if name != "objective"]
 """The parameters that the other benchmarks fix, which would keep them out of the default space."""
@@ -34,28 +35,30 @@ class StudyBench(Bench):
         return measure([sys.executable, script, *self._paths, str(self.rounds), json.dumps(params)])
 
 
-def search(bench: StudyBench, trials: int, parts: list[str], repeats: int, seed: int) -> None:
-    study = partial(bench.study, trials, f"task.seed={seed}")
-    unpruned = json.loads(study(UNPRUNED).output)["trials"]  # a seed gives the same trials each time
-    methods = {f"Optuna script, {trials} trials of {bench.rounds} rounds": partial(bench.optuna, unpruned)}
-    if "unpruned" in parts:
-        methods["Ours, without pruning"] = partial(study, UNPRUNED)
-    if "pruned" in parts:
-        methods["Ours, with pruning"] = study
-    runs = alternating(methods, repeats)
-    print_ratios(runs)
-    print_losses({name: json.loads(each[0].output) for name, each in runs.items()}, trials * bench.rounds)
-
-
-def print_losses(studies: dict[str, Any], all_rounds: int) -> None:
-    """Against the first study, which is the script's."""
-    first = next(iter(studies.values()))["best"]["value"]
+def search(bench: StudyBench, trials: int, seeds: list[int]) -> None:
     rows = []
-    for name, study in studies.items():
-        loss = study["best"]["value"]
-        rounds = sum(trial["steps"] for trial in study["trials"]) if "trials" in study else all_rounds
-        rows.append([name, f"{loss:.5f}", f"{loss / first:.4f}", rounds])
-    print_table(["Method", "Best validation loss", "÷ the first", "Rounds trained"], rows)
+    for seed in seeds:
+        # The script comes between our two studies, since it needs the first one's trials and speed drifts.
+        unpruned = bench.study(trials, f"task.seed={seed}", UNPRUNED)
+        script = bench.optuna(json.loads(unpruned.output)["trials"])
+        pruned = bench.study(trials, f"task.seed={seed}")
+        methods = {"Optuna script": script, "Ours, without pruning": unpruned, "Ours, with pruning": pruned}
+        rows += [[seed, name, *figures(run, script, trials * bench.rounds)] for name, run in methods.items()]
+    header = ["Seconds", "Time ÷ script", "CPU time ÷ script", "Best loss", "Loss ÷ script", "Rounds trained"]
+    print_table(["Seed", "Method", *header], rows)
+
+
+def figures(run: Measured, script: Measured, all_rounds: int) -> list[object]:
+    study = json.loads(run.output)
+    loss = study["best"]["value"]
+    return [
+        f"{run.seconds:.1f}",
+        f"{run.seconds / script.seconds:.2f}",
+        f"{run.cpu_seconds / script.cpu_seconds:.2f}",
+        f"{loss:.5f}",
+        f"{loss / json.loads(script.output)['best']['value']:.4f}",
+        sum(trial["steps"] for trial in study["trials"]) if "trials" in study else all_rounds,
+    ]
 
 
 def rerun(short: StudyBench, repeats: int) -> None:
@@ -71,15 +74,15 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--repeats", type=int, default=5)
     flags = parser.parse_args()
     with s3_server() as server, TemporaryDirectory() as name:
         versions = f"XGBoost {version('xgboost')}, Optuna {version('optuna')}"
         print(f"{hardware()}, {versions}.", "MinIO." if server.is_real else FALLBACK_NOTICE)
         folder = Path(name)
-        if {"unpruned", "pruned"} & set(flags.parts):
-            search(StudyBench(server, folder, flags.rounds), flags.trials, flags.parts, flags.repeats, flags.seed)
+        if "search" in flags.parts:
+            search(StudyBench(server, folder, flags.rounds), flags.trials, flags.seeds)
         if "rerun" in flags.parts:
             rerun(StudyBench(server, folder, rounds=3), flags.repeats)
 

@@ -15,12 +15,14 @@ from uuid import uuid4
 from omegaconf import AnyNode, Container, DictConfig, ListConfig
 
 from framework.core.errors import ConfigError
-from framework.core.secrets import mask, redact, remember_interpolated
+from framework.core.secrets import mask, redact, remember, remember_interpolated
+from framework.core.secrets.signs import is_secret_variable
 
 RESOLVER = "framework.secret"
 
 _VARIABLE = "FRAMEWORK_SEALED_SECRETS"
 _REFERENCE = re.compile(r"\$\{([\w.]+|oc\.env:\w+|framework\.secret:\w+)\}")
+_ASSIGNMENT = re.compile(r"""(\w+)=[\\'"]*([^\s$\\'"][^\s\\'";]*)""")
 _READS_VARIABLE = re.compile(r"oc\.env:\s*(\w+)")
 
 _secrets: dict[str, Any] = json.loads(os.environ.get(_VARIABLE, "{}"))
@@ -29,6 +31,8 @@ _secrets: dict[str, Any] = json.loads(os.environ.get(_VARIABLE, "{}"))
 
 def sealed(key: str, value: Any) -> Any:
     """The value of a dotted key, with each secret in it sealed."""
+    if key.startswith("hydra."):
+        _remember_assignments(str(value))
     # Hydra's own section is searched as keenly as those that no code of ours reads back.
     names = re.sub(r"^hydra\b", "vars", key).split(".")
     nested = value
@@ -83,6 +87,13 @@ def passed_on() -> Iterator[None]:
         yield
     finally:
         os.environ.pop(_VARIABLE, None)
+
+
+def _remember_assignments(text: str) -> None:
+    """Remember the secrets in shell commands, such as the `export NAME=value` of a launcher's `setup`."""
+    for name, value in _ASSIGNMENT.findall(text):
+        if is_secret_variable(name, value):
+            remember(value)
 
 
 def _sealed_where_masked(value: Any, shown: Any) -> Any:

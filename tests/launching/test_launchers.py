@@ -98,9 +98,27 @@ def test_exit_codes_come_back_and_no_secret_lands_in_a_file(command, s3, penguin
     assert not [secret for secret in secrets if secret.encode() in traces]
 
 
-def test_a_secret_among_the_launchers_own_settings_is_refused(cli, runs):
-    settings = ["-m", "hydra/launcher=submitit_slurm", "+hydra.launcher.additional_parameters.api_token=hunter2hunter2"]
-    assert "hydra.launcher holds a secret" in cli(*settings, code=2).err
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "additional_parameters.api_token=in-launcher-4471",
+        "setup=['export DB_PASSWORD=in-launcher-4472']",
+        "setup=['login ${oc.env:MY_TOKEN}']",
+        "comment=${vars.api_token}",
+    ],
+)
+def test_a_secret_among_the_launchers_own_settings_is_refused(cli, tmp_path, monkeypatch, setting):
+    monkeypatch.setenv("MY_TOKEN", "in-launcher-4473")
+    settings = ["hydra/launcher=submitit_slurm", f"hydra.launcher.{setting}", "vars.api_token=in-launcher-4474"]
+    assert "hydra.launcher holds a secret" in cli("task=cv", *settings, "hydra.run.dir=out", code=2).err
+    assert "hydra.launcher holds a secret" in cli("-m", *settings, code=2).err
+    assert b"in-launcher" not in b"".join(stored.everything(local(tmp_path)).values())
+
+
+def test_a_launcher_that_starts_no_job_is_a_mistake_in_the_settings(cli, base):
+    setup = "hydra.launcher.setup=['export API_TOKEN=$(cat file)']"
+    for launcher in (["hydra/launcher=submitit_slurm", setup], [JOBLIB[0], "hydra.launcher.n_jobs=0"]):
+        assert "hydra.launcher could not start a job" in cli("-m", *base, *launcher, code=2).err
 
 
 @pytest.mark.parametrize(

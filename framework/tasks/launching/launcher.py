@@ -11,7 +11,6 @@ from uuid import uuid4
 
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
-from hydra.errors import HydraException
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
@@ -49,11 +48,7 @@ class Launcher:
     """The launcher that a sweep's configuration chooses, with `worker` as its task function."""
 
     def __init__(self, config: DictConfig, context: HydraContext, worker: Worker) -> None:
-        if sealing.is_sealed(OmegaConf.to_container(config.hydra.launcher)):
-            raise ConfigError(
-                "hydra.launcher holds a secret, which the launcher would write to its files. "
-                "Export it before the command instead, since the jobs inherit the environment."
-            )
+        _refuse_secrets(config.hydra.launcher)
         self.is_parallel = hydra_section.has_own_launcher(config)
         self._config = config
         self._worker = worker
@@ -70,11 +65,12 @@ class Launcher:
         overrides = [job.overrides for job in jobs]
         if not self.is_parallel:
             return list(map(_ended, self._hydras.launch(overrides, first_number)))
-        with self._stoppable(), sealing.passed_on():
+        with self._stoppable() as stop_file, sealing.passed_on():
             try:
                 returns = self._hydras.launch(overrides, first_number)
             except Exception as error:
-                raise signals.received() or _lost(error) from error
+                failure = _lost(error) if stop_file.start_mark.exists() else _not_started(error)
+                raise signals.received() or failure from error
         return [_with_own_signal(_ended(returned)) for returned in returns]
 
     def close(self) -> None:
@@ -82,10 +78,10 @@ class Launcher:
         if self._is_joblib and (pools := sys.modules.get("joblib.externals.loky.reusable_executor")):
             pool = pools._executor
             if pool:
-                pool.shutdown(kill_workers=True)
+                pool.terminate(kill_workers=True)
 
     @contextmanager
-    def _stoppable(self) -> Iterator[None]:
+    def _stoppable(self) -> Iterator[StopFile]:
         folder = Path(self._config.hydra.sweep.dir).absolute()
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -93,9 +89,21 @@ class Launcher:
             raise ConfigError(
                 f"Cannot write to {folder}: {error.strerror}. Point hydra.sweep.dir elsewhere."
             ) from error
-        self._worker.stop_file = StopFile(folder / f".stop-{uuid4().hex}")
+        self._worker.stop_file = StopFile(folder / f".{uuid4().hex}.stop")
         with self._worker.stop_file.written_on_signal():
-            yield
+            yield self._worker.stop_file
+
+
+def _refuse_secrets(settings: DictConfig) -> None:
+    """A launcher resolves its own settings, and writes them to its files."""
+    sealing.remember_variables(settings)
+    with explained():
+        resolved = sealing.sealed("hydra.launcher", OmegaConf.to_container(settings, resolve=True))
+    if sealing.is_sealed(settings) or sealing.is_sealed(resolved):
+        raise ConfigError(
+            "hydra.launcher holds a secret, which the launcher would write to its files. "
+            "Export it before the command instead, since the jobs inherit the environment."
+        )
 
 
 def _ended(returned: JobReturn) -> Launched:
@@ -112,12 +120,13 @@ def _with_own_signal(job: Launched) -> Launched:
 
 
 def _lost(error: BaseException) -> FrameworkError:
-    if isinstance(error, FrameworkError):
-        return error
-    if isinstance(error, HydraException):
-        return ConfigError(f"hydra.launcher: {error}")
-    reason = str(error).strip().partition("\n")[0]
-    return LostJobError(
-        f"The launcher lost a job. {type(error).__name__}: {reason}\n"
-        "What was stored is safe. Run the same command again to go on."
-    )
+    return LostJobError(f"The launcher lost a job ({_in_brief(error)}). Run the same command again to go on.")
+
+
+def _not_started(error: BaseException) -> FrameworkError:
+    return ConfigError(f"hydra.launcher could not start a job ({_in_brief(error)}). Check its settings and its logs.")
+
+
+def _in_brief(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"

@@ -30,6 +30,11 @@ class StopFile:
                 return StorageError(f"Not started, since storage has failed for another job. {text}")
         return None
 
+    @property
+    def start_mark(self) -> Path:
+        """A file that each job makes as it starts. Without it, a launcher's failure lies in its own settings."""
+        return self.path.with_suffix(".started")
+
     def after_storage_failure(self, message: str) -> None:
         """Let no further job start, since each would wait in turn for the same store."""
         with suppress(OSError), self.path.open("x", encoding="utf-8", errors="replace") as file:

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -83,6 +83,9 @@ class Worker:
     def _apart(self, number: int, work: Callable[[], Outcome], stop_file: StopFile) -> Outcome:
         """Do the work apart from the command, which then gets an outcome that is safe to store."""
         outcome = Outcome.failed(FrameworkError("The job did not start."))
+
+        with suppress(OSError):
+            stop_file.start_mark.touch()
 
         def has_stopped() -> bool:
             return any(isinstance(error, Interrupted) for error in outcome.errors)

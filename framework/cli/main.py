@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -84,10 +84,11 @@ def _run(command: Command) -> int:
         with signals.honoured():
             job = replace(build(composed.config, own_sections=composed.own_sections), command=command)
         tasks.append(job.task)
-        with redirect_stdout(sys.stderr if job.task.format == "json" else sys.stdout):
+        with _output_kept_clear(job.task.format == "json"):
             return execute(job)
 
-    outcome = application.run(command, work)
+    with _output_kept_clear(command.prints_json):  # callbacks print too
+        outcome = application.run(command, work)
     if not tasks:  # it was refused before it could log anything itself
         raise outcome.errors[0]
     if outcome.result is not None and tasks[0].format == "json":
@@ -109,7 +110,7 @@ def _sweep(command: Command) -> int:
     sweep = Sweep(command, on_end)
     errors: list[BaseException] = []
     try:
-        with reuse.between_jobs():
+        with reuse.between_jobs(), _output_kept_clear(command.prints_json):
             sweep.run()
     except (Exception, Interrupted) as error:
         if not ended:
@@ -123,6 +124,10 @@ def _sweep(command: Command) -> int:
     elif not any(isinstance(error, Interrupted) for error in errors):
         print_ranking([(job.params, outcome) for job, outcome in ended])
     return exit_code(gravest(errors)) if errors else 0
+
+
+def _output_kept_clear(for_json: bool) -> AbstractContextManager[object]:
+    return redirect_stdout(sys.stderr if for_json else sys.stdout)
 
 
 def _print_json(result: Any) -> None:

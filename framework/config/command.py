@@ -56,7 +56,9 @@ class Command:
     has_own_launcher: bool
     has_own_sweeper: bool
     arguments: Sequence[Argument]
-    """The overrides as they were typed."""
+    """The overrides as they were written, on the command line or under `hydra.sweeper.params`."""
+    prints_json: bool
+    """Whether standard output is kept for the JSON result."""
     flags: Sequence[str]
     """The flags that say where the files are, as a command line has them."""
 

@@ -56,6 +56,7 @@ class Composer:
 
             # The components are chosen first. Their annotations then say how to read the other values.
             first = self.loader.compose(self._structures(given, sweeping=True)[0])
+            hydra_section.check(first)
             task = task_in(first)
             mode = _mode(first, task, sweeping)
             has_own_sweeper = mode is Mode.SWEEP and hydra_section.has_own_sweeper(first)
@@ -83,7 +84,8 @@ class Composer:
                 for_hydra=[*hydras, *_for_mode(mode, first)],
                 has_own_launcher=hydra_section.has_own_launcher(first),
                 has_own_sweeper=has_own_sweeper,
-                arguments=typed,
+                arguments=given,
+                prints_json=OmegaConf.select(configs[0], "task.format", throw_on_resolution_failure=False) == "json",
                 flags=self._flags,
             )
 
@@ -173,6 +175,8 @@ def _declared_in(config: DictConfig) -> Iterator[Argument]:
     """The sweeps under `hydra.sweeper.params`. They are read as those on the command line are."""
     with limits.bounded_interpolation():
         params = OmegaConf.select(config, hydra_section.SPACE) or {}
+        if not isinstance(params, Mapping):
+            raise ConfigError(f"{hydra_section.SPACE} takes sweeps by key. Write {hydra_section.SPACE}.<key>=<sweep>.")
         return arguments.read([f"{key}={text}" for key, text in params.items()])
 
 

@@ -12,7 +12,8 @@ REMOVED = object()
 """The value of `~key`."""
 
 # Hydra's keys are in ASCII, and a key of ours may end in any column's name.
-_PLAIN_NAME = re.compile(r"[A-Za-z_$][\w$/@-]*|0|[1-9]\d*", re.ASCII)
+_PLAIN_NAME = re.compile(r"[A-Za-z_$][\w$-]*|0|[1-9]\d*", re.ASCII)
+_GROUP = re.compile(r"[A-Za-z_][\w-]*(/[A-Za-z_][\w-]*)*(@([A-Za-z_][\w-]*(\.[A-Za-z_][\w-]*)*)?)?", re.ASCII)
 _ESCAPED = "_hex_"
 
 
@@ -60,9 +61,10 @@ def settings_of(lines: Iterable[str]) -> list[Setting]:
 def line(key: str, expression: str | None, adds: bool = False) -> str:
     """The override that gives a key this value or sweep. None removes the key."""
     names = (name if _PLAIN_NAME.fullmatch(name) else f"{_ESCAPED}{name.encode().hex()}" for name in key.split("."))
+    escaped = key if _GROUP.fullmatch(key) else ".".join(names)
     if expression is None:
-        return f"~{'.'.join(names)}"
-    return f"{'++' if adds else ''}{'.'.join(names)}={expression}"
+        return f"~{escaped}"
+    return f"{'++' if adds else ''}{escaped}={expression}"
 
 
 def written(values: Sequence[Any]) -> str:

@@ -18,6 +18,7 @@ UNWANTED_FOLDER = "."
 
 _BUILT_IN_PLUGIN = "hydra._internal.core_plugins."
 _USUAL_FOLDER = re.compile(r"(outputs|multirun)/\$\{now:%Y-%m-%d}/\$\{now:%H-%M-%S}")
+_USUAL_SUBFOLDER = "${hydra.job.num}"
 _NAMES_A_FOLDER = re.compile(r"\$\{hydra:\s*(runtime\.output_dir|run\.dir|sweep\.|output_subdir)")
 
 # The log is ours, since it hides secrets. Another working directory would move `runs`, and with it every checkpoint.
@@ -63,6 +64,16 @@ def copy_variables(config: DictConfig) -> None:
         job.env_set[name] = os.environ[name].replace("${", "\\${")
 
 
+def check(config: DictConfig) -> None:
+    """Raise ConfigError for the mistakes that Hydra would answer with a traceback, or with warnings alone."""
+    for name, callback in config.hydra.callbacks.items():
+        if not (isinstance(callback, DictConfig) and "_target_" in callback):
+            raise ConfigError(f"hydra.callbacks.{name} names no class. Add hydra.callbacks.{name}._target_=<class>.")
+    size = config.hydra.sweeper.get("max_batch_size")
+    if isinstance(size, int) and size < 1:
+        raise ConfigError(f"hydra.sweeper.max_batch_size is {size}, but it should be greater than 0.")
+
+
 def settle(config: DictConfig, settings: object) -> None:
     """Turn off what stays ours, and Hydra's folders unless something needs them. `settings` are the job's own."""
     hydra = config.hydra
@@ -74,6 +85,7 @@ def settle(config: DictConfig, settings: object) -> None:
     section = hydra.sweep if is_sweep else hydra.run
     is_wanted = (
         not _USUAL_FOLDER.fullmatch(str(section._get_node("dir")))
+        or (is_sweep and str(section._get_node("subdir")) not in (_USUAL_SUBFOLDER, UNWANTED_FOLDER))
         or hydra.output_subdir not in (".hydra", None)
         or hydra.callbacks
         or _NAMES_A_FOLDER.search(str(settings))
@@ -92,7 +104,9 @@ def without_effect(
     if sweeps or launches:
         used.append("launcher")
     if sweeps or (launches and has_own_launcher(config)):
-        used += ["sweep.dir", "sweep.subdir", "sweep.mode", "job.name"]
+        used += ["sweep.dir", "sweep.subdir", "sweep.mode"]
+    if (sweeps or launches) and has_own_launcher(config):
+        used.append("job.name")
     if searches or not config.hydra.sweeper.get("params"):
         used.append(SPACE.removeprefix("hydra."))
     text = str(config)

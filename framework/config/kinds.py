@@ -85,7 +85,7 @@ def chooses_component(key: str) -> bool:
     if len(path) == 1 or path[0] in ("hydra", "custom_imports") or path[:2] == ["publishing", "use"]:
         return True
     section = path[:-1] if path[-1] in ("type", "_target_") else path
-    return "@" in key or registry_of(path) is not None or registry_of(section) is not None
+    return "@" in path[0] or registry_of(path) is not None or registry_of(section) is not None
 
 
 @dataclass(frozen=True)

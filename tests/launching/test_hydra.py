@@ -22,6 +22,7 @@ class Recorder(Callback):
         self.token = token
 
     def note(self, *event):
+        print("noted")
         with open("events", "a") as file:
             print(json.dumps(event), file=file)
 
@@ -179,6 +180,24 @@ def test_a_key_that_does_nothing_gets_a_warning(cli, arguments, idle):
     assert cli("--cfg", "job", *arguments.split()).err == warning
 
 
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("hydra.run.dir=${oc.env:NOWHERE}/x", "NOWHERE"),
+        ("hydra.job.env_set.A=${nope}", "'nope' not found"),
+        ("-m hydra.sweep.dir=${nope}", "'nope' not found"),
+        ("-m hydra.sweeper.max_batch_size=0", "greater than 0"),
+        ("-m hydra.sweeper.params=x", "hydra.sweeper.params"),
+        ("hydra.callbacks.c.x=1", "names no class"),
+        ("-m hydra/launcher=joblip", "Did you mean 'joblib'?"),
+        ("-m data.seed=interval(0,1)", "use task=tune"),
+    ],
+)
+def test_a_mistake(cli, runs, arguments, expected):
+    assert expected in cli(*arguments.split(), code=2).err
+    assert not runs.files()
+
+
 def test_callbacks(cli, write, few_flights, tmp_path, monkeypatch):
     write({"my_recorder.py": CALLBACK}, ".")
     monkeypatch.syspath_prepend(tmp_path)
@@ -187,8 +206,8 @@ def test_callbacks(cli, write, few_flights, tmp_path, monkeypatch):
         "hydra.callbacks.r._target_=my_recorder.Recorder",
         "hydra.callbacks.r.token=hunter2hunter2",
     ]
-    cli(*settings, "trainer.rounds=1")
-    cli("-m", *settings, "trainer.rounds=3,2", *sabotage("raise", 3), code=1)
+    assert cli(*settings, "trainer.rounds=1", "task.format=json").json["step"] == 1
+    assert len(cli("-m", *settings, "trainer.rounds=3,2", *sabotage("raise", 3), "task.format=json", code=1).json) == 1
     events = [" ".join(map(str, json.loads(line))) for line in (tmp_path / "events").read_text().splitlines()]
     assert events[:4] == ["run hunter2hunter2", "job 1", "job end COMPLETED", "run end"]
     assert events[4:] == ["sweep hunter2hunter2", "job 3", "job end FAILED", "job 2", "job end COMPLETED", "sweep end"]
@@ -217,6 +236,7 @@ def test_a_sweep_ends_with_its_ranking(cli, few_flights):
 
 def test_a_key_that_hydras_grammar_lacks_survives_a_sweep(shown):
     jobs = shown("-m", "vars.température.2nd=1,2", "vars.text=it's a \\ {b}")
+    assert shown("vars.a/b.c@d=1")[0]["vars"] == {"a/b": {"c@d": 1}}
     assert [job["vars"] for job in jobs] == [{"température": {"2nd": n}, "text": "it's a \\ {b}"} for n in (1, 2)]
 
 

@@ -11,9 +11,11 @@ from hydra.core.utils import JobReturn, run_job
 from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
 
 from framework.config import hydra_section
 from framework.config.command import Command, Composed
+from framework.config.explaining import explained
 from framework.core import scratch
 from framework.core.errors import ConfigError
 from framework.tasks.execution import Outcome
@@ -96,6 +98,9 @@ def _explained(folder_key: str) -> Iterator[None]:
         yield
     except HydraException as error:
         raise ConfigError(f"Hydra refuses its settings: {error}") from error
+    except OmegaConfBaseException:
+        with explained():
+            raise
     except OSError as error:
         unwritable = ConfigError(f"Cannot write to {error.filename}: {error.strerror}. Point {folder_key} elsewhere.")
         raise scratch.disk_full(error) or (unwritable if error.filename else error) from error

@@ -57,7 +57,8 @@ class Launcher:
         self._is_joblib = type(self._hydras).__module__.startswith(_JOBLIB)
         if self._is_joblib:
             joblib: Any = self._hydras
-            joblib.joblib = {**joblib.joblib, "initializer": prepare_pool_process, "initargs": (os.getpid(),)}
+            arguments = (os.getpid(), worker.keeps_output_clear)
+            joblib.joblib = {**joblib.joblib, "initializer": prepare_pool_process, "initargs": arguments}
 
     def launch(self, jobs: Sequence[Launch], first_number: int) -> list[Launched]:
         """Run the jobs, numbered from `first_number`, and wait for all of them."""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -92,13 +93,15 @@ def saving_before_requeue(has_stopped: Callable[[], bool]) -> Iterator[None]:
         signal.raise_signal(notices[0])
 
 
-def prepare_pool_process(command: int) -> None:
+def prepare_pool_process(command: int, keeps_output_clear: bool) -> None:
     """Set up one of joblib's processes. `command` is the id of the process that started it.
 
     If an idle one died of a signal to the whole group, joblib would kill the others before they have saved.
     If they outlived a killed command, they would hold its runs against the rerun.
     """
     signals.note_from_now_on()
+    if keeps_output_clear:  # also of what callbacks print
+        sys.stdout = sys.stderr
 
     def exit_if_orphaned() -> bool:
         if os.getppid() != command:

@@ -50,7 +50,7 @@ class Sweep:
     def __init__(self, command: Command, on_end: Callable[[SweptJob, Outcome], None]) -> None:
         self._command = command
         self._on_end = on_end
-        self._worker = Worker(command.loader)
+        self._worker = Worker(command.loader, keeps_output_clear=command.prints_json)
         self._runs_taken = Counter[str]()
         self._total = None if command.has_own_sweeper else len(command.combinations())
         self._checked: dict[int, SweptJob] = {}

@@ -220,8 +220,9 @@ def test_callbacks(cli, write, few_flights, tmp_path, monkeypatch):
 def test_a_third_party_sweeper_gets_the_monitored_metric(command, write, few_flights, tmp_path):
     write({"hydra_plugins/ends.py": SWEEPER}, ".")
     settings = ["-m", "hydra/sweeper=ends", "hydra.sweep.dir=all", *few_flights, "trainer.rounds=2", "task.format=json"]
-    jobs = command(*settings, "trainer.params.eta=interval(0.1,0.5)").json
-    assert (tmp_path / "all/losses").read_text() == repr([job["metrics"]["valid/logloss"] for job in jobs])
+    done = command(*settings, "trainer.params.eta=interval(0.1,0.5)", "trainer.params.eval_metric=auc")
+    assert (tmp_path / "all/losses").read_text() == repr([job["metrics"]["valid/auc"] for job in done.json])
+    assert done.err.count("The sweeper gets valid/auc, which it must maximize") == 1
 
 
 def test_a_sweep_ends_with_its_ranking(cli, few_flights):

@@ -53,6 +53,7 @@ class Sweep:
         self._worker = Worker(command.loader, keeps_output_clear=command.prints_json)
         self._runs_taken = Counter[str]()
         self._total = None if command.has_own_sweeper else len(command.combinations())
+        self._is_direction_checked = not command.has_own_sweeper
         self._checked: dict[int, SweptJob] = {}
 
     @property
@@ -76,6 +77,7 @@ class Sweep:
             launched = self._launch(launcher, together)
             for job, (outcome, for_hydra) in zip(together, launched, strict=True):
                 self._on_end(job, outcome)
+                self._check_direction(outcome)
                 returns.append(self._for_sweeper(outcome, for_hydra))
             errors = [error for each in launched for error in each.outcome.errors]
             is_stopped = any(isinstance(error, Interrupted) for error in errors)
@@ -122,6 +124,20 @@ class Sweep:
             if launcher.is_parallel and errors and not isinstance(gravest(errors), Interrupted):
                 log.error("Job %d: %s", job.number + 1, gravest(errors))  # its own log may be on another machine
         return launched
+
+    def _check_direction(self, outcome: Outcome) -> None:
+        """Warn, once, unless another sweeper is sure to seek the right end of the metric. They minimise by default."""
+        if self._is_direction_checked or not outcome.score:
+            return
+        self._is_direction_checked = True
+        monitor = outcome.score.monitor
+        sweeper = self._command.loader.load([*self._command.for_hydra, *self._command.overrides]).hydra.sweeper
+        if ("maximize" in str(sweeper.get("direction"))) != (monitor.mode == "max"):
+            log.warning(
+                "The sweeper gets %s, which it must %s. Check its setting for that, such as hydra.sweeper.direction.",
+                monitor.metric,
+                "maximize" if monitor.mode == "max" else "minimize",
+            )
 
     def _for_sweeper(self, outcome: Outcome, returned: JobReturn) -> JobReturn:
         """Hydra's basic sweeper would end the sweep for a failed job, so it hears of none. Others are told."""

@@ -37,6 +37,7 @@ def has_checkpoints(runs, count):
 @BOTH
 def test_a_study_does_not_depend_on_the_launcher(command, cli, runs, base, tmp_path, launcher):
     study = ["task=tune", *base, "run.name=a", "task.trials=6", "task.batch=3", "trainer.params.eta=interval(0.01,0.3)"]
+    study += ["trainer.params.subsample=0.5", "trainer.params.seed=${hydra:job.num}"]
     expected = cli(*study, "storage.url=serial").json
     done = command(*study, *launcher)
     assert done.json == expected

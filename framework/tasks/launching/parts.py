@@ -67,5 +67,5 @@ def _launcher_of(command: Command, keeps_output_clear: bool) -> Launcher | None:
         return None
     overrides = [*command.for_hydra, "hydra.mode=MULTIRUN", *command.only_job()]
     config = command.loader.load_configuration(None, overrides, RunMode.MULTIRUN)
-    worker = Worker(command.loader, keeps_output_clear=keeps_output_clear)
+    worker = Worker(command.loader, keeps_output_clear=keeps_output_clear, runs_parts=True)
     return Launcher(config, HydraContext(command.loader, Callbacks(config)), worker)

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, read_write
 
 from framework.config.command import Composed
 from framework.config.loader import Loader
@@ -66,10 +66,16 @@ class Worker:
     """None under the basic launcher, which leaves the command in control between jobs."""
     keeps_output_clear: bool = False
     """Whether standard output is kept for the command's JSON."""
+    runs_parts: bool = False
+    """Whether the jobs are trials or folds. To the settings those are all job 0, as they are without a launcher."""
     command_process: int = field(default_factory=os.getpid)
 
     def __call__(self, config: DictConfig) -> Returned:
-        number = HydraConfig.get().job.num
+        job: Any = HydraConfig.get().job
+        number = job.num
+        if self.runs_parts:
+            with read_write(job):
+                job.num = 0
 
         def work() -> Outcome:
             return attempted(self.works[number], lambda: Composed.of(config, self.loader))

@@ -43,7 +43,7 @@ def test_only_the_winner_goes_out_and_its_command_reproduces_it(cli, runs, small
     words = shlex.split(shown.splitlines()[-1])
     assert words[:3] == ["python", "-m", "framework"]
     again = cli(*words[3:], "task.format=json").json
-    assert (again["name"] != best, "published" in again) == (True, False)
+    assert (again["name"] != best, again.keys() & {"published", "delivered"}) == (True, set())
     assert stored.outcome(runs / again["name"]) == stored.outcome(runs / best)
     cli("task=predict", "task.model=a", f"task.input={small[1].partition('=')[2]}")
 
@@ -53,12 +53,14 @@ def test_a_study_from_a_file(cli, runs, few_flights, tmp_path):
 defaults: [override /task: tune, override /publishing: registry]
 task: {trials: 3}
 run: {name: filed}
+hooks: {serve: {type: deliver, destination: served}}
 trainer: {rounds: 3, params: {max_depth: "${vars.depth}"}}
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
       vars.depth: range(1,9)
+      trainer.params.eta: 0.7
       retention: glob(*,exclude=all)
 """
     write(tmp_path, {"mine/experiment/search.yaml": experiment})
@@ -70,7 +72,7 @@ hydra:
         assert settings["trainer"]["params"]["max_depth"] == trial["params"]["vars.depth"]
         assert ("keep_best" in settings["retention"]) == (trial["params"]["retention"] == "best")
     again = cli(*shlex.split(done.out.splitlines()[-1])[3:], "task.format=json")
-    assert "Warning: These" not in again.err
+    assert ("Warning: These" in again.err, "delivered" in again.json) == (False, False)
     assert stored.outcome(runs / again.json["name"]) == stored.outcome(runs / result["best"]["run"])
 
 

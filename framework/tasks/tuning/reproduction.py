@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from framework.config import grammar, sealing
@@ -17,21 +17,22 @@ _OF_THE_STUDY = (
 _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z][\w:.-]*")
 
 
-def command_for(command: Command, params: Mapping[str, Any]) -> str:
+def command_for(command: Command, params: Mapping[str, Any], publishing_hooks: Sequence[str]) -> str:
     """The shell command that trains the winner's model as a run of its own, and publishes nothing.
 
     An override that holds a secret is shown without it.
     """
     lines = {grammar.key_of(grammar.parse(line)): line for line in (*command.for_hydra, *command.fixed)}
     typed = {each.key: each for each in command.arguments if each.key in lines and each.key not in params}
-    kept = {key: each for key, each in typed.items() if not is_under(key, *_OF_THE_STUDY)}
+    hooks = [f"hooks.{name}" for name in publishing_hooks]
+    kept = {key: each for key, each in typed.items() if not is_under(key, *_OF_THE_STUDY, *hooks)}
     words = [f"{key}=***" if sealing.is_sealed(lines[key]) else str(each) for key, each in kept.items()]
     words += [f"{key}={_typed(value)}" for key, value in params.items()]
-    words += _undoing_files(command, [lines[key] for key in kept])
+    words += _undoing_files(command, [lines[key] for key in kept], publishing_hooks)
     return shlex.join(["python", "-m", "framework", *command.flags, *words])
 
 
-def _undoing_files(command: Command, overrides: list[str]) -> list[str]:
+def _undoing_files(command: Command, overrides: list[str], publishing_hooks: Sequence[str]) -> list[str]:
     """The overrides that undo what the user's files say about the study."""
     left = command.loader.compose(grammar.settings_of(overrides))
     training = command.loader.compose(grammar.settings_of([*overrides, "task=train"]))
@@ -40,6 +41,7 @@ def _undoing_files(command: Command, overrides: list[str]) -> list[str]:
         **{f"~task.{key}": key not in ("type", "format") for key in map(str, training.task)},
         "run.name=null": (left.get("run") or {}).get("name") is not None,
         "publishing=none": bool(left.get("publishing")),
+        **{f"hooks.{name}=null": bool((left.get("hooks") or {}).get(name)) for name in publishing_hooks},
         "hydra.mode=RUN": left.hydra.mode is not None,
         f"{SPACE}=null": bool(left.hydra.sweeper.get("params")),
     }

@@ -71,7 +71,9 @@ class Tune(LaunchingTask):
             result = _result(basis, search.trials, best)
             try:
                 winner.declare(basis, best, self._trials, parts)
-                self._reproduction = command_for(job.command, {**best.params, **basis.pinned})
+                self._reproduction = command_for(
+                    job.command, {**best.params, **basis.pinned}, winner.delivering_hooks(job)
+                )
                 winner.finish(basis, best, parts, result)
             except (FrameworkError, Interrupted) as error:
                 error.output = result

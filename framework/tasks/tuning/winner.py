@@ -5,7 +5,7 @@ from typing import Any
 
 from framework.config.job import build_job
 from framework.config.limits import MOST_JOBS
-from framework.contracts import Hook, Run, Stage
+from framework.contracts import Hook, Job, Run, Stage
 from framework.core import logs
 from framework.core.errors import FrameworkError
 from framework.hooks.publish import Publish
@@ -27,12 +27,18 @@ class _OwedAReport(Hook):
         return run.folder.size(layout.REPORT) is None
 
 
+def delivering_hooks(job: Job) -> list[str]:
+    """The names of the hooks that send a model elsewhere, apart from the one that serves the publishers."""
+    return [name for name, hook in job.hooks.items() if hook.stage is Stage.PUBLISH and not isinstance(hook, Publish)]
+
+
 def check_publishing(basis: Basis, parts: Parts) -> None:
     """Have the publishers check their settings now, and not after hours of trials. Nothing is written."""
     unused_name = basis.study.run_of(MOST_JOBS)
     job = build_job(training_settings(parts.compose({**basis.example, **basis.pinned}).config, unused_name))
-    delivers = any(hook.stage is Stage.PUBLISH and not isinstance(hook, Publish) for hook in job.hooks.values())
-    if job.publishers or delivers or basis.design.folds:  # a cross-validation's winner also needs the usual split
+    if (
+        job.publishers or delivering_hooks(job) or basis.design.folds
+    ):  # a cross-validation's winner also needs the usual split
         with logs.silenced(), plan(job):
             pass
 

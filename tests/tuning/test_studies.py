@@ -121,6 +121,11 @@ def test_cross_validation_scores_each_trial(cli, runs, small):
     assert result["published"]["registry"]["version"] == 1
 
 
+def test_the_winner_of_a_cross_validation_may_learn_from_all_rows(cli, runs, small):
+    best = cli(*small, DEPTH, "task.trials=1", "task.folds=2", "data.valid_fraction=0").json["best"]
+    assert (stored.result(runs / best["run"])["step"], stored.result(runs / best["run"])["metrics"]) == (4, {})
+
+
 def test_a_trial_that_is_pruned_on_its_first_fold_skips_the_others(cli, study):
     trials = cli(*study, "task.trials=7", "task.folds=2").json["trials"]
     assert {(trial["state"], len(trial["folds"])) for trial in trials} == {("complete", 2), ("pruned", 1)}

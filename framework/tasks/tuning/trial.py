@@ -40,6 +40,8 @@ class TrialWork:
     folds: int | None
     inputs: Mapping[str, str]
     """The hash that the input's files must have, by `input_key`."""
+    is_compared: bool = True
+    """False for the last training of a cross-validation's winner, which needs no validation rows."""
 
     def __call__(self, composed: Composed) -> Outcome:
         log.info("Trial %d: %s", self.number, " ".join(f"{key}={value}" for key, value in self.params.items()))
@@ -51,7 +53,7 @@ class TrialWork:
         for run in runs:
             # Every trial's first fold has the same rows, so that is where trials are compared.
             bar = Bar(self.bar.monitor) if scored else self.bar
-            outcome = execute(_as_trial(build_job(run), bar, self.inputs), Caller.TASK)
+            outcome = execute(_as_trial(build_job(run), replace(self, bar=bar)), Caller.TASK)
             if outcome.errors:
                 return outcome
             scored.append(outcome.result)
@@ -103,9 +105,10 @@ class _Scored:
 class _TrialTask(Task):
     """Trains a trial's run, and reads its figures from what is stored, so that a rerun finds the same."""
 
-    def __init__(self, bar: Bar, inputs: Mapping[str, str]) -> None:
-        self._bar = bar
-        self._inputs = inputs
+    def __init__(self, work: TrialWork) -> None:
+        self._bar = work.bar
+        self._inputs = work.inputs
+        self._is_compared = work.is_compared
 
     def run(self, job: Job) -> _Scored:
         monitor = self._bar.monitor
@@ -124,14 +127,14 @@ class _TrialTask(Task):
                 "The input has changed while the study was running, and its trials must share one. "
                 "Put it back and run the same command again, or choose another run.name."
             )
-        if monitor != self._bar.monitor:
+        if self._is_compared and monitor != self._bar.monitor:
             raise FrameworkError(
                 f"The study compares {self._bar.monitor.metric}, but this trial's best is judged by "
                 f"{monitor.metric if monitor else 'no metric'}. Set monitor.metric to one that all trials report."
             )
 
 
-def _as_trial(job: RunnableJob, bar: Bar, inputs: Mapping[str, str]) -> RunnableJob:
+def _as_trial(job: RunnableJob, work: TrialWork) -> RunnableJob:
     """The job without what only the winner gets, and with the pruner."""
     settings = job.config.get("hooks") or {}
     kept = {
@@ -140,7 +143,7 @@ def _as_trial(job: RunnableJob, bar: Bar, inputs: Mapping[str, str]) -> Runnable
         if hook.stage is not Stage.PUBLISH and settings[name]["type"] not in _FOR_THE_WINNER
     }
     config = {**job.config, "publishing": {}, "hooks": {name: settings[name] for name in kept}}
-    kept["the study's pruner"] = Pruner(bar)
+    kept["the study's pruner"] = Pruner(work.bar)
     if not any(isinstance(hook, History) for hook in kept.values()):
         kept["the study's history"] = History()  # a trial that is found finished is judged by it
-    return replace(job, config=config, task=_TrialTask(bar, inputs), hooks=kept, publishers={})
+    return replace(job, config=config, task=_TrialTask(work), hooks=kept, publishers={})

@@ -73,6 +73,6 @@ def finish(basis: Basis, best: Trial, parts: Parts, result: dict[str, Any]) -> N
 
 def _train_on_usual_split(basis: Basis, best: Trial, parts: Parts) -> None:
     """Train the winner of a cross-validation once more, since a fold's model only serves to estimate a score."""
-    work = TrialWork(best.number, best.run, best.params, Bar(basis.monitor), None, basis.inputs)
+    work = TrialWork(best.number, best.run, best.params, Bar(basis.monitor), None, basis.inputs, is_compared=False)
     for outcome in parts.run([({**best.params, **basis.pinned}, work)]):
         outcome.unwrap()

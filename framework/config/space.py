@@ -60,6 +60,11 @@ class Numbers:
     def size(self) -> float:
         return math.inf if self.step is None else round((self.high - self.low) / self.step) + 1
 
+    @property
+    def values(self) -> list[float]:
+        """Each number, if they are a step apart."""
+        return [_tidy(self.low + position * (self.step or 0)) for position in range(int(self.size))]
+
     def example(self, number: int) -> float:
         return (self.low, self.high, self.rounded((self.low + self.high) / 2))[number % 3]
 

@@ -170,15 +170,28 @@ def test_other_settings_under_the_same_name_are_refused(cli, runs, small):
     assert "left from another study" in cli(*small, DEPTH, code=2).err
 
 
-@pytest.mark.parametrize("space", [[DEPTH, "data.train=b.csv"], ["data.train=a.csv,b.csv"]])
+@pytest.mark.parametrize(
+    "space", [[DEPTH, "data.train=b.csv"], ["data.train=a.csv,b.csv"], ["vars.d=a,b", "data.train=${vars.d}.csv"]]
+)
 def test_other_rows_are_refused_and_the_same_rows_in_another_file_are_not(cli, small, flights, tmp_path, space):
     for name in ("a.csv", "b.csv"):
-        flights[::20].to_csv(tmp_path / name, index=False)
-    result = cli(*small, *space).json
+        flights[:: 30 if name == "a.csv" else 20].to_csv(tmp_path / name, index=False)
+    done = cli(*small, *space)
+    assert ("Trials differ in" in done.err) == (DEPTH not in space)
+    result = done.json
     flights[::20].to_csv(tmp_path / "b.csv", index=False, encoding="utf-8-sig", lineterminator="\r\n")
     assert cli(*small, *space).json == result
     flights[1::20].to_csv(tmp_path / "b.csv", index=False)
     assert "data.train" in cli(*small, *space, code=2).err
+
+
+def test_an_option_whose_file_has_changed_is_refused(cli, small, tmp_path):
+    option = "# @package trainer.params\nmax_depth: {}"
+    write(tmp_path, {f"mine/size/{depth}deep.yaml": option.format(depth) for depth in (1, 2)})
+    settings = ["--config-dir", "mine", *small, "size=glob(*)", "task.trials=1"]
+    cli(*settings)
+    write(tmp_path, {"mine/size/2deep.yaml": option.format(9)})
+    assert 'size=2deep: was {"trainer.params.max_depth": 2}, now' in cli(*settings, code=2).err
 
 
 @pytest.mark.parametrize("fate", ["changes", "vanishes"])

@@ -1,12 +1,13 @@
 """Works out which study a command means, and refuses one with other data or settings. Nothing here writes a study."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from framework.config import grammar
 from framework.config.job import RunnableJob, build_job
+from framework.config.kinds import Kind, Kinds
 from framework.config.space import Choice, Space, examples, space_of
 from framework.contracts import Monitor
 from framework.core import logs
@@ -30,7 +31,12 @@ from framework.training.preparation import Preparation
 from framework.training.workspace import scratch_folder
 
 _SPACE = "space."
-_NAMES_INPUT = ("data.train", "data.valid", "trainer.base_model")
+_DIRECT = ("trainer.", "data.", "hooks.", "model.", "retention.")
+_MOST_NUMBERS = 32
+_SCORING = tuple(
+    f"data.{name}"
+    for name in ("label", "weight", "valid", "valid_fraction", "split", "split_by", "time", "seed", "folds", "fold")
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,10 @@ class Basis:
     inputs: Mapping[str, str]
     """The hashes of the input's files, by `input_key`."""
     preparation: Preparation
+    is_from_notes: bool
+    """Whether a note of an earlier plan has stood in for reading the data."""
+    scoring_keys: Sequence[str]
+    """The settings that differ between trials, and change the rows or the label on which a trial is scored."""
 
     def establish(self) -> None:
         """Store the study's identity, and the note by which a rerun need not read the data to compare it."""
@@ -79,7 +89,7 @@ class Surveyor:
     def basis(self) -> Basis:
         """Raises ConfigError if the settings are wrong, or the name belongs to something else."""
         basis = self._survey(trusts_note=True)
-        if basis.preparation.is_put_off and not basis.identity.is_stored_in(basis.study.folder):
+        if basis.is_from_notes and not basis.identity.is_stored_in(basis.study.folder):
             basis = self._survey(trusts_note=False)  # a note must neither begin a study nor refuse one
         study = basis.study
         basis.identity.check(study.folder)
@@ -106,13 +116,22 @@ class Surveyor:
         if follows_champion(job):
             pinned = {"trainer.base_model": identity.values[BASE_VERSION]}
 
-        shared = {**identity.values, plan.length_key: plan.total_epochs or plan.total_steps}
-        values = {key: value for key, value in shared.items() if key not in self._space}
-        for key, choice in self._other_inputs(example):
-            _, other, other_inputs = self._described({**example, key: choice}, pinned, trusts_note)
-            values[f"{key}={choice}"] = other.identity.values.get(key)
-            inputs |= other_inputs
-        values |= {f"{key}={example[key]}": shared.get(key) for key in _NAMES_INPUT if key in example}
+        indirect = self._indirect_values()
+        shared = _shaping(described)
+        values = {key: value for key, value in shared.items() if key in indirect or key not in self._space}
+        varied = set(self._space)
+        from_notes = preparation.is_put_off
+        for key, choices in indirect.items():
+            for choice in (each for each in choices if each != example[key]):
+                other = self._other({**example, key: choice}, pinned, trusts_note, inputs)
+                theirs = _shaping(other) if other else shared | {"is_valid": False}
+                differences = {
+                    name: theirs.get(name) for name in shared | theirs if theirs.get(name) != shared.get(name)
+                }
+                values[f"{key}={choice}"] = differences
+                varied |= differences.keys()
+                from_notes |= bool(other and other.preparation.is_put_off)
+        scoring = [*_SCORING, *([] if job.data.valid else ["data.train"])]
         values |= {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}
         values |= {f"task.{name}": value for name, value in asdict(self._design).items()}
         values |= _as_identity(self._space) or {"task.space": "the trainer's own"}
@@ -121,7 +140,19 @@ class Surveyor:
         study = Study(job.storage.root / name)
         space = self._space or _default_space(job, study)
         whole = Identity(values | _as_identity(space), "study", studies.IDENTITY)
-        return Basis(study, whole, self._design, space, monitor, example, pinned, inputs, preparation)
+        return Basis(
+            study,
+            whole,
+            self._design,
+            space,
+            monitor,
+            example,
+            pinned,
+            inputs,
+            preparation,
+            from_notes,
+            sorted(varied.intersection(scoring)),
+        )
 
     def _pinned_earlier(self) -> dict[str, Any]:
         """The version that was the champion when the study began. Its own winner may have replaced that one."""
@@ -159,10 +190,36 @@ class Surveyor:
         input_hash = described.preparation.input_hash
         return example, described, {input_key(job): input_hash} if input_hash else {}
 
-    def _other_inputs(self, example: Mapping[str, Any]) -> list[tuple[str, Any]]:
-        """The inputs among which the space chooses, apart from the example's. Each is part of the study's data."""
-        choices = {key: each.values for key in _NAMES_INPUT if isinstance(each := self._space.get(key), Choice)}
-        return [(key, value) for key, values in choices.items() for value in values if value != example[key]]
+    def _indirect_values(self) -> dict[str, Sequence[Any]]:
+        """The values of the searched keys that stand for something else: an option's file, an input, or other keys.
+
+        What they stand for is part of the study, so each is looked at.
+        """
+        kinds = Kinds(self._job.config)
+        return {
+            key: dimension.values
+            for key, dimension in self._space.items()
+            if not key.startswith(_DIRECT) or kinds.of(key) is Kind.INPUT
+            if isinstance(dimension, Choice) or dimension.size <= _MOST_NUMBERS
+        }
+
+    def _other(
+        self, params: Mapping[str, Any], pinned: Mapping[str, Any], trusts_note: bool, inputs: dict[str, str]
+    ) -> Described | None:
+        """Another point of the space, whose input joins `inputs`. None if it is invalid, which only fails its trials."""
+        try:
+            with logs.silenced():
+                _, described, own_input = self._described(params, pinned, trusts_note)
+        except ConfigError:
+            return None
+        inputs |= own_input
+        return described
+
+
+def _shaping(described: Described) -> dict[str, Any]:
+    """All that shapes a run's model, with its length."""
+    plan = described.plan
+    return {**described.identity.values, plan.length_key: plan.total_epochs or plan.total_steps}
 
 
 def _as_identity(space: Space) -> dict[str, str]:

@@ -79,6 +79,8 @@ class Search:
         log.info("Searching %s", "  ".join(f"{key}={each.expression}" for key, each in basis.space.items()))
         if (size := math.prod(each.size for each in basis.space.values())) < self._total:
             log.warning("The space has only %d points, so trials repeat. -m without task=tune tries each once.", size)
+        if keys := ", ".join(basis.scoring_keys):
+            log.warning("Trials differ in %s, and so in what they are scored on. Their values may not compare.", keys)
         if self._parts.is_parallel and basis.design.batch == 1:
             log.warning("task.batch is 1, so the launcher gets one trial at a time. Raise it to run several at once.")
 

@@ -183,6 +183,8 @@ def test_other_rows_are_refused_and_the_same_rows_in_another_file_are_not(cli, s
     assert cli(*small, *space).json == result
     flights[1::20].to_csv(tmp_path / "b.csv", index=False)
     assert "data.train" in cli(*small, *space, code=2).err
+    (tmp_path / "b.csv").unlink()
+    assert "no file found" in cli(*small, *space, "run.name=other", code=2).err
 
 
 def test_an_option_whose_file_has_changed_is_refused(cli, small, tmp_path):

@@ -6,7 +6,7 @@ where a study was stopped, which launcher runs a batch, or which of its trials e
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from framework.core import logs
@@ -17,23 +17,30 @@ from framework.runs.study import Trial, ranked
 from framework.tasks.execution import Outcome
 from framework.tasks.launching.launcher import LostJobError
 from framework.tasks.launching.parts import Parts
-from framework.tasks.tuning.basis import Basis, Surveyor
+from framework.tasks.tuning.basis import Basis
 from framework.tasks.tuning.pruning import Bar
 from framework.tasks.tuning.trial import InputChangedError, TrialWork
 
 log = logging.getLogger(__name__)
 
+_SCORING = [
+    f"data.{name}"
+    for name in ("label", "weight", "valid", "valid_fraction", "split", "split_by", "time", "seed", "folds", "fold")
+]
 _NOT_THE_TRIALS_FAULT = (Interrupted, DamageError, InputChangedError, LostJobError, OtherIdentityError)
 
 
 class Search:
-    """Brings a study to `total` trials. Raises ConfigError if it has more already."""
+    """Brings a study to `total` trials. Raises ConfigError if it has more already.
 
-    def __init__(self, basis: Basis, total: int, parts: Parts, surveyor: Surveyor) -> None:
+    `check_basis` raises ConfigError if the study's input or settings are no longer those that it began with.
+    """
+
+    def __init__(self, basis: Basis, total: int, parts: Parts, check_basis: Callable[[], object]) -> None:
         self._basis = basis
         self._total = total
         self._parts = parts
-        self._surveyor = surveyor
+        self._check_basis = check_basis
         self._ended = {trial.number: trial for trial in basis.study.trials()}
         if (done := max(self._ended, default=-1) + 1) > total:
             raise ConfigError(
@@ -79,7 +86,9 @@ class Search:
         log.info("Searching %s", "  ".join(f"{key}={each.expression}" for key, each in basis.space.items()))
         if (size := math.prod(each.size for each in basis.space.values())) < self._total:
             log.warning("The space has only %d points, so trials repeat. -m without task=tune tries each once.", size)
-        if keys := ", ".join(basis.scoring_keys):
+        has_own_valid = "data.valid" in basis.identity.values
+        scoring = {*_SCORING, *([] if has_own_valid else ["data.train"])}
+        if keys := ", ".join(sorted(basis.survey.varied & scoring)):
             log.warning("Trials differ in %s, and so in what they are scored on. Their values may not compare.", keys)
         if self._parts.is_parallel and basis.design.batch == 1:
             log.warning("task.batch is 1, so the launcher gets one trial at a time. Raise it to run several at once.")
@@ -90,7 +99,7 @@ class Search:
         earlier = [self._ended[number] for number in range(numbers.start)]
         bar = Bar(basis.monitor) if basis.design.pruner == "none" else Bar.set_by(earlier, basis.monitor)
         works = [
-            TrialWork(number, basis.study.run_of(number), params, bar, basis.design.folds, basis.inputs)
+            TrialWork(number, basis.study.run_of(number), params, bar, basis.design.folds, basis.survey.inputs)
             for number, params in zip(numbers, self._proposals(numbers, earlier), strict=True)
             if number not in self._ended
         ]
@@ -120,7 +129,7 @@ class Search:
     def _failed(self, work: TrialWork, outcome: Outcome) -> Trial:
         """A failed trial's record. Raises ConfigError if the fault is the study's, as when its input is gone."""
         with logs.silenced():
-            self._surveyor.basis()
+            self._check_basis()
         error = gravest(outcome.errors)
         if isinstance(error, FrameworkError):
             reason = str(error)

@@ -1,6 +1,7 @@
 """`task=tune`: the story of a study, from top to bottom."""
 
 import logging
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -16,7 +17,7 @@ from framework.runs.study import Trial, ranked
 from framework.tasks.launching.parts import parts_of
 from framework.tasks.rankings import print_trials
 from framework.tasks.tuning import winner
-from framework.tasks.tuning.basis import Basis, Design, Surveyor
+from framework.tasks.tuning.basis import Basis, Design, find_basis
 from framework.tasks.tuning.reproduction import command_for
 from framework.tasks.tuning.search import Search
 
@@ -52,9 +53,9 @@ class Tune(LaunchingTask):
 
         with parts_of(job) as parts, logs.without_repeats("framework.data"):
             # 1. Find the study, and refuse all that can be refused. Nothing is written before `establish`.
-            surveyor = Surveyor(job, parts, job.command.space, self._design)
-            basis = surveyor.basis()
-            search = Search(basis, self._trials, parts, surveyor)
+            find = partial(find_basis, job, parts, job.command.space, self._design)
+            basis = find()
+            search = Search(basis, self._trials, parts, check_basis=find)
             has_work = search.has_work
             if has_work:
                 winner.check_publishing(basis, parts)

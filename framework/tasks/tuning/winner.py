@@ -35,7 +35,7 @@ def delivering_hooks(job: Job) -> list[str]:
 def check_publishing(basis: Basis, parts: Parts) -> None:
     """Have the publishers check their settings now, and not after hours of trials. Nothing is written."""
     unused_name = basis.study.run_of(MOST_JOBS)
-    job = build_job(training_settings(parts.compose({**basis.example, **basis.pinned}).config, unused_name))
+    job = build_job(training_settings(parts.compose({**basis.survey.example, **basis.pinned}).config, unused_name))
     if (
         job.publishers or delivering_hooks(job) or basis.design.folds
     ):  # a cross-validation's winner also needs the usual split
@@ -73,6 +73,8 @@ def finish(basis: Basis, best: Trial, parts: Parts, result: dict[str, Any]) -> N
 
 def _train_on_usual_split(basis: Basis, best: Trial, parts: Parts) -> None:
     """Train the winner of a cross-validation once more, since a fold's model only serves to estimate a score."""
-    work = TrialWork(best.number, best.run, best.params, Bar(basis.monitor), None, basis.inputs, is_compared=False)
+    work = TrialWork(
+        best.number, best.run, best.params, Bar(basis.monitor), None, basis.survey.inputs, is_compared=False
+    )
     for outcome in parts.run([({**best.params, **basis.pinned}, work)]):
         outcome.unwrap()

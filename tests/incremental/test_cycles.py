@@ -167,7 +167,7 @@ def test_a_crash_at_any_operation_gives_the_versions_of_an_unbroken_cycle(cli, a
         job = build_job(composed.config)
         with monkeypatch.context() as faulty, suppress(framework.StorageError):
             storage = FaultyStorage(runs.url, crash)
-            faulty.setitem(framework.config.job._SECTIONS, "storage", lambda *_, storage=storage: storage)
+            faulty.setitem(framework.config.job._BUILDERS, "storage", lambda *_, storage=storage: storage)
             job.task.run(replace(job, storage=storage))
             break
         cli(*settings)

@@ -94,8 +94,13 @@ def reset_sampler(booster: xgboost.Booster, params: Mapping[str, Any]) -> None:
     Before 3.4 the column sampler keeps a random state that no saved model holds, and building it shifts the row
     sampler's draws. Reconfiguring rebuilds it. That is costly on a GPU, so only runs that sample pay for it.
     """
-    if VERSION < (3, 4) and parameters.samples(params):
+    if resets_sampler(params):
         booster.load_config(booster.save_config())
+
+
+def resets_sampler(params: Mapping[str, Any]) -> bool:
+    """Whether `reset_sampler` has anything to do."""
+    return VERSION < (3, 4) and parameters.samples(params)
 
 
 def parse_metrics(line: str) -> dict[str, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from framework.core.errors import Abandoned, ConfigError
 from framework.trainers.boosting.components import BoostingComponents
 from framework.trainers.xgboost import params as parameters
 from framework.trainers.xgboost import slices, space, steering
-from framework.trainers.xgboost.process import import_xgboost
+from framework.trainers.xgboost.process import import_xgboost, keeping_histograms
 
 if TYPE_CHECKING:
     from xgboost import Booster
@@ -129,6 +130,8 @@ class XGBoostTrainer(Trainer):
         )
 
     def train(self, first_step: int, step_done: StepDone) -> None:
+        from framework.trainers.xgboost.boosting import resets_sampler
+
         restored = self._model
         try:
             with signals.abandonable():  # there is nothing new to store until a round is done
@@ -142,10 +145,11 @@ class XGBoostTrainer(Trainer):
             self._model = restored
             return
         self._data = self._start = self._stored_margins = None  # XGBoost holds its own copies
-        for step in range(first_step, self._rounds):
-            metrics = steering.run(boosting, self._components, self._params, self._base_rounds, step)
-            if not step_done(metrics, ends_epoch=True):
-                break
+        with keeping_histograms() if resets_sampler(self._params) else nullcontext():
+            for step in range(first_step, self._rounds):
+                metrics = steering.run(boosting, self._components, self._params, self._base_rounds, step)
+                if not step_done(metrics, ends_epoch=True):
+                    break
         self._margins = None  # it holds the matrices, whose memory the export can use
 
     def export(self, step: int) -> Mapping[str, bytes]:

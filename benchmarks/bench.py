@@ -30,6 +30,10 @@ class Bench:
         return measure(command, self.server.environment(), stop)
 
     def ours(self, *overrides: str, endpoint: str | None = None, stop: Stop | None = None) -> Measured:
+        return measure(self.command(*overrides), self.server.environment(endpoint), stop)
+
+    def command(self, *overrides: str) -> list[str]:
+        """Our command, for a new run unless the overrides name one."""
         settings = {
             "storage": "s3",
             "storage.url": f"s3://{BUCKET}/runs",
@@ -41,8 +45,7 @@ class Bench:
             "task.format": "json",
             **{f"trainer.params.{name}": value for name, value in PARAMS.items()},
         }
-        command = [sys.executable, "-m", "framework", *(f"{key}={value}" for key, value in settings.items())]
-        return measure([*command, *overrides], self.server.environment(endpoint), stop)
+        return [sys.executable, "-m", "framework", *(f"{key}={value}" for key, value in settings.items()), *overrides]
 
     def model_size(self, run: Measured) -> int:
         key = f"runs/{json.loads(run.output)['name']}/model/model.ubj"

@@ -15,7 +15,8 @@ from typing import Any
 from uuid import uuid4
 
 from benchmarks.bench import PARAMS, Bench
-from benchmarks.measure import Measured, alternating, hardware, measure, print_ratios, print_table
+from benchmarks.measure import alternating, hardware, measure, print_ratios, print_table
+from benchmarks.turns import Timed, taking_turns
 from devtools.s3_server import FALLBACK_NOTICE, s3_server
 
 PARTS = ["search", "rerun"]
@@ -25,36 +26,39 @@ UNSET = [f"trainer.params.{name}=null" for name in PARAMS if name != "objective"
 
 
 class StudyBench(Bench):
-    def study(self, trials: int, *overrides: str) -> Measured:
-        return self.ours("task=tune", f"task.trials={trials}", *UNSET, *overrides)
+    def study(self, trials: int, *overrides: str) -> list[str]:
+        """Our command."""
+        return self.command("task=tune", f"task.trials={trials}", *UNSET, *overrides)
 
-    def optuna(self, trials: list[dict[str, Any]]) -> Measured:
-        """The script, on the trials that our command printed."""
+    def optuna(self, trials: list[dict[str, Any]]) -> list[str]:
+        """The script's command, for the trials that ours has printed."""
         params = [{key.rpartition(".")[2]: value for key, value in trial["params"].items()} for trial in trials]
         script = str(Path(__file__).with_name("optuna_peer.py"))
-        return measure([sys.executable, script, *self._paths, str(self.rounds), json.dumps(params)])
+        return [sys.executable, script, *self._paths, str(self.rounds), json.dumps(params)]
 
 
 def search(bench: StudyBench, trials: int, seeds: list[int]) -> None:
-    rows = []
+    environment = bench.server.environment()
     for seed in seeds:
-        # The script comes between our two studies, since it needs the first one's trials and speed drifts.
-        unpruned = bench.study(trials, f"task.seed={seed}", UNPRUNED)
-        script = bench.optuna(json.loads(unpruned.output)["trials"])
-        pruned = bench.study(trials, f"task.seed={seed}")
-        methods = {"Optuna script": script, "Ours, without pruning": unpruned, "Ours, with pruning": pruned}
-        rows += [[seed, name, *figures(run, script, trials * bench.rounds)] for name, run in methods.items()]
-    header = ["Seconds", "Time ÷ script", "CPU time ÷ script", "Best loss", "Loss ÷ script", "Rounds trained"]
-    print_table(["Seed", "Method", *header], rows)
+        study = partial(bench.study, trials, f"task.seed={seed}")
+        drawn = json.loads(measure(study(UNPRUNED), environment).output)["trials"]  # a seed gives the same each time
+        commands = {
+            "Optuna script": bench.optuna(drawn),
+            "Ours, without pruning": study(UNPRUNED),
+            "Ours, with pruning": study(),
+        }
+        runs = taking_turns(commands, environment)
+        script = runs["Optuna script"]
+        rows = [[seed, name, *figures(run, script, trials * bench.rounds)] for name, run in runs.items()]
+        print_table(["Seed", "Method", "Seconds", "÷ script", "Best loss", "÷ script", "Rounds trained"], rows)
 
 
-def figures(run: Measured, script: Measured, all_rounds: int) -> list[object]:
+def figures(run: Timed, script: Timed, all_rounds: int) -> list[object]:
     study = json.loads(run.output)
     loss = study["best"]["value"]
     return [
         f"{run.seconds:.1f}",
         f"{run.seconds / script.seconds:.2f}",
-        f"{run.cpu_seconds / script.cpu_seconds:.2f}",
         f"{loss:.5f}",
         f"{loss / json.loads(script.output)['best']['value']:.4f}",
         sum(trial["steps"] for trial in study["trials"]) if "trials" in study else all_rounds,
@@ -63,7 +67,7 @@ def figures(run: Measured, script: Measured, all_rounds: int) -> list[object]:
 
 def rerun(short: StudyBench, repeats: int) -> None:
     run = partial(short.ours, f"run.name={uuid4().hex}")
-    study = partial(short.study, 100, f"run.name={uuid4().hex}")
+    study = partial(measure, short.study(100), short.server.environment())
     run()
     study()
     print_ratios(alternating({"A finished run again": run, "A finished study of 100 trials again": study}, repeats))

@@ -37,5 +37,8 @@ def read(arguments: Sequence[str]) -> Iterator[Argument]:
 
 
 def is_under(key: str, *names: str) -> bool:
-    """Whether a key is one of these, or lies within one."""
-    return any(key == name or key.startswith(f"{name}.") for name in names)
+    """Whether a key is one of these, or lies within one.
+
+    A name that ends in a dot covers the keys of a section, but not the choice of its group.
+    """
+    return any(key == name or key.startswith(f"{name.removesuffix('.')}.") for name in names)

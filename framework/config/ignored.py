@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.config import files
+from framework.config.arguments import is_under
 from framework.config.hydra_section import SPACE
 
 log = logging.getLogger(__name__)
@@ -86,19 +87,11 @@ def _is_used(key: str, config: Mapping[str, Any]) -> bool:
         return True
     if _task(config) in _TRAINING_TASKS and not config.get("publishing") and _is_for_publishing(key):
         return False
-    return not any(_is_under(key, name) for name in _UNUSED_BY.get(_task(config), ()))
+    return not is_under(key, *_UNUSED_BY.get(_task(config), ()))
 
 
 def _is_for_publishing(key: str) -> bool:
-    return any(_is_under(key, name) for name in _PUBLISHING)
-
-
-def _is_under(key: str, name: str) -> bool:
-    """Whether a key is `name` or lies within it.
-
-    A name that ends in a dot covers the keys of a section, but not the choice of its group.
-    """
-    return key == name or key.startswith(f"{name.removesuffix('.')}.")
+    return is_under(key, *_PUBLISHING)
 
 
 def _hydra_keys(content: Any) -> Iterator[str]:

@@ -24,6 +24,9 @@ WINNER = "best.json"
 """The best trial when the study last finished."""
 REPORT = "report.html"
 
+SPACE_PREFIX = "space."
+"""Marks the keys of the search space among the values of a study's identity."""
+
 _RECORDS_AT_ONCE = 32
 
 State = Literal["complete", "pruned", "failed"]

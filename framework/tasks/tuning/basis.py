@@ -11,12 +11,11 @@ from framework.contracts import Monitor
 from framework.core.errors import ConfigError
 from framework.runs.identity import Identity
 from framework.runs.status import summarise
-from framework.runs.study import IDENTITY, Study
+from framework.runs.study import IDENTITY, SPACE_PREFIX, Study
 from framework.tasks.launching.parts import Parts
 from framework.tasks.tuning.survey import Survey, Surveyor
 from framework.training.identification import BASE_VERSION, default_stem, follows_champion
 
-_SPACE = "space."
 _IS_DEFAULT_SPACE = "task.space"
 
 
@@ -104,13 +103,13 @@ def _pinned_earlier(job: RunnableJob) -> dict[str, Any]:
 
 
 def _as_identity(space: Space) -> dict[str, str]:
-    return {f"{_SPACE}{key}": dimension.expression for key, dimension in space.items()}
+    return {f"{SPACE_PREFIX}{key}": dimension.expression for key, dimension in space.items()}
 
 
 def _default_space(job: RunnableJob, study: Study) -> Space:
     """The trainer's own space. A study keeps the one that it began with, whatever a later release offers."""
     stored = study.identity() or {}
-    earlier = {key.removeprefix(_SPACE): value for key, value in stored.items() if key.startswith(_SPACE)}
+    earlier = {key.removeprefix(SPACE_PREFIX): value for key, value in stored.items() if key.startswith(SPACE_PREFIX)}
     expressions = earlier if _IS_DEFAULT_SPACE in stored else job.trainer.search_space()
     if not expressions:
         raise ConfigError(

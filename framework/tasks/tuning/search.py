@@ -11,7 +11,6 @@ from typing import Any
 
 from framework.core import logs
 from framework.core.errors import ConfigError, DamageError, FrameworkError, Interrupted, exit_code, gravest
-from framework.core.secrets import redact
 from framework.runs.identity import OtherIdentityError
 from framework.runs.study import Trial, ranked
 from framework.tasks.execution import Outcome
@@ -131,12 +130,10 @@ class Search:
         with logs.silenced():
             self._check_basis()
         error = gravest(outcome.errors)
-        if isinstance(error, FrameworkError):
-            reason = str(error)
-        else:
+        if not isinstance(error, FrameworkError):
             logs.report(error)  # for its traceback
-            reason = f"{type(error).__name__}: {error}"
-        return work.failed(redact(reason), (outcome.result or {}).get("step", 0))
+        reason = str(gravest(outcome.without_secrets().errors))
+        return work.failed(reason, (outcome.result or {}).get("step", 0))
 
     def _record(self, ended: Trial) -> None:
         trial = self._ended[ended.number] = self._basis.study.record(ended)

@@ -36,9 +36,8 @@ def check_publishing(basis: Basis, parts: Parts) -> None:
     """Have the publishers check their settings now, and not after hours of trials. Nothing is written."""
     unused_name = basis.study.run_of(MOST_JOBS)
     job = build_job(training_settings(parts.compose({**basis.survey.example, **basis.pinned}).config, unused_name))
-    if (
-        job.publishers or delivering_hooks(job) or basis.design.folds
-    ):  # a cross-validation's winner also needs the usual split
+    # A cross-validation's winner also needs the usual split.
+    if job.publishers or delivering_hooks(job) or basis.design.folds:
         with logs.silenced(), plan(job):
             pass
 

@@ -21,6 +21,7 @@ from framework.core.secrets.signs import is_secret_variable
 RESOLVER = "framework.secret"
 
 _VARIABLE = "FRAMEWORK_SEALED_SECRETS"
+_SEALED = rf"\$\{{{RESOLVER}:(\w+)}}"
 _REFERENCE = re.compile(r"\$\{([\w.]+|oc\.env:\w+|framework\.secret:\w+)\}")
 _ASSIGNMENT = re.compile(r"""(\w+)=[\\'"]*([^\s$\\'"][^\s\\'";]*)""")
 _READS_VARIABLE = re.compile(r"oc\.env:\s*(\w+)")
@@ -58,7 +59,13 @@ def shown(value: Any) -> Any:
     """A value for people to read, in which a sealed text appears without its secret."""
     if not is_sealed(value):
         return value
-    return re.sub(rf"\$\{{{RESOLVER}:(\w+)}}", lambda found: redact(str(_secrets[found[1]])), str(value))
+    return re.sub(_SEALED, lambda found: redact(str(_secrets[found[1]])), str(value))
+
+
+def opened(value: Any) -> Any:
+    """A single value as it was before this process sealed it. Any other is returned as it is."""
+    found = re.fullmatch(_SEALED, str(value))
+    return _secrets.get(found[1], value) if found else value
 
 
 def unsealed(name: str, *, _parent_: Container) -> Any:

@@ -173,6 +173,25 @@ def test_a_lost_job_is_no_failed_trial(command, cli, base, launcher):
     assert command(*study, *launcher).json == cli(*study, "storage.url=serial").json
 
 
+@BOTH
+def test_a_study_stops_if_its_file_is_edited_meanwhile(command, cli, base, tmp_path, launcher):
+    file = tmp_path / "conf/experiment/e.yaml"
+    file.parent.mkdir(parents=True)
+    original = "# @package _global_\ntrainer: {params: {max_depth: 2}}\nvars: {db_password: first-one-8191}\n"
+    study = ["--config-dir", "conf", "+experiment=e", "task=tune", *base, "run.name=a", "task.trials=2"]
+    study.append("trainer.params.eta=interval(0.01,1)")
+    file.write_text(original)
+    running = command.start(*study, *launcher, *sabotage("stall", 1, run="-trial-0"))
+    wait_for((tmp_path / "stalled").exists)
+    file.write_text(original.replace("max_depth: 2", "max_depth: 3"))
+    (tmp_path / "stalled").unlink()
+    assert "A YAML file has changed since the command started" in running.finish(2).err
+    assert [trial["number"] for trial in cli("task=status", "run.name=a", "task.format=json").json["trials"]] == [0]
+
+    file.write_text(original)
+    assert cli(*study).json == cli(*study, "storage.url=serial").json
+
+
 @slow
 def test_a_storage_failure_in_a_job_is_exit_3_and_starts_no_further_job(command, s3, link, base):
     link.rule = lambda request: "denied" if request.method == "PUT" else None

@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from framework.config import hydra_section, sealing
 from framework.config.explaining import explained
+from framework.config.fingerprint import Fingerprint
 from framework.core import signals
 from framework.core.errors import ConfigError, FrameworkError, Interrupted
 from framework.tasks.execution import Outcome
@@ -66,6 +67,10 @@ class Launcher:
         overrides = [job.overrides for job in jobs]
         if not self.is_parallel:
             return list(map(_ended, self._hydras.launch(overrides, first_number)))
+        self._worker.fingerprints = {
+            number: Fingerprint.of(self._worker.loader.load_sweep_config(self._config, list(job.overrides)))
+            for number, job in enumerate(jobs, first_number)
+        }
         with self._stoppable() as stop_file, sealing.passed_on():
             try:
                 returns = self._hydras.launch(overrides, first_number)

@@ -12,9 +12,10 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, read_write
 
 from framework.config.command import Composed
+from framework.config.fingerprint import Fingerprint
 from framework.config.loader import Loader
 from framework.core import logs, reuse, signals
-from framework.core.errors import FrameworkError, Interrupted, StorageError, gravest
+from framework.core.errors import ConfigError, FrameworkError, Interrupted, StorageError, gravest
 from framework.core.secrets import remember_environment
 from framework.tasks.execution import Outcome
 from framework.tasks.launching.stopping import StopFile, saving_before_requeue
@@ -47,6 +48,10 @@ class JobFailedError(FrameworkError):
         return type(self), (self.outcome,)
 
 
+class SettingsChangedError(ConfigError):
+    """A launched job has read other settings from the YAML files than the command did."""
+
+
 def attempted(work: Work, compose: Callable[[], Composed]) -> Outcome:
     """The work's outcome, also if its settings cannot be composed or built."""
     try:
@@ -62,6 +67,8 @@ class Worker:
     loader: Loader
     works: dict[int, Work] = field(default_factory=dict)
     """By the job's number."""
+    fingerprints: dict[int, Fingerprint] = field(default_factory=dict)
+    """The settings that the command has composed, for the jobs that will read the files again."""
     stop_file: StopFile | None = None
     """None under the basic launcher, which leaves the command in control between jobs."""
     keeps_output_clear: bool = False
@@ -78,13 +85,22 @@ class Worker:
                 job.num = 0
 
         def work() -> Outcome:
-            return attempted(self.works[number], lambda: Composed.of(config, self.loader))
+            return attempted(self.works[number], lambda: self._composed(number, config))
 
         with redirect_stdout(sys.stderr if self.keeps_output_clear else sys.stdout):
             outcome = self._apart(number, work, self.stop_file) if self.stop_file else work()
         if outcome.errors:
             raise JobFailedError(outcome)
         return Returned.of(outcome)
+
+    def _composed(self, number: int, config: DictConfig) -> Composed:
+        expected = self.fingerprints.get(number)
+        if expected and not expected.matches(config):
+            raise SettingsChangedError(
+                "A YAML file has changed since the command started, and this job would get other settings from it. "
+                "Put it back and run the same command again."
+            )
+        return Composed.of(config, self.loader)
 
     def _apart(self, number: int, work: Callable[[], Outcome], stop_file: StopFile) -> Outcome:
         """Do the work apart from the command, which then gets an outcome that is safe to store."""

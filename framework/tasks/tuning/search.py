@@ -16,6 +16,7 @@ from framework.runs.study import Trial, ranked
 from framework.tasks.execution import Outcome
 from framework.tasks.launching.launcher import LostJobError
 from framework.tasks.launching.parts import Parts
+from framework.tasks.launching.worker import SettingsChangedError
 from framework.tasks.tuning.basis import Basis
 from framework.tasks.tuning.pruning import Bar
 from framework.tasks.tuning.trial import InputChangedError, TrialWork
@@ -26,7 +27,14 @@ _SCORING = [
     f"data.{name}"
     for name in ("label", "weight", "valid", "valid_fraction", "split", "split_by", "time", "seed", "folds", "fold")
 ]
-_NOT_THE_TRIALS_FAULT = (Interrupted, DamageError, InputChangedError, LostJobError, OtherIdentityError)
+_NOT_THE_TRIALS_FAULT = (
+    Interrupted,
+    DamageError,
+    InputChangedError,
+    LostJobError,
+    OtherIdentityError,
+    SettingsChangedError,
+)
 
 
 class Search:

@@ -13,8 +13,11 @@ from framework.config.grammar import REMOVED, Setting
 from framework.core.errors import ConfigError
 
 SPACE = "hydra.sweeper.params"
-UNWANTED_FOLDER = "."
-"""Stands in for a folder that nothing needs. Hydra makes its folders come what may, and this one exists."""
+UNWANTED_FOLDER = "././"
+"""Stands in for a folder that nothing needs. Hydra makes its folders come what may, and this one exists.
+
+It is spelled so that it differs from a user's own choice of the current folder.
+"""
 
 _BUILT_IN_PLUGIN = "hydra._internal.core_plugins."
 _USUAL_FOLDER = re.compile(r"(outputs|multirun)/\$\{now:%Y-%m-%d}/\$\{now:%H-%M-%S}")

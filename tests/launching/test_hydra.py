@@ -159,6 +159,8 @@ def test_hydras_resolver_and_folders(cli, runs, few_flights, tmp_path):
     ).json
     assert [status.settings(runs / job["name"])["data"]["seed"] for job in jobs] == [0, 1]
     assert names_in(tmp_path / "all") == ["0", "1", "multirun.yaml"]
+    cli("-m", *settings, "data.seed=1,2", "hydra.sweep.dir=.")
+    assert {"0", "1", "multirun.yaml"} <= set(names_in(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def sweep(command: Command, batch: Batch, worker: Worker) -> None:
         if config.hydra.sweep.dir == hydra_section.UNWANTED_FOLDER:
             # The basic sweeper stores its settings in any case, and its launcher makes a folder for each job.
             config.hydra.sweep.dir = str(stack.enter_context(scratch.temporary_folder()))
-            config.hydra.overrides.hydra.append("hydra.sweep.subdir=.")
+            config.hydra.overrides.hydra.append(f"hydra.sweep.subdir={hydra_section.UNWANTED_FOLDER}")
         callbacks = Callbacks(config)
         context = HydraContext(loader, callbacks)
         launcher = stack.enter_context(closing(Launcher(config, context, worker)))

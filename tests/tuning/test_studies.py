@@ -48,6 +48,16 @@ def test_only_the_winner_goes_out_and_its_command_reproduces_it(cli, runs, small
     cli("task=predict", "task.model=a", f"task.input={small[1].partition('=')[2]}")
 
 
+def test_the_winners_command_keeps_what_settings_took_from_the_study(cli, runs, small):
+    settings = [*small, DEPTH, "task.seed=7", "trainer.params.seed=${task.seed}", "trainer.params.subsample=0.5"]
+    settings += ["run.output_dir=out/${run.name}", "vars.api_token=${run.name}-hidden-5512"]
+    best = cli(*settings).json["best"]["run"]
+    words = shlex.split(cli(*settings, "task.format=table").out.splitlines()[-1])[3:]
+    assert {"trainer.params.seed=7", "run.output_dir=out/a", "vars.api_token=***"} <= set(words)
+    again = cli(*words, "task.format=json").json
+    assert stored.outcome(runs / again["name"]) == stored.outcome(runs / best)
+
+
 def test_a_study_from_a_file(cli, runs, few_flights, tmp_path):
     experiment = """# @package _global_
 defaults: [override /task: tune, override /publishing: registry]
@@ -138,7 +148,7 @@ def test_a_study_from_the_champion_keeps_its_base(cli, small, few_flights):
     assert cli("task=status", "model.name=m", "task.format=json").json["champion"] == 2
     done = cli(*settings, "task.trials=4")
     assert done.json["trials"][:3] == first["trials"]
-    assert "trainer.base_model='\"'\"'models:/m/1" in done.err
+    assert "trainer.base_model=models:/m/1" in done.err
 
 
 CHANGES = {

@@ -2,19 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from framework.config import grammar, sealing
 from framework.config.arguments import is_under
 from framework.config.command import Command
 from framework.config.hydra_section import SPACE
+from framework.config.resolving import unresolved
 
 _OF_THE_STUDY = (
     *("task", "run.name", "publishing", "gate", "model.name"),
     *("hydra.mode", "hydra.sweep", "hydra.sweeper", "hydra/sweeper", "hydra.launcher", "hydra/launcher"),
 )
-_NEEDS_NO_QUOTES = re.compile(r"[A-Za-z][\w:.-]*")
+_REFERENCE = re.compile(r"\$\{\s*([\w.]+)\s*}")
+_NEEDS_NO_QUOTES = re.compile(r"[A-Za-z][\w:./-]*")
 
 
 def command_for(command: Command, params: Mapping[str, Any], publishing_hooks: Sequence[str]) -> str:
@@ -23,13 +25,32 @@ def command_for(command: Command, params: Mapping[str, Any], publishing_hooks: S
     An override that holds a secret is shown without it.
     """
     lines = {grammar.key_of(grammar.parse(line)): line for line in (*command.for_hydra, *command.fixed)}
-    typed = {each.key: each for each in command.arguments if each.key in lines and each.key not in params}
+    values = {**_taken_from_the_study(command, params), **params}
+    typed = {each.key: each for each in command.arguments if each.key in lines and each.key not in values}
     hooks = [f"hooks.{name}" for name in publishing_hooks]
     kept = {key: each for key, each in typed.items() if not is_under(key, *_OF_THE_STUDY, *hooks)}
     words = [f"{key}=***" if sealing.is_sealed(lines[key]) else str(each) for key, each in kept.items()]
-    words += [f"{key}={_typed(value)}" for key, value in params.items()]
+    words += [f"{key}={_typed(key, value)}" for key, value in values.items() if not is_under(key, *hooks)]
     words += _undoing_files(command, [lines[key] for key in kept], publishing_hooks)
     return shlex.join(["python", "-m", "framework", *command.flags, *words])
+
+
+def _taken_from_the_study(command: Command, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The winner's values of the settings that refer to a key which the command leaves out, such as `${task.seed}`."""
+    overrides = command.with_params(params)
+    written = unresolved(command.loader.compose(grammar.settings_of(overrides)))
+    return dict(_referring(written, command.compose(overrides).config))
+
+
+def _referring(written: Mapping[str, Any], resolved: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in written.items():
+        key = f"{prefix}{name}"
+        if is_under(key, *_OF_THE_STUDY) or name not in resolved:
+            continue
+        if isinstance(value, dict):
+            yield from _referring(value, resolved[name], f"{key}.")
+        elif any(is_under(other, *_OF_THE_STUDY) for other in _REFERENCE.findall(str(value))):
+            yield key, resolved[name]
 
 
 def _undoing_files(command: Command, overrides: list[str], publishing_hooks: Sequence[str]) -> list[str]:
@@ -48,7 +69,10 @@ def _undoing_files(command: Command, overrides: list[str], publishing_hooks: Seq
     return [override for override in is_needed if is_needed[override]]
 
 
-def _typed(value: Any) -> str:
-    """A value as one would type it."""
+def _typed(key: str, value: Any) -> str:
+    """A key's value as one would type it."""
+    is_option = "." not in key  # it is a file's name, whatever secret it may resemble
+    if not is_option and sealing.is_sealed(sealing.sealed(key, value)):
+        return "***"
     is_word = isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value)
     return value if is_word and grammar.parse(f"key={value}").value() == value else grammar.written([value])

@@ -54,9 +54,8 @@ def find_basis(job: RunnableJob, parts: Parts, space: Space, design: Design) -> 
     """Raises ConfigError if the settings are wrong, or the name belongs to something else. Nothing is stored."""
     basis = _surveyed(job, parts, space, design, trusts_notes=True)
     if basis.survey.is_from_notes and not basis.identity.is_stored_in(basis.study.folder):
-        basis = _surveyed(
-            job, parts, space, design, trusts_notes=False
-        )  # a note neither begins a study nor refuses one
+        # A note neither begins a study nor refuses one.
+        basis = _surveyed(job, parts, space, design, trusts_notes=False)
     study = basis.study
     basis.identity.check(study.folder)
     if study.exists():

@@ -34,8 +34,8 @@ _KEPT = 0.1
 """The share of the trials that passes a rung."""
 _KEPT_AT_FIRST = 0.5
 """The same at the first validation, where a slow start cannot be told from a bad one."""
-_CAUTION = 0.4
-"""The share of a forecast gain that counts against a final value. Curves level off, so forecasts overshoot."""
+_CAUTION = 0.45
+"""The share of a forecast gain that counts against a final value. Curves level off: about half of it comes true."""
 
 
 def curve_of(history: History, monitor: Monitor) -> list[list[float]]:

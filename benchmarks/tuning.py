@@ -23,6 +23,8 @@ PARTS = ["search", "rerun"]
 UNPRUNED = "task.pruner=none"
 UNSET = [f"trainer.params.{name}=null" for name in PARAMS if name != "objective"]
 """The parameters that the other benchmarks fix, which would keep them out of the default space."""
+SAVING_AS_USUAL = "hooks.checkpoint.every_seconds=10"
+"""Twice the default, since the timer also runs while the others have their turns, which is over half of the time."""
 
 
 class StudyBench(Bench):
@@ -40,7 +42,7 @@ class StudyBench(Bench):
 def search(bench: StudyBench, trials: int, seeds: list[int]) -> None:
     environment = bench.server.environment()
     for seed in seeds:
-        study = partial(bench.study, trials, f"task.seed={seed}")
+        study = partial(bench.study, trials, f"task.seed={seed}", SAVING_AS_USUAL)
         drawn = json.loads(measure(study(UNPRUNED), environment).output)["trials"]  # a seed gives the same each time
         commands = {
             "Optuna script": bench.optuna(drawn),

@@ -109,7 +109,7 @@ def test_other_batch_sizes_are_compared_epoch_by_epoch():
 def test_a_trial_that_stopped_early_still_sets_the_bar():
     bar = bar_of(falling(1, 100), falling(3, 1000))
     assert stop(bar, rows(falling(2, 5000))) == 128
-    assert stop(bar, rows(falling(1.1, 5000))) is None
+    assert stop(bar, rows(falling(0.99, 5000))) is None
 
 
 def test_the_bar_is_the_same_from_stored_records_and_in_another_process():
@@ -149,3 +149,14 @@ def test_the_hook_stops_a_bad_trial_unless_it_is_over(floor, total_steps, stops,
 
 def test_a_trial_near_its_end_is_left_to_finish():
     assert stop(bar_of(falling(1), falling(1)), rows([*falling(1, 64), *[falling(1)[63]] * 36])) is None
+
+
+def test_the_second_best_passes_the_early_rungs_only():
+    earlier = [falling(floor) for floor in range(1, 22)]
+    assert stop(bar_of(*earlier), rows(falling(1.5))) == 24
+
+
+def test_a_better_trial_goes_on_where_all_gain_most_at_the_end():
+    """As under a schedule that lowers the learning rate, no forecast comes near the record."""
+    usual, better = ([*falling(floor + 1, 90), *[floor] * 10] for floor in (1, 0.99))
+    assert stop(bar_of(usual, usual), rows(better)) is None

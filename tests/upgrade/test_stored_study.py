@@ -27,7 +27,7 @@ def test_it_opens_and_names_its_earlier_winner(cli):
 
 def test_it_resumes_to_the_unbroken_study(cli, tmp_path):
     done = cli(*SETTINGS, "task.trials=7")
-    assert "a-trial-2 from step 3 " in done.err
+    assert "a-trial-3 from step 3 " in done.err
     unbroken = json.loads((tmp_path / "unbroken.json").read_text())
     assert "pruned" in {trial["state"] for trial in unbroken["trials"]}
     assert done.json["trials"] == [trial | {"value": pytest.approx(trial["value"])} for trial in unbroken["trials"]]

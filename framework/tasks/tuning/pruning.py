@@ -5,6 +5,7 @@ Its value alone would favour high learning rates, which start fast and level off
 It also goes on if it is likely to beat the best result, since trials that looked better may have gone on to overfit.
 Progress is counted in validations, so that trials with different batch sizes are compared epoch by epoch.
 A decision follows from stored records and the trial's own history alone, so a resumed trial decides as an unbroken one.
+Other constants would change how a stored study goes on, so they need a `task.pruner` of another name.
 """
 
 from __future__ import annotations
@@ -31,11 +32,16 @@ _WARMUP = 0.12
 _LATEST = 0.7
 """The share of it after which a trial is left to finish, since stopping it would save little."""
 _KEPT = 0.1
-"""The share of the trials that passes a rung."""
+"""The share of the trials that passes an early rung."""
 _KEPT_AT_FIRST = 0.5
 """The same at the first validation, where a slow start cannot be told from a bad one."""
-_CAUTION = 0.45
-"""The share of a forecast gain that counts against a final value. Curves level off: about half of it comes true."""
+_SETTLED = 0.2
+"""The share of the longest complete trial after which forecasts are firmer, so that only the best one passes."""
+_CAUTION = 0.35
+"""The share of a forecast gain that counts against a final value.
+
+Curves level off, so about half of it comes true. A trial that would only just win is not worth its time.
+"""
 
 
 def curve_of(history: History, monitor: Monitor) -> list[list[float]]:
@@ -78,7 +84,7 @@ class Bar:
             # Of a trial that stopped early before this rung, the end is known.
             forecasts += [max(scores.values()) for scores in complete if max(scores) < rung]
             if len(forecasts) >= _STARTUP_TRIALS:
-                rungs[rung] = _quantile(forecasts, 1 - (_KEPT if rung > 1 else _KEPT_AT_FIRST))
+                rungs[rung] = _quantile(forecasts, 1 - _kept(rung, horizon))
         record = max(monitor.score(trial.value) for trial in earlier if trial.state == "complete")
         return cls(monitor, rungs, horizon, record)
 
@@ -109,6 +115,13 @@ class Pruner(Hook):
         if run.step < run.plan.total_steps and self._bar.prunes(run.history):
             log.info("Pruned at step %d: earlier trials promised a better %s.", run.step, self._bar.monitor.metric)
             run.request_stop()
+
+
+def _kept(rung: int, horizon: int) -> float:
+    """The share of the earlier trials' forecasts that may be better than one which passes."""
+    if rung == 1:
+        return _KEPT_AT_FIRST
+    return _KEPT if rung < horizon * _SETTLED else 0
 
 
 def _is_rung(count: int) -> bool:

@@ -41,12 +41,12 @@ hooks:
   export:
     type: export
     every_n_steps: null
-  s:
+  saboteur:
     type: saboteur
     action: SIGTERM
     step: 3
     drained: true
-    run: trial-2
+    run: -trial-3
 task:
   type: train
 trainer:

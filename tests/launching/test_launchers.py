@@ -61,6 +61,7 @@ def test_folds(command, cli, base, launcher):
     settings = ["task=cv", "task.folds=3", *base, "run.name=a"]
     assert command(*settings, *launcher).json == cli(*settings, "storage.url=serial").json
     assert len(list(command.folder.glob("multirun/*/*/[0-9]"))) == 3
+    assert not list(command.folder.glob("multirun/*/*/.*.started"))
 
 
 @slow

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,16 +67,15 @@ class Launcher:
         overrides = [job.overrides for job in jobs]
         if not self.is_parallel:
             return list(map(_ended, self._hydras.launch(overrides, first_number)))
-        self._worker.fingerprints = {
-            number: Fingerprint.of(self._worker.loader.load_sweep_config(self._config, list(job.overrides)))
-            for number, job in enumerate(jobs, first_number)
-        }
+        self._worker.fingerprints = dict(enumerate(map(self._fingerprint, overrides), first_number))
         with self._stoppable() as stop_file, sealing.passed_on():
             try:
                 returns = self._hydras.launch(overrides, first_number)
             except Exception as error:
                 failure = _lost(error) if stop_file.start_mark.exists() else _not_started(error)
                 raise signals.received() or failure from error
+        with suppress(OSError):
+            stop_file.start_mark.unlink()
         return [_with_own_signal(_ended(returned)) for returned in returns]
 
     def close(self) -> None:
@@ -85,6 +84,10 @@ class Launcher:
             pool = pools._executor
             if pool:
                 pool.terminate(kill_workers=True)
+
+    def _fingerprint(self, overrides: Sequence[str]) -> Fingerprint:
+        config = self._worker.loader.load_sweep_config(self._config, list(overrides))
+        return Fingerprint.of(config, config.hydra.job)
 
     @contextmanager
     def _stoppable(self) -> Iterator[StopFile]:

@@ -85,7 +85,7 @@ class Worker:
                 job.num = 0
 
         def work() -> Outcome:
-            return attempted(self.works[number], lambda: self._composed(number, config))
+            return attempted(self.works[number], lambda: self._composed(number, config, job))
 
         with redirect_stdout(sys.stderr if self.keeps_output_clear else sys.stdout):
             outcome = self._apart(number, work, self.stop_file) if self.stop_file else work()
@@ -93,9 +93,9 @@ class Worker:
             raise JobFailedError(outcome)
         return Returned.of(outcome)
 
-    def _composed(self, number: int, config: DictConfig) -> Composed:
+    def _composed(self, number: int, config: DictConfig, job: DictConfig) -> Composed:
         expected = self.fingerprints.get(number)
-        if expected and not expected.matches(config):
+        if expected and not expected.matches(config, job):
             raise SettingsChangedError(
                 "A YAML file has changed since the command started, and this job would get other settings from it. "
                 "Put it back and run the same command again."

@@ -48,14 +48,31 @@ def test_only_the_winner_goes_out_and_its_command_reproduces_it(cli, runs, small
     cli("task=predict", "task.model=a", f"task.input={small[1].partition('=')[2]}")
 
 
-def test_the_winners_command_keeps_what_settings_took_from_the_study(cli, runs, small):
-    settings = [*small, DEPTH, "task.seed=7", "trainer.params.seed=${task.seed}", "trainer.params.subsample=0.5"]
+@pytest.mark.parametrize("seed", ["${task.seed}", "${...task.seed}", "${oc.select:task.seed,0}"])
+def test_the_winners_command_keeps_what_settings_took_from_the_study(cli, runs, small, seed):
+    settings = [*small, DEPTH, "task.seed=7", f"trainer.params.seed={seed}", "trainer.params.subsample=0.5"]
     settings += ["run.output_dir=out/${run.name}", "vars.api_token=${run.name}-hidden-5512"]
     best = cli(*settings).json["best"]["run"]
     words = shlex.split(cli(*settings, "task.format=table").out.splitlines()[-1])[3:]
     assert {"trainer.params.seed=7", "run.output_dir=out/a", "vars.api_token=***"} <= set(words)
     again = cli(*words, "task.format=json").json
     assert stored.outcome(runs / again["name"]) == stored.outcome(runs / best)
+
+
+def test_the_winners_command_leaves_other_interpolations_to_their_files(cli, runs, small, tmp_path):
+    experiment = """# @package _global_
+vars: {rate: 0.2, job: "${hydra:job.name}", columns: [day], names: ["${run.name}"]}
+data: {drop: "${vars.columns}"}
+trainer: {params: {eta: "${vars.rate}"}}
+hooks: {stop: {_target_: framework.hooks.early_stopping.EarlyStopping, patience: 9}}
+"""
+    write(tmp_path, {"far/experiment/e.yaml": experiment})
+    settings = [f"hydra.searchpath=[file://{tmp_path}/far]", "+experiment=e", *small, DEPTH]
+    best = cli(*settings).json["best"]["run"]
+    words = shlex.split(cli(*settings, "task.format=table").out.splitlines()[-1])[3:]
+    spelled_out = [word for word in words if word.startswith(("vars", "data.drop", "trainer.params.eta", "hooks"))]
+    assert spelled_out == ["vars.names=['a']"]
+    assert stored.outcome(runs / cli(*words, "task.format=json").json["name"]) == stored.outcome(runs / best)
 
 
 def test_a_study_from_a_file(cli, runs, few_flights, tmp_path):

@@ -5,17 +5,20 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
 from framework.config import grammar, sealing
 from framework.config.arguments import is_under
 from framework.config.command import Command
 from framework.config.hydra_section import SPACE
-from framework.config.resolving import unresolved
+from framework.config.resolving import as_job, resolved
 
+_STUDYS_SETTINGS = ("task", "run.name", "publishing", "gate", "model.name")
 _OF_THE_STUDY = (
-    *("task", "run.name", "publishing", "gate", "model.name"),
+    *_STUDYS_SETTINGS,
     *("hydra.mode", "hydra.sweep", "hydra.sweeper", "hydra/sweeper", "hydra.launcher", "hydra/launcher"),
 )
-_REFERENCE = re.compile(r"\$\{\s*([\w.]+)\s*}")
 _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z][\w:./-]*")
 
 
@@ -36,21 +39,33 @@ def command_for(command: Command, params: Mapping[str, Any], publishing_hooks: S
 
 
 def _taken_from_the_study(command: Command, params: Mapping[str, Any]) -> dict[str, Any]:
-    """The winner's values of the settings that refer to a key which the command leaves out, such as `${task.seed}`."""
-    overrides = command.with_params(params)
-    written = unresolved(command.loader.compose(grammar.settings_of(overrides)))
-    return dict(_referring(written, command.compose(overrides).config))
+    """The winner's values of the settings that depend on a key which the command leaves out, as `${task.seed}` does."""
+    config = command.loader.load([*command.for_hydra, *command.with_params(params)])
+    with as_job(config):
+        winners = resolved(config)
+        for key in _STUDYS_SETTINGS:
+            OmegaConf.update(config, key, MISSING, merge=False)
+        return dict(_changed(config, winners))
 
 
-def _referring(written: Mapping[str, Any], resolved: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in written.items():
+def _changed(section: DictConfig, earlier: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The keys of the section's interpolations that no longer give their `earlier` values, with those values."""
+    for name, value in earlier.items():
         key = f"{prefix}{name}"
-        if is_under(key, *_OF_THE_STUDY) or name not in resolved:
+        if is_under(key, *_STUDYS_SETTINGS) or name not in section.keys():  # noqa: SIM118 - `in` would resolve it
             continue
-        if isinstance(value, dict):
-            yield from _referring(value, resolved[name], f"{key}.")
-        elif any(is_under(other, *_OF_THE_STUDY) for other in _REFERENCE.findall(str(value))):
-            yield key, resolved[name]
+        if isinstance(value, dict) and not OmegaConf.is_interpolation(section, name):
+            yield from _changed(section[name], value, f"{key}.")
+        elif "${" in str(section._get_node(name)) and not _resolves_to(section, name, value):
+            yield key, value
+
+
+def _resolves_to(section: DictConfig, name: str, expected: Any) -> bool:
+    try:
+        value = section[name]
+        return bool(expected == (OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value))
+    except OmegaConfBaseException:
+        return False
 
 
 def _undoing_files(command: Command, overrides: list[str], publishing_hooks: Sequence[str]) -> list[str]:

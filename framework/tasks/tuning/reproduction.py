@@ -2,17 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-from omegaconf import MISSING, DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from framework.config import grammar, sealing
 from framework.config.arguments import is_under
 from framework.config.command import Command
+from framework.config.dependents import dependents
 from framework.config.hydra_section import SPACE
-from framework.config.resolving import as_job, resolved
 
 _STUDYS_SETTINGS = ("task", "run.name", "publishing", "gate", "model.name")
 _OF_THE_STUDY = (
@@ -28,7 +25,8 @@ def command_for(command: Command, params: Mapping[str, Any], publishing_hooks: S
     An override that holds a secret is shown without it.
     """
     lines = {grammar.key_of(grammar.parse(line)): line for line in (*command.for_hydra, *command.fixed)}
-    values = {**_taken_from_the_study(command, params), **params}
+    winners = command.loader.load([*command.for_hydra, *command.with_params(params)])
+    values = {**dependents(winners, _STUDYS_SETTINGS), **params}  # such as `${task.seed}`, which will be gone
     typed = {each.key: each for each in command.arguments if each.key in lines and each.key not in values}
     hooks = [f"hooks.{name}" for name in publishing_hooks]
     kept = {key: each for key, each in typed.items() if not is_under(key, *_OF_THE_STUDY, *hooks)}
@@ -36,36 +34,6 @@ def command_for(command: Command, params: Mapping[str, Any], publishing_hooks: S
     words += [f"{key}={_typed(key, value)}" for key, value in values.items() if not is_under(key, *hooks)]
     words += _undoing_files(command, [lines[key] for key in kept], publishing_hooks)
     return shlex.join(["python", "-m", "framework", *command.flags, *words])
-
-
-def _taken_from_the_study(command: Command, params: Mapping[str, Any]) -> dict[str, Any]:
-    """The winner's values of the settings that depend on a key which the command leaves out, as `${task.seed}` does."""
-    config = command.loader.load([*command.for_hydra, *command.with_params(params)])
-    with as_job(config):
-        winners = resolved(config)
-        for key in _STUDYS_SETTINGS:
-            OmegaConf.update(config, key, MISSING, merge=False)
-        return dict(_changed(config, winners))
-
-
-def _changed(section: DictConfig, earlier: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The keys of the section's interpolations that no longer give their `earlier` values, with those values."""
-    for name, value in earlier.items():
-        key = f"{prefix}{name}"
-        if is_under(key, *_STUDYS_SETTINGS) or name not in section.keys():  # noqa: SIM118 - `in` would resolve it
-            continue
-        if isinstance(value, dict) and not OmegaConf.is_interpolation(section, name):
-            yield from _changed(section[name], value, f"{key}.")
-        elif "${" in str(section._get_node(name)) and not _resolves_to(section, name, value):
-            yield key, value
-
-
-def _resolves_to(section: DictConfig, name: str, expected: Any) -> bool:
-    try:
-        value = section[name]
-        return bool(expected == (OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value))
-    except OmegaConfBaseException:
-        return False
 
 
 def _undoing_files(command: Command, overrides: list[str], publishing_hooks: Sequence[str]) -> list[str]:

@@ -157,6 +157,13 @@ def monitor_of(identity: Mapping[str, Any]) -> Monitor:
     return Monitor(identity["monitor.metric"], identity["monitor.mode"])
 
 
+def space_in(identity: Mapping[str, Any]) -> dict[str, str]:
+    """A study's search space, as sweep expressions by key, from the values of its identity."""
+    return {
+        key.removeprefix(SPACE_PREFIX): str(value) for key, value in identity.items() if key.startswith(SPACE_PREFIX)
+    }
+
+
 def ranked(trials: Iterable[Trial], monitor: Monitor) -> list[Trial]:
     """The complete trials from the best down, then the pruned ones, then those that failed. A tie goes to the first."""
     states = ["complete", "pruned", "failed"]

@@ -10,7 +10,7 @@ from framework.publishing.report.parameters import short_names
 from framework.publishing.report.rendering import render
 from framework.publishing.report.scales import Spread, ValueScale
 from framework.runs import study_status
-from framework.runs.study import SPACE_PREFIX, Study, Trial, monitor_of, ranked
+from framework.runs.study import Study, Trial, monitor_of, ranked, space_in
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,7 @@ def study_page(study: Study) -> str:
     winner = study.winner()
     trials = study.trials()
     ranking = ranked(trials, monitor)
-    space = {
-        key.removeprefix(SPACE_PREFIX): str(value) for key, value in identity.items() if key.startswith(SPACE_PREFIX)
-    }
+    space = space_in(identity)
     names = short_names([*space, *(key for trial in trials for key in trial.params)])
     is_finished = study_status.is_finished(study, winner)
     declared = (trial for trial in trials if winner and is_finished and trial.number == winner.number)

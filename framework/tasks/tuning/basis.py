@@ -11,7 +11,7 @@ from framework.contracts import Monitor
 from framework.core.errors import ConfigError
 from framework.runs.identity import Identity
 from framework.runs.status import summarise
-from framework.runs.study import IDENTITY, SPACE_PREFIX, Study
+from framework.runs.study import IDENTITY, SPACE_PREFIX, Study, space_in
 from framework.tasks.launching.parts import Parts
 from framework.tasks.tuning.survey import Survey, Surveyor
 from framework.training.identification import BASE_VERSION, default_stem, follows_champion
@@ -108,8 +108,7 @@ def _as_identity(space: Space) -> dict[str, str]:
 def _default_space(job: RunnableJob, study: Study) -> Space:
     """The trainer's own space. A study keeps the one that it began with, whatever a later release offers."""
     stored = study.identity() or {}
-    earlier = {key.removeprefix(SPACE_PREFIX): value for key, value in stored.items() if key.startswith(SPACE_PREFIX)}
-    expressions = earlier if _IS_DEFAULT_SPACE in stored else job.trainer.search_space()
+    expressions = space_in(stored) if _IS_DEFAULT_SPACE in stored else job.trainer.search_space()
     if not expressions:
         raise ConfigError(
             f"task=tune has nothing to search, since the trainer {job.config['trainer']['type']} offers no space for "

@@ -1,4 +1,4 @@
-"""Moves a model's champion by hand. Publishers that are on then get the new champion."""
+"""Moves a model's champion, or another alias, by hand. Publishers that are on then get a new champion."""
 
 import logging
 from typing import Any, Literal
@@ -7,43 +7,54 @@ from pydantic import PositiveInt
 
 from framework.contracts import Job, Task
 from framework.core.errors import ConfigError, PublishError, StorageError
-from framework.models.versions.registered_model import SCHEME, RegisteredModel
+from framework.models.versions.registered_model import CHAMPION, SCHEME, RegisteredModel, check_alias
 from framework.tasks.publish import publish_stored
 
 log = logging.getLogger(__name__)
 
 
 class Promote(Task):
-    """Makes a version the champion, whatever the gate has said of it."""
+    """Makes a version the champion, or points another alias to it, whatever the gate has said of it."""
 
-    def __init__(self, version: PositiveInt, format: Literal["table", "json"] = "table") -> None:
+    def __init__(self, version: PositiveInt, format: Literal["table", "json"] = "table", alias: str = CHAMPION) -> None:
+        check_alias("task.alias", alias)
         self._version = version
+        self._alias = alias
         self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
         registered = RegisteredModel.existing(job.storage.root, job.model.name)
-        registered.promote(self._version)
-        return _announce(registered, job)
+        registered.promote(self._version, self._alias)
+        return _announce(registered, self._alias, job)
 
 
 class Rollback(Task):
-    """Returns to the champion before this one. Each call goes one further back."""
+    """Returns the champion, or another alias, to its previous version. Each call goes one further back."""
 
-    def __init__(self, format: Literal["table", "json"] = "table") -> None:
+    def __init__(self, format: Literal["table", "json"] = "table", alias: str = CHAMPION) -> None:
+        check_alias("task.alias", alias)
+        self._alias = alias
         self.format = format
 
     def run(self, job: Job) -> dict[str, Any]:
         registered = RegisteredModel.existing(job.storage.root, job.model.name)
-        registered.roll_back()
-        return _announce(registered, job)
+        registered.roll_back(self._alias)
+        return _announce(registered, self._alias, job)
 
 
-def _announce(registered: RegisteredModel, job: Job) -> dict[str, Any]:
-    """Log the new champion, and send it to the other publishers that are on."""
+def _announce(registered: RegisteredModel, alias: str, job: Job) -> dict[str, Any]:
+    """Log where the alias now points. A new champion goes to the other publishers that are on."""
     champion = registered.history().champion
-    reference = f"{SCHEME}{registered.name}@champion"
-    log.info("The champion of %s is now version %d.", registered.name, champion)
+    reference = f"{SCHEME}{registered.name}@{alias}"
     others = {name: publisher for name, publisher in job.publishers.items() if not publisher.decides}
+    if alias != CHAMPION:
+        version = registered.version_of(alias, "task.alias")
+        log.info("%s is now version %d.", reference, version)
+        if others:
+            log.warning("Only a new champion is published. To send this one, use task=publish task.model=%s", reference)
+        return {"name": registered.name, "champion": champion, "published": {}, "alias": alias, "version": version}
+
+    log.info("The champion of %s is now version %d.", registered.name, champion)
     hint = f"The champion has moved. Publish it with task=publish task.model={reference}"
     try:
         published = publish_stored(reference, job, others) if others else {}

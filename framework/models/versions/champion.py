@@ -1,4 +1,4 @@
-"""Which version is served. The pointer is the outcome of a history that only grows."""
+"""Which version an alias, such as the champion, points to. That is the outcome of a history that only grows."""
 
 import time
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ Action = Literal["promoted", "rejected", "promoted by hand", "rolled back"]
 
 
 class History:
-    """A model's promotions, rejections and rollbacks, as they stood when they were listed.
+    """An alias's promotions, rejections and rollbacks, as they stood when they were listed.
 
     An entry is read only once it is needed.
     """

@@ -1,4 +1,4 @@
-"""One model in the registry: its numbered versions, and which of them is the champion."""
+"""One model in the registry: its numbered versions, and the aliases that point to them, such as the champion."""
 
 import re
 import time
@@ -18,6 +18,12 @@ from framework.storage import Store
 FOLDER = "models"
 """The registry's folder in the storage."""
 SCHEME = "models:/"
+CHAMPION = "champion"
+"""The alias that the gate moves. All others are moved by hand."""
+_ALIASES = "aliases"
+# Lower case only, since some disks do not tell `Staging` from `staging`.
+_ALIAS = re.compile(r"[a-z][a-z0-9_-]{0,63}")
+_REFERENCE = re.compile(rf"{SCHEME}(?P<name>[^/]+)(@(?P<alias>[^/@]+)|/(?P<number>\d+))")
 Judge = Callable[[int | None], Mapping[str, Any]]
 """Gives the gate's decision against a champion, or against none."""
 Card = bytes | Callable[[int], bytes | None] | None
@@ -29,15 +35,29 @@ def folder_of(files: ModelFiles) -> str:
     return f"files/{digest(files)[:32]}"
 
 
+def check_alias(key: str, alias: str) -> None:
+    """Raise ConfigError unless a setting's value can be an alias."""
+    if not _ALIAS.fullmatch(alias):
+        raise ConfigError(
+            f"{key}: {alias!r} cannot be an alias. Begin with a letter, and use up to 64 of a-z, 0-9, _ and -."
+        )
+
+
+def alias_in(reference: str | None) -> str | None:
+    """The alias in `models:/<name>@<alias>`. None for any other reference."""
+    found = _REFERENCE.fullmatch(reference or "")
+    return found["alias"] if found else None
+
+
 def locate(reference: str, root: Store, key: str) -> tuple["RegisteredModel", int]:
-    """The version that `models:/<name>@champion` or `models:/<name>/<version>` means now."""
-    found = re.fullmatch(rf"{SCHEME}([^/]+?)(@champion|/(\d+))", reference)
+    """The version that `models:/<name>@<alias>` or `models:/<name>/<version>` means now."""
+    found = _REFERENCE.fullmatch(reference)
     if not found:
-        raise ConfigError(f"{key} is '{reference}'. Write models:/<name>@champion or models:/<name>/<version>.")
-    registered = RegisteredModel.existing(root, found[1], key)
-    number = int(found[3]) if found[3] else registered.history().champion
-    if number is None:
-        raise ConfigError(f"{key}: the model '{found[1]}' has no champion. Promote a version with task=promote.")
+        raise ConfigError(
+            f"{key} is '{reference}'. Write models:/<name>@champion or models:/<name>/<version>, or another alias."
+        )
+    registered = RegisteredModel.existing(root, found["name"], key)
+    number = registered.version_of(found["alias"], key) if found["alias"] else int(found["number"])
     registered.version(number)
     return registered, number
 
@@ -50,7 +70,7 @@ class RegisteredModel:
         self.name = name
         self.folder = root / f"{FOLDER}/{name}"
         self._versions = Series(self.folder / "versions")
-        self._moves = Series(self.folder / "champion")
+        self._moves = {CHAMPION: Series(self.folder / CHAMPION)}
         self._added_after: dict[int, int] = {}
         """For the versions that were added here, the history's last entry before that. None up to it is about them."""
 
@@ -67,8 +87,26 @@ class RegisteredModel:
     def reference(self, number: int) -> str:
         return f"{SCHEME}{self.name}/{number}"
 
-    def history(self) -> History:
-        return History(self._moves)
+    def history(self, alias: str = CHAMPION) -> History:
+        if alias not in self._moves:
+            self._moves[alias] = Series(self.folder / f"{_ALIASES}/{alias}")
+        return History(self._moves[alias])
+
+    def aliases(self) -> list[str]:
+        """The aliases other than the champion."""
+        return list(filter(_ALIAS.fullmatch, self.folder.folders(_ALIASES)))
+
+    def version_of(self, alias: str, key: str) -> int:
+        """The version that an alias points to now. `key` is the setting that names it, for error messages."""
+        check_alias(key, alias)
+        if number := self.history(alias).champion:
+            return number
+        if alias == CHAMPION:
+            raise ConfigError(f"{key}: the model '{self.name}' has no champion. Promote a version with task=promote.")
+        raise ConfigError(
+            f"{key}: the model '{self.name}' has no alias '{alias}'. {suggest(alias, [CHAMPION, *self.aliases()])} "
+            f"To create it, use task=promote task.alias={alias}."
+        )
 
     def versions(self) -> dict[int, dict[str, Any]]:
         return self._versions.read()
@@ -124,18 +162,19 @@ class RegisteredModel:
             action: Action = "promoted" if decision.promoted else "rejected"
             history.append(action, number, decision.as_dict() | {"champion": history.champion})
 
-    def promote(self, number: int) -> None:
-        """Make a version the champion, whatever the gate has said. It must be intact."""
+    def promote(self, number: int, alias: str = CHAMPION) -> None:
+        """Point an alias to a version, whatever the gate has said. It must be intact."""
         self.files(number).verify()
-        while (history := self.history()).champion != number:
+        while (history := self.history(alias)).champion != number:
             history.append("promoted by hand", number)
 
-    def roll_back(self) -> None:
-        """Return to the champion before this one. It must be intact."""
+    def roll_back(self, alias: str = CHAMPION) -> None:
+        """Return an alias to the version before its present one. That must be intact."""
         while True:
-            history = self.history()
+            history = self.history(alias)
             if len(history.stack) < 2:
-                raise ConfigError(f"The model '{self.name}' has no earlier champion. Choose one with task=promote.")
+                what = CHAMPION if alias == CHAMPION else f"version under the alias '{alias}'"
+                raise ConfigError(f"The model '{self.name}' has no earlier {what}. Choose one with task=promote.")
             previous = history.stack[-2]
             self.files(previous).verify()
             if history.append("rolled back", previous):
@@ -152,13 +191,15 @@ class RegisteredModel:
         for entry in history.entries:
             entries[entry["version"]].append(entry)
         versions = [_described(number, version, entries[number]) for number, version in self.versions().items()]
-        moves = [{name: value for name, value in entry.items() if name != "gate"} for entry in history.entries]
+        others = {alias: other for alias in self.aliases() if (other := self.history(alias)).entries}
         return {
             "name": self.name,
             "url": self.folder.url,
             "champion": history.champion,
             "versions": versions,
-            "history": moves,
+            "history": _moves(history),
+            "aliases": {alias: other.champion for alias, other in others.items()},
+            "alias_history": {alias: _moves(other) for alias, other in others.items()},
         }
 
     def verify(self) -> list[str]:
@@ -201,6 +242,11 @@ class RegisteredModel:
         if not self.folder.files(folder):  # files are stored before their record
             return None
         return next((n for n, version in self._versions.read(numbers).items() if version["folder"] == folder), None)
+
+
+def _moves(history: History) -> list[Record]:
+    """A history's entries without the gate's decisions, which are listed with the versions."""
+    return [{name: value for name, value in entry.items() if name != "gate"} for entry in history.entries]
 
 
 def _described(number: int, version: Record, entries: Sequence[Record]) -> dict[str, Any]:

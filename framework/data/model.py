@@ -36,6 +36,13 @@ class TableModel(Model):
     def score_features(self, features: Any) -> NDArray[Any]:
         """Score the matrix that `Schema.encode` returns. The result has the shape that `Model.scores` describes."""
 
+    def explain_features(self, features: Any) -> NDArray[Any]:
+        """Each feature's contribution to each row's margin, with the bias as a last one. It is optional.
+
+        The shape is (rows, features + 1), or for a multiclass model (rows, classes, features + 1).
+        """
+        raise NotImplementedError
+
     def read(self, source: Source) -> Iterator[pa.Table]:
         """An input's rows in batches, read as the training data was, with null for each missing value."""
         return (missing.nulled(batch, self.schema.conventions) for batch in _batches(self.schema, source))

@@ -83,6 +83,13 @@ class XGBoostModel(TableModel):
             scores = probabilities_of(scores)
         return np.column_stack([1 - scores, scores]) if self.problem == "binary" else np.asarray(scores)
 
+    def explain_features(self, features: Any) -> NDArray[Any]:
+        matrix = xgboost.DMatrix(features)
+        try:
+            return np.asarray(self.booster.predict(matrix, pred_contribs=True, validate_features=False))
+        except xgboost.core.XGBoostError as error:  # as for trees with a vector in each leaf
+            raise ConfigError(f"XGBoost gives no contributions for this model: {plain_message(error)}.") from error
+
     def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
         return evaluator.evaluate(self.config["objective"], params, scored)
 

@@ -7,6 +7,7 @@ from typing import Any
 import lightgbm
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from framework import ConfigError
 from framework.tables import Schema, Scored, TableModel
@@ -35,6 +36,14 @@ class LightGBMModel(TableModel):
             return np.empty((0, len(self.classes)) if self.classes else 0)
         scores = np.asarray(self.booster.predict(features))
         return np.column_stack([1 - scores, scores]) if self.problem == "binary" else scores
+
+    def explain_features(self, features: Any) -> NDArray[Any]:
+        dense = features.toarray() if sparse.issparse(features) else features  # to LightGBM an absent feature is 0
+        try:
+            values = np.asarray(self.booster.predict(dense, pred_contrib=True))
+        except lightgbm.basic.LightGBMError as error:  # as for linear trees
+            raise ConfigError(f"LightGBM gives no contributions for this model: {error}") from error
+        return values.reshape(len(values), len(self.classes), -1) if self.problem == "multiclass" else values
 
     def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
         return evaluator.evaluate(params, scored, self.problem == "binary")

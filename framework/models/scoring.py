@@ -81,13 +81,17 @@ class AlignedModel(Model):
 
 def prediction_columns(model: Model, scores: NDArray[Any]) -> dict[str, pa.Array]:
     """The output columns for a model's scores: the prediction, and for a classifier each class's probability."""
+    return {name: pa.array(values) for name, values in predicted_values(model, scores).items()}
+
+
+def predicted_values(model: Model, scores: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """As `prediction_columns`, in NumPy's arrays."""
     if model.classes:
-        probabilities = {f"probability_{name}": pa.array(scores[:, i]) for i, name in enumerate(model.classes)}
-        predicted = metrics.decisions(scores, model.threshold)
-        return {"prediction": pa.array(list(model.classes)).take(predicted), **probabilities}
+        probabilities = {f"probability_{name}": scores[:, number] for number, name in enumerate(model.classes)}
+        return {"prediction": np.array(model.classes)[metrics.decisions(scores, model.threshold)], **probabilities}
     if scores.ndim == 1:
-        return {"prediction": pa.array(scores)}
-    return {f"prediction_{number}": pa.array(column) for number, column in enumerate(scores.T)}
+        return {"prediction": scores}
+    return {f"prediction_{number}": column for number, column in enumerate(scores.T)}
 
 
 def evaluate(model: Model, batches: Iterable[pa.Table]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ run:
   name: null              # the folder under storage.url; by default the data's name and a hash of the settings
   work_dir: .framework    # local scratch, safe to delete between attempts
   output_dir: null        # where hooks write their files; by default inside work_dir
+  tags: {}                # free text to find the run by, as in run.tags.team=search
 
 data:
   train: null             # a file, folder or glob, as a path or URL; by default a bundled sample of flights

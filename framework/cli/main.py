@@ -14,7 +14,7 @@ from framework.cli.help import help_text
 from framework.config import Composer, completion, inspection
 from framework.config.command import Command, Composed, Mode
 from framework.contracts import Task
-from framework.core import logs, reuse, signals
+from framework.core import invocation, logs, reuse, signals
 from framework.core.errors import ConfigError, Interrupted, exit_code, gravest
 from framework.core.records import without_nan
 from framework.core.secrets import remember_environment
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             command = _prepare(flag_parsing.parse(None if arguments is None else list(arguments)))
         if not command:
             return 0
-        with signals.immediate():
+        with signals.immediate(), invocation.current_is(invocation.Invocation(command.typed)):
             return _sweep(command) if command.mode is Mode.SWEEP else _run(command)
     except (Exception, Interrupted) as error:
         logs.report(error)

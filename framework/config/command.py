@@ -61,6 +61,8 @@ class Command:
     """Whether standard output is kept for the JSON result."""
     flags: Sequence[str]
     """The flags that say where the files are, as a command line has them."""
+    typed: str
+    """The whole command as a shell takes it, with its secrets masked."""
 
     @property
     def fixed(self) -> list[str]:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ from framework.config.resolving import learn_secrets, resolved, unresolved
 from framework.config.sources import Sources
 from framework.config.values import Function
 from framework.core.errors import ConfigError
-from framework.core.secrets import mask
+from framework.core.secrets import mask, redact
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +88,7 @@ class Composer:
                 arguments=given,
                 prints_json=OmegaConf.select(configs[0], "task.format", throw_on_resolution_failure=False) == "json",
                 flags=self._flags,
+                typed=self._as_typed(typed, given, readings, sweeping),
             )
 
     def jobs(self, texts: Sequence[str], sweeping: bool) -> tuple[list[Composed], bool]:
@@ -101,6 +103,18 @@ class Composer:
         """
         with self.loader.composing():
             return resolved(self.loader.compose([Setting(key, value) for key, value in overrides.items()]))
+
+    def _as_typed(
+        self, typed: Sequence[Argument], given: Sequence[Argument], readings: Mapping[str, _Reading], sweeping: bool
+    ) -> str:
+        """The command for a shell. An argument that another overrules was never read for secrets, and is left out."""
+        words = {}
+        for each in typed:
+            read = each._replace(key=each.key.removeprefix(f"{hydra_section.SPACE}."))
+            if read in given:
+                words[each.key] = str(each._replace(text=_masked_text(read, readings[read.key])))
+        flags = [*map(redact, self._flags), *(["-m"] if sweeping else [])]
+        return shlex.join(["python", "-m", "framework", *flags, *words.values()])
 
     def _structures(self, given: Sequence[Argument], sweeping: bool) -> list[list[Setting]]:
         """Each way in which the arguments choose the components."""
@@ -228,6 +242,15 @@ def _first_values(
         first = grammar.first_value(reading.parsed) if isinstance(reading, Function) else reading[0]
         settings.append(Setting(key, chosen.get(key, first), adds))
     return settings
+
+
+def _masked_text(argument: Argument, reading: _Reading) -> str | None:
+    """An argument's value as it was typed, or if that holds a secret, written anew without it."""
+    if not sealing.is_sealed(_line(argument, reading)):
+        return argument.text
+    plain = grammar.values_of(reading.parsed) if isinstance(reading, Function) else reading
+    shown = [sealing.masked(argument.key, value) for value in plain]
+    return ",".join(value if isinstance(value, str) else grammar.written([value]) for value in shown)
 
 
 def _line(argument: Argument, reading: _Reading) -> str:

@@ -32,6 +32,11 @@ _secrets: dict[str, Any] = json.loads(os.environ.get(_VARIABLE, "{}"))
 
 def sealed(key: str, value: Any) -> Any:
     """The value of a dotted key, with each secret in it sealed."""
+    return _sealed_where_masked(value, masked(key, value))
+
+
+def masked(key: str, value: Any) -> Any:
+    """The value of a dotted key, with each secret in it masked."""
     if key.startswith("hydra."):
         _remember_assignments(str(value))
     # Hydra's own section is searched as keenly as those that no code of ours reads back.
@@ -42,7 +47,7 @@ def sealed(key: str, value: Any) -> Any:
     shown = mask(nested)
     for name in names:
         shown = shown[name] if isinstance(shown, dict) else shown
-    return _sealed_where_masked(value, shown)
+    return shown
 
 
 def seal_in_place(node: DictConfig | ListConfig, values: Any, key: str) -> None:

@@ -77,6 +77,14 @@ class Run(ABC):
     """Files outside `output_dir` to sync as well, by the name that each gets under `output/`. Hooks may add to it."""
 
     @property
+    def environment(self) -> Mapping[str, Any]:
+        """How this attempt was started: its `command` with secrets masked, `host`, `user`, `git` and `versions`.
+
+        `git` is None outside a checkout, and otherwise has `commit` and `dirty`. Only `versions` is fit to publish.
+        """
+        return {}
+
+    @property
     @abstractmethod
     def result(self) -> Result:
         """The result so far. During `check` and `has_work` it is the stored one."""

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
@@ -59,12 +59,27 @@ class RunSettings:
     """The local folder for every task's temporary files. Deleting it between attempts loses nothing committed."""
     output_dir: OutputPath | None = None
     """The local folder whose files are synced to the run. None means one inside `work_dir`."""
+    tags: Annotated[Mapping[str, str | None], BeforeValidator(lambda value: _tags(value))] = field(
+        default_factory=dict, hash=False
+    )
+    """Free text by key, to find the run by. It is no part of the identity. None removes a stored tag."""
 
     def __post_init__(self) -> None:
         if self.name == "models":
             raise ConfigError("run.name cannot be 'models', which is reserved for the model registry. Choose another.")
         if self.name is not None:
             check_folder_name("run.name", self.name)
+
+
+def _tags(value: object) -> object:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise ValueError("each tag needs a key, as in run.tags.team=search")
+    for key, text in value.items():
+        if isinstance(text, Mapping | list | bool):
+            raise ValueError(f"the tag '{key}' should be text. Put its value in quotes, and use no dot in its key")
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)

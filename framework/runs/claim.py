@@ -3,7 +3,9 @@
 import logging
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 from uuid import uuid4
 
 from framework.core import records
@@ -12,6 +14,9 @@ from framework.runs import layout
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
+
+FORMAT = 2
+"""Format 2 adds the attempt's environment."""
 
 
 def attempt_numbers(run: Store, suffix: str = layout.CLAIM_SUFFIX) -> list[int]:
@@ -28,15 +33,18 @@ class Claim:
     attempt: int
 
     @classmethod
-    def take(cls, run: Store, after: int = 0) -> "Claim":
-        """Become the run's newest attempt, with a number above `after` even if earlier claims were lost."""
+    def take(cls, run: Store, after: int = 0, environment: Mapping[str, Any] | None = None) -> "Claim":
+        """Become the run's newest attempt, with a number above `after` even if earlier claims were lost.
+
+        The claim keeps `environment`, which `provenance.py` makes and reads.
+        """
         attempt = max([after, *attempt_numbers(run)]) + 1
         name = layout.claim(attempt)
-        fields = {"id": uuid4().hex, "time": time.time()}
-        ours = records.encode(fields)
+        fields = {"id": uuid4().hex, "time": time.time(), "environment": environment}
+        ours = records.encode(fields, FORMAT)
         if run.create(name, ours) != ours:
             raise TakenOverError(f"Another process started {run.url} at the same moment, and goes on with it.")
-        if run.create(name, records.encode({**fields, "exclusive": False})) != ours:
+        if run.create(name, records.encode({**fields, "exclusive": False}, FORMAT)) != ours:
             log.warning("This store ignores create-if-absent, so two processes that start together may both run.")
         return cls(run, attempt)
 

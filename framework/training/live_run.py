@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from framework.core.secrets import mask
 from framework.models.model_files import as_export
 from framework.models.reference import load_files
 from framework.models.thresholds import with_best_threshold
-from framework.runs import layout
+from framework.runs import layout, provenance
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger
 from framework.training.identification import Identified
@@ -80,6 +81,7 @@ class LiveRun(Run):
         self.ledger = ledger
 
         self._trainer = job.trainer
+        self._given_tags: dict[str, str | None] = mask(dict(job.run.tags))
         self._wants_checkpoint = False
         self._snapshot_seconds = 0.0
         self._ownership: _Ownership | None = None
@@ -92,6 +94,10 @@ class LiveRun(Run):
         self._forecast_length(ledger.result.step, ledger.epoch)
 
     # What hooks call. `Run` documents each of these.
+
+    @cached_property
+    def environment(self) -> Mapping[str, Any]:
+        return provenance.environment()
 
     @property
     def result(self) -> Result:
@@ -167,11 +173,20 @@ class LiveRun(Run):
     def revise_plan(self, plan: Plan) -> None:
         self.plan = plan
 
+    def has_new_tags(self) -> bool:
+        """Whether the job would add, change or remove a tag of the stored run."""
+        if not self._given_tags:
+            return False
+        stored = provenance.tags(self.folder)
+        return self._tags_over(stored) != stored
+
     def own(self, claim: Claim, writer: Writer) -> None:
         """Begin an attempt. From now on the run may be written to."""
         self.attempt = claim.attempt
         self._ownership = _Ownership(claim, writer)
         self._amend_ledger(attempt=claim.attempt, closed=False, facts=self.plan.facts)
+        tags = self._tags_over(provenance.tags(self.folder) if claim.attempt > 1 else {})
+        self.settings = {**self.settings, "run": {**(self.settings.get("run") or {}), "tags": tags}}
 
     def resume(self, progress: Progress) -> None:
         """Go on from a restored checkpoint."""
@@ -263,6 +278,10 @@ class LiveRun(Run):
         """The result as `task=train` returns it, and as `task.format=json` prints it."""
         model = (self.folder / layout.MODEL).url if self.ledger.model_hashes else None
         return {"name": self.name, "url": self.url, **vars(self.result), "model": model, **self.outcomes}
+
+    def _tags_over(self, stored: Mapping[str, str]) -> dict[str, str]:
+        """The run's tags from now on. A stored one stays unless the job names it."""
+        return {key: value for key, value in {**stored, **self._given_tags}.items() if value is not None}
 
     def _forecast_length(self, step: int, epoch: int, ends_epoch: bool = False) -> None:
         """For a plan that counts epochs, revise `total_steps`. All else can then go by steps alone."""

@@ -66,7 +66,7 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
         stack.enter_context(planned.workspace.held())
         writer = stack.enter_context(closing(Writer()))
         planned.identity.establish(run.folder)
-        run.own(Claim.take(run.folder, after=planned.last_attempt), writer)
+        run.own(Claim.take(run.folder, planned.last_attempt, run.environment), writer)
         _remove_partial_files(run)
 
         # 3. Restore the newest intact checkpoint, if there is one.
@@ -122,7 +122,7 @@ def _has_work(planned: Planned) -> bool:
     if faults := run.ledger.verify(run.folder):
         log.warning("Repairing the finished run %s: %s.", run.name, "; ".join(faults))
         return True
-    return test_set.is_unscored(run) or planned.hooks.have_work(run)
+    return run.has_new_tags() or test_set.is_unscored(run) or planned.hooks.have_work(run)
 
 
 def _remove_partial_files(run: LiveRun) -> None:

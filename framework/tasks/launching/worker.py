@@ -14,7 +14,7 @@ from omegaconf import DictConfig, read_write
 from framework.config.command import Composed
 from framework.config.fingerprint import Fingerprint
 from framework.config.loader import Loader
-from framework.core import logs, reuse, signals
+from framework.core import invocation, logs, reuse, signals
 from framework.core.errors import ConfigError, FrameworkError, Interrupted, StorageError, gravest
 from framework.core.secrets import remember_environment
 from framework.tasks.execution import Outcome
@@ -76,6 +76,8 @@ class Worker:
     runs_parts: bool = False
     """Whether the jobs are trials or folds. To the settings those are all job 0, as they are without a launcher."""
     command_process: int = field(default_factory=os.getpid)
+    invoked: invocation.Invocation = field(default_factory=invocation.current)
+    """The user's command, of which a launched process's own arguments say nothing."""
 
     def __call__(self, config: DictConfig) -> Returned:
         job: Any = HydraConfig.get().job
@@ -87,7 +89,10 @@ class Worker:
         def work() -> Outcome:
             return attempted(self.works[number], lambda: self._composed(number, config, job))
 
-        with redirect_stdout(sys.stderr if self.keeps_output_clear else sys.stdout):
+        with (
+            redirect_stdout(sys.stderr if self.keeps_output_clear else sys.stdout),
+            invocation.current_is(self.invoked),
+        ):
             outcome = self._apart(number, work, self.stop_file) if self.stop_file else work()
         if outcome.errors:
             raise JobFailedError(outcome)

@@ -20,6 +20,8 @@ _UNUSED_BY = {
     "cv": ("data.valid_fraction", *_PUBLISHING, "miner"),
     "tune": ("miner",),
     "predict": (*_TRAINING, *_PUBLISHING),
+    "serve": (*_TRAINING, *_PUBLISHING),
+    "export": (*_TRAINING, *_PUBLISHING, "miner"),
     "evaluate": (*_TRAINING, *_PUBLISHING, "miner"),
     "incremental": ("data.train", "miner"),
     "publish": ("data.train", "data.test", "data.transforms", "model.threshold", "trainer.", "miner"),

@@ -69,7 +69,7 @@ def find_header(rows: NumberedRows, reading: Reading) -> Header:
         elif not any(map(numbers.is_number, rows[full[min(position + 1, len(full) - 1)]][1])):
             above = rows[full[position - 1]][0]
             doubt = f"line {above} is taken for a comment. If it is the header, set data.header={above}."
-    elif is_like_data and not _counts_columns(cells):
+    elif is_like_data and not counts_columns(cells):
         doubt = f"line {line} is taken for the header, but looks like data. {_NO_HEADER} If not, data.header={line}."
     index = full[position]
     return Header(list(rows[index][1]), index + 1, doubt, sum(map(bool, filled[:index])))
@@ -79,7 +79,7 @@ def layout_hint(names: Sequence[str]) -> str | None:
     """What to set if these names show that a file was split into the wrong columns."""
     if len(names) == 1:
         return "The file is read as one column. Set data.delimiter, or data.delimiter=whitespace for aligned text."
-    if 2 * sum(map(numbers.is_number, names)) > len(names) and not _counts_columns(names):
+    if 2 * sum(map(numbers.is_number, names)) > len(names) and not counts_columns(names):
         return f"Its columns are named {', '.join(names[:8])}. {_NO_HEADER}"
     return None
 
@@ -93,13 +93,13 @@ def _by_position(rows: Sequence[Sequence[str]], reading: Reading) -> Header:
         position for position, cell in enumerate(first) if cell.strip() not in missing and not numbers.is_number(cell)
     }
     has_names = words & numeric and not any(map(numbers.is_number, first))
-    if has_names or (not first[0] and _counts_columns(first[1:])):
+    if has_names or (not first[0] and counts_columns(first[1:])):
         raise FileFormatError(
             f"its first row ({','.join(first[:8])}) is a header, and data.header is false. "
             "Save the file without its header and without an index column, or set data.header=true"
         )
     doubt = "its first row counts the columns, and is taken for data. Remove it if it is a header."
-    return Header([str(number) for number in range(len(first))], 0, doubt if _counts_columns(first) else None)
+    return Header([str(number) for number in range(len(first))], 0, doubt if counts_columns(first) else None)
 
 
 def _is_like_data(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
@@ -116,7 +116,7 @@ def _numeric_positions(rows: Sequence[Sequence[str]]) -> set[int]:
     return {position for position, cells in enumerate(columns) if cells and all(map(numbers.is_number, cells))}
 
 
-def _counts_columns(cells: Sequence[str]) -> bool:
+def counts_columns(cells: Sequence[str]) -> bool:
     """Whether a row is 0, 1, 2 and so on, which is the header that pandas gives a table without names."""
     return len(cells) > 2 and all(cell == str(number) for number, cell in enumerate(cells))
 

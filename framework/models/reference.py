@@ -86,7 +86,11 @@ def fetch(reference: str, storage: Storage, folder: Path, key: str) -> str:
 
 def load_model(reference: str, storage: Storage, key: str) -> Model:
     """The model that a reference names, ready to predict. Raises CannotScoreError if it is none that can."""
-    files = resolve(reference, storage, key)
+    return load_resolved(resolve(reference, storage, key), reference, storage, key)
+
+
+def load_resolved(files: ModelFiles, reference: str, storage: Storage, key: str) -> Model:
+    """As `load_model`, for a caller that has resolved the reference to these files."""
     try:
         return load_files(compat.with_settings_of_run(files, runs_behind(reference, storage, key)))
     except CannotScoreError as error:

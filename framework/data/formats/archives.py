@@ -13,16 +13,24 @@ from framework.data.files import data_among
 ALWAYS_ALLOWED = 512 * 2**20
 MOST_GROWTH = 300
 
+_GZIP = b"\x1f\x8b"
+_ZIP = b"PK\x03\x04"
+
+
+def is_archive(content: bytes) -> bool:
+    """Whether a file with this content would be unpacked."""
+    return content.startswith((_GZIP, _ZIP))
+
 
 def unpacked(path: Path) -> Iterator[Path]:
     """The plain files that a file holds, or the file itself. Each lasts until the next is asked for."""
     with path.open("rb") as file:
         start = file.read(4)
     with temporary_folder() as folder:
-        if start.startswith(b"\x1f\x8b"):
+        if start.startswith(_GZIP):
             with gzip.open(path) as stream:
                 yield _copy(stream, Path(folder, path.name.removesuffix(".gz") or "table"), path)  # type: ignore[arg-type]
-        elif start == b"PK\x03\x04" and not is_workbook(path):
+        elif start == _ZIP and not is_workbook(path):
             with checked_zip(path) as archive:
                 for name in data_among({member.filename: member.file_size for member in archive.infolist()}, path.name):
                     with archive.open(name) as stream:

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from framework.contracts.settings import DataSettings, ModelSettings, MonitorSettings, Reading, RunSettings
     from framework.core.annotations import InputUrl, OutputPath, OutputUrl
     from framework.core.errors import CannotScoreError, ConfigError, FrameworkError, StorageError, TakenOverError
+    from framework.embedded.training import train
     from framework.models.mining.inference import Inference
     from framework.models.predictor import Predictor, load
     from framework.registry import (
@@ -126,6 +127,7 @@ __all__ = [
     "Trigger",
     "WarmStart",
     "load",
+    "train",
 ]
 
 _HOMES = (
@@ -138,6 +140,7 @@ _HOMES = (
     "trainers.boosting.components",
     "models.predictor",
     "models.mining.inference",
+    "embedded.training",
 )
 
 if not TYPE_CHECKING:

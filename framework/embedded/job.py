@@ -65,7 +65,7 @@ def embedded(
     """
     call = call or {}
     location = {"storage.url": os.fspath(storage_url), "run.name": run_name}
-    with logs.warnings_shown(), _import_path_restored():
+    with logs.warnings_shown(), import_path_restored():
         job = build(_compose(settings, location, call))
         # The defaults of `data` and `trainer` would describe a training that never took place.
         config = {name: section for name, section in job.config.items() if name != "data"}
@@ -83,7 +83,7 @@ def embedded(
 
 
 @contextmanager
-def _import_path_restored() -> Iterator[None]:
+def import_path_restored() -> Iterator[None]:
     """`custom_imports` adds the current folder to the import path, which belongs to the program."""
     folder = str(Path.cwd())
     was_there = folder in sys.path

@@ -144,6 +144,12 @@ def boosting(*states):
         raise AssertionError("other parameters must be refused")
     with watched("load and predict", *states):
         framework.load("runs/a").predict(pyarrow.table({name: [1.0] for name in "abcdefgh"}))
+    table = pyarrow.table({"x": range(100), "y": [0, 1] * 50})
+    with watched("train on a table", *states):
+        framework.train(table, {**settings, "model.name": "t", "data.label": "y", "trainer.rounds": 2})
+    with watched("refusal of a table", *states), suppress(framework.ConfigError):
+        framework.train(table, {"data.label": "z"})
+        raise AssertionError("a missing label must be refused")
 
 
 def hydra_app():

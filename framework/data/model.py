@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from framework.contracts import Model, Source
 from framework.data import missing, transforms
 from framework.data.conventions import inheriting
+from framework.data.portable import CannotExportError, Engine, Forest
 from framework.data.reader import read_batches
 from framework.data.schema import Schema, unseen_note
 
@@ -42,6 +43,14 @@ class TableModel(Model):
         The shape is (rows, features + 1), or for a multiclass model (rows, classes, features + 1).
         """
         raise NotImplementedError
+
+    def forest(self) -> Forest:
+        """The model as plain trees, from which `task.to=onnx` builds its graph. It is optional."""
+        raise CannotExportError(f"{type(self).__name__} does not describe its trees. Use task=serve.")
+
+    def engine(self) -> Engine:
+        """What scores the features in the folder that `task.to=mlflow` writes. It is optional."""
+        raise CannotExportError(f"{type(self).__name__} does not run without this package. Use task=serve.")
 
     def read(self, source: Source) -> Iterator[pa.Table]:
         """An input's rows in batches, read as the training data was, with null for each missing value."""

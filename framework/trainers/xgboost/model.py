@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from framework.contracts.model import SCHEMA_FILE
 from framework.core.errors import ConfigError
 from framework.data.model import TableModel
+from framework.data.portable import Engine, Forest
 from framework.data.schema import Schema
 from framework.models.scoring import Scored
-from framework.trainers.xgboost import evaluator, ubj
+from framework.trainers.xgboost import evaluator, scorer, ubj
+from framework.trainers.xgboost.forest import forest_of
 from framework.trainers.xgboost.library import plain_message, xgboost
 from framework.trainers.xgboost.params import RAW_OBJECTIVES, problem_of
 
@@ -58,7 +60,9 @@ class XGBoostModel(TableModel):
     """Scores tables with a booster. Without a `schema.json`, it takes the schema from the booster itself."""
 
     def __init__(self, folder: Path) -> None:
-        self.booster = load_booster(_model_file(folder))
+        file = _model_file(folder)
+        self._file_name = file.name
+        self.booster = load_booster(file)
         has_schema = (folder / SCHEMA_FILE).exists()
         super().__init__(Schema.load(folder) if has_schema else _schema_of(self.booster))
 
@@ -89,6 +93,12 @@ class XGBoostModel(TableModel):
             return np.asarray(self.booster.predict(matrix, pred_contribs=True, validate_features=False))
         except xgboost.core.XGBoostError as error:  # as for trees with a vector in each leaf
             raise ConfigError(f"XGBoost gives no contributions for this model: {plain_message(error)}.") from error
+
+    def forest(self) -> Forest:
+        return forest_of(self.booster)
+
+    def engine(self) -> Engine:
+        return Engine(f"xgboost=={xgboost.__version__}", self._file_name, Path(scorer.__file__))
 
     def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
         return evaluator.evaluate(self.config["objective"], params, scored)

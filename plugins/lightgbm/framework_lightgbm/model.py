@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from framework import ConfigError
-from framework.tables import Schema, Scored, TableModel
-from framework_lightgbm import evaluator
+from framework.tables import Engine, Forest, Schema, Scored, TableModel
+from framework_lightgbm import evaluator, scorer
+from framework_lightgbm.forest import forest_of
 
 FILE = "model.txt"
 _END = "end of trees\n"
@@ -44,6 +45,12 @@ class LightGBMModel(TableModel):
         except lightgbm.basic.LightGBMError as error:  # as for linear trees
             raise ConfigError(f"LightGBM gives no contributions for this model: {error}") from error
         return values.reshape(len(values), len(self.classes), -1) if self.problem == "multiclass" else values
+
+    def forest(self) -> Forest:
+        return forest_of(self.booster)
+
+    def engine(self) -> Engine:
+        return Engine(f"lightgbm=={lightgbm.__version__}", FILE, Path(scorer.__file__))
 
     def training_metrics(self, params: Mapping[str, Any], scored: Scored) -> dict[str, float]:
         return evaluator.evaluate(params, scored, self.problem == "binary")

@@ -1,0 +1,49 @@
+import pytest
+
+from devtools.exported import Exports, as_text, assert_same, load_mlflow
+
+
+@pytest.fixture
+def exports(cli, tmp_path, flights):
+    flights[::10].to_csv(tmp_path / "flights.csv", index=False)
+    # Training has no gaps in `distance`, and LightGBM takes a later one as 0.
+    flights[1::20].assign(distance=lambda rows: rows.distance.mask(rows.day < 9)).to_csv(
+        tmp_path / "new.csv", index=False
+    )
+    return Exports(cli, tmp_path)
+
+
+def slow(label, params):
+    return pytest.param(label, params, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("label", "params"),
+    [
+        ("late", ["sigmoid=0.7"]),
+        ("origin", []),
+        ("sched_arr_time", []),
+        slow("sched_arr_time", ["objective=poisson"]),
+        slow("sched_arr_time", ["reg_sqrt=true"]),
+        slow("origin", ["objective=multiclassova"]),
+    ],
+)
+def test_both_forms_match_predict(exports, tmp_path, label, params):
+    settings = [f"trainer.params.{param}" for param in params]
+    model = exports.train("flights.csv", "trainer=lightgbm", f"data.label={label}", *settings)
+    exports.assert_both_match(model, tmp_path / "new.csv")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings", [["data.label=late", "data.group=dest"], ["data.label=origin", "trainer.objective.type=focal"]]
+)
+def test_ranking_and_an_own_objective(exports, tmp_path, settings):
+    exports.assert_both_match(exports.train("flights.csv", "trainer=lightgbm", *settings), tmp_path / "new.csv")
+
+
+def test_what_onnx_cannot_express_has_the_mlflow_form(exports, tmp_path):
+    model = exports.train("flights.csv", "trainer=lightgbm", "data.label=late", "trainer.params.zero_as_missing=true")
+    assert "zero_as_missing" in exports.refusal(model, "onnx")
+    found = load_mlflow(exports.export(model, "mlflow")).predict(as_text(tmp_path / "new.csv"))
+    assert_same(found, exports.predict(model, "new.csv"))

@@ -1,9 +1,13 @@
+import platform
+import socket
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from mlflow import MlflowClient
 
 from devtools import stored
+from devtools.exported import Exports, assert_same, load_mlflow
 from devtools.saboteur import sabotage
 from framework.testing import HookContract
 
@@ -51,3 +55,33 @@ def test_a_failure_at_the_end_exits_3_and_the_rerun_catches_up(cli, runs, few_fl
         assert "Could not log to MLflow" in cli(*settings, code=3).err
     assert stored.result(runs / "a")["status"] == "finished"
     assert MlflowClient(uri).get_run(cli(*settings).json["mlflow_run_id"]).info.status == "FINISHED"
+
+
+def test_the_logged_model_predicts_from_raw_columns(cli, penguins, tracking, uri, tmp_path, monkeypatch):
+    settings = [f"data.train={penguins}", "data.label=species", "run.name=a", "trainer.rounds=5", "task.format=json"]
+    tracked = cli(*settings, *tracking).json["mlflow_run_id"]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    found = load_mlflow(f"runs:/{tracked}/model").predict(pd.read_csv(penguins))
+    assert_same(found, Exports(cli, tmp_path).predict("runs/a", penguins))
+
+
+def test_a_model_without_that_form_is_logged_as_files(cli, few_flights, tracking, uri, monkeypatch):
+    monkeypatch.delattr("framework.trainers.xgboost.model.XGBoostModel.engine")
+    tracked = cli(*few_flights, *tracking, "trainer.rounds=2", "task.format=json").json["mlflow_run_id"]
+    logged = MlflowClient(uri).list_artifacts(tracked, "model")
+    assert [file.path for file in logged] == ["model/model.ubj", "model/schema.json"]
+
+
+def test_tags_and_provenance_follow_the_newest_attempt(cli, few_flights, tracking, uri):
+    settings = [*few_flights, *tracking, "run.name=a", "trainer.rounds=2", "storage.options.secret=very-secret-value"]
+    tracked = cli(*settings, "run.tags.team=search", "run.tags.stage=draft", "task.format=json").json["mlflow_run_id"]
+    client = MlflowClient(uri)
+    client.set_tag(tracked, "reviewed", "yes")
+    cli(*settings, "run.tags.stage=null", "run.tags.owner=kim")
+    tags = client.get_run(tracked).data.tags
+    assert tags.items() >= {"team": "search", "owner": "kim", "reviewed": "yes"}.items()
+    assert "stage" not in tags
+    assert "run.tags.owner=kim" in tags["framework.environment.command"]
+    assert tags["framework.environment.host"] == socket.gethostname()
+    assert tags["framework.environment.versions.python"] == platform.python_version()
+    assert "very-secret-value" not in str(tags)

@@ -16,6 +16,7 @@ run:
   name: null              # the folder under storage.url; by default the data's name and a hash of the settings
   work_dir: .framework    # local scratch, safe to delete between attempts
   output_dir: null        # where hooks write their files; by default inside work_dir
+  from: null              # a stored run whose settings to start from, as a name or URL
   tags: {}                # free text to find the run by, as in run.tags.team=search
 
 data:

@@ -11,12 +11,12 @@ from hydra.core.override_parser.types import Glob
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from framework.config import arguments, grammar, hydra_section, ignored, limits, primary, sealing, values
+from framework.config import arguments, forking, grammar, hydra_section, ignored, limits, primary, sealing, values
 from framework.config.arguments import Argument
 from framework.config.command import Command, Composed, Mode
 from framework.config.grammar import REMOVED, Setting
 from framework.config.job import LaunchingTask
-from framework.config.kinds import Kind, chooses_component
+from framework.config.kinds import Kind, Kinds, chooses_component
 from framework.config.limits import MOST_JOBS
 from framework.config.loader import Loader
 from framework.config.outline import kinds_in, task_in
@@ -102,7 +102,8 @@ class Composer:
         It is for a call from a user's program, so `${hydra:...}` reads that program's own Hydra job.
         """
         with self.loader.composing():
-            return resolved(self.loader.compose([Setting(key, value) for key, value in overrides.items()]))
+            settings = [Setting(key, value) for key, value in overrides.items()]
+            return resolved(self.loader.compose(settings, is_whole=True))
 
     def _as_typed(
         self, typed: Sequence[Argument], given: Sequence[Argument], readings: Mapping[str, _Reading], sweeping: bool
@@ -118,11 +119,16 @@ class Composer:
 
     def _structures(self, given: Sequence[Argument], sweeping: bool) -> list[list[Setting]]:
         """Each way in which the arguments choose the components."""
-        choosing = [each for each in given if chooses_component(each.key)]
         axes = []
-        for each in choosing:
-            reading = self._read(each, Kind.FREE, sweeping, given)
-            choices = values.listed(each.key, reading.parsed) if isinstance(reading, Function) else reading
+        for each in given:
+            is_locating = forking.is_locating(each.key)
+            if not (is_locating or chooses_component(each.key)):
+                continue
+            reading = self._read(each, _kind_before_components(each.key), sweeping, given)
+            if not chooses_component(each.key):  # it only helps to find a stored run, which may choose them
+                choices = [_first_of(reading)]
+            else:
+                choices = values.listed(each.key, reading.parsed) if isinstance(reading, Function) else reading
             axes.append([Setting(each.key, choice, each.adds) for choice in choices])
         if math.prod(map(len, axes)) > MOST_JOBS:
             raise _too_many_jobs()
@@ -133,7 +139,7 @@ class Composer:
     ) -> dict[str, _Reading]:
         """Each argument's reading. A key that one of a sweep's components takes as text is text for all of them."""
         inner = [each.key for each in given if not chooses_component(each.key)]
-        kinds = dict.fromkeys((each.key for each in given), Kind.FREE)
+        kinds = {each.key: _kind_before_components(each.key) for each in given}
         for structure in structures if inner else ():
             declared = kinds_in(self.loader.compose(structure))
             kinds |= {key: declared.of(key) for key in inner if kinds[key] is Kind.FREE}
@@ -165,6 +171,8 @@ class Composer:
         keys = list(dict.fromkeys(each.key for each in typed if each.text not in (None, "null")))
         ignored.repeated((each.key, each.text) for each in typed)
         ignored.by_task(keys, [unresolved(config) for config in configs])
+        if variables := forking.idle_variables(keys, configs[0]):
+            log.warning("A stored run keeps values, and no references, so these are unused: %s.", ", ".join(variables))
         hydras = [*keys, *ignored.hydra_keys_in(loader.loaded)]
         launches = bool(task and issubclass(task, LaunchingTask))
         idle = hydra_section.without_effect(
@@ -238,10 +246,17 @@ def _first_values(
     chosen = {setting.key: setting.value for setting in structure}
     settings = []
     for key, _, adds in given:
-        reading = readings[key]
-        first = grammar.first_value(reading.parsed) if isinstance(reading, Function) else reading[0]
-        settings.append(Setting(key, chosen.get(key, first), adds))
+        settings.append(Setting(key, chosen.get(key, _first_of(readings[key])), adds))
     return settings
+
+
+def _first_of(reading: _Reading) -> Any:
+    return grammar.first_value(reading.parsed) if isinstance(reading, Function) else reading[0]
+
+
+def _kind_before_components(key: str) -> Kind:
+    """How to read a key while no component is chosen. Those that find a stored run belong to none."""
+    return Kinds({}).of(key) if forking.is_locating(key) else Kind.FREE
 
 
 def _masked_text(argument: Argument, reading: _Reading) -> str | None:

@@ -18,7 +18,7 @@ from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import known, mask, remember_environment
 from framework.core.validation import Faults, construct, nullable
 from framework.registry import GATES, HOOKS, MINERS, PUBLISHERS, RETENTION, TASKS, TRAINERS, TRANSFORMS
-from framework.storage import Storage
+from framework.storage import Storage, Store
 
 if TYPE_CHECKING:
     from framework.config.command import Command
@@ -104,6 +104,25 @@ def valid_hooks(config: Mapping[str, Any]) -> list[Hook]:
     return hooks
 
 
+def source_of(job: Job) -> Store | None:
+    """The folder of the run from which `run.from` took the job's settings."""
+    reference = (job.config.get("run") or {}).get("from")
+    return None if reference is None else source_folder(str(reference), job.storage)
+
+
+def source_folder(reference: str, storage: Storage) -> Store:
+    """The folder that `run.from` means: a name in the storage, or with a slash, a path or URL."""
+    reference = reference.rstrip("/")
+    return storage.open(reference) if "/" in reference else storage.root / reference
+
+
+def _build_run(settings: object, key: str) -> RunSettings:
+    """Build the `run` section. `from` has done its work once the settings are composed."""
+    if isinstance(settings, Mapping):
+        settings = {name: value for name, value in settings.items() if name != "from"}
+    return construct(RunSettings, settings, key)
+
+
 def _build_hooks(settings: object, key: str) -> dict[str, Hook]:
     if not isinstance(settings, Mapping):
         raise ConfigError(f"{key}: expected hooks by name, such as {key}.<name>.type=<type>.")
@@ -181,6 +200,7 @@ PLAIN_SECTIONS: dict[str, Callable[..., Any]] = {
 _BUILDERS: dict[str, Callable[[Any, str], Any]] = {
     "task": TASKS.build,
     **{key: partial(construct, factory) for key, factory in PLAIN_SECTIONS.items()},
+    "run": _build_run,
     "trainer": TRAINERS.build,
     "retention": RETENTION.build,
     "hooks": _build_hooks,

@@ -82,7 +82,12 @@ class Kind(Enum):
 def chooses_component(key: str) -> bool:
     """Whether a key may change which classes are built, and so has to be read before their annotations can be."""
     path = key.split(".")
-    if len(path) == 1 or path[0] in ("hydra", "custom_imports") or path[:2] == ["publishing", "use"]:
+    if (
+        len(path) == 1
+        or key == "run.from"
+        or path[0] in ("hydra", "custom_imports")
+        or path[:2] == ["publishing", "use"]
+    ):
         return True
     section = path[:-1] if path[-1] in ("type", "_target_") else path
     return "@" in path[0] or registry_of(path) is not None or registry_of(section) is not None
@@ -98,7 +103,7 @@ class Kinds:
     def of(self, key: str) -> Kind:
         """The kind of value that a dotted key takes."""
         path = key.split(".")
-        hint = self._annotation(path)
+        hint = str if key == "run.from" else self._annotation(path)
         if hint is Any:
             # Only a password is spared Hydra's grammar, which would make 007 a 7.
             return Kind.PASSWORD if _is_free_form_password(path) else Kind.FREE

@@ -1,6 +1,7 @@
 """Hydra's config loader, with our order of precedence. Sweepers and launchers compose every job through it.
 
-Later wins: defaults, preset, platform, config.yaml, experiment, groups, keys.
+Later wins: defaults, preset, platform, config.yaml, experiment, groups, keys. The run that `run.from` names comes
+after `config.yaml`, and before all that the command chooses.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,12 +21,24 @@ from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from framework.config import files, grammar, hydra_section, limits, precedence, presets, primary, resolvers, sealing
+from framework.config import (
+    files,
+    forking,
+    grammar,
+    hydra_section,
+    limits,
+    precedence,
+    presets,
+    primary,
+    resolvers,
+    sealing,
+)
 from framework.config.explaining import explained
 from framework.config.grammar import REMOVED, Setting
 from framework.config.job import SECTIONS
 from framework.config.resolving import learn_secrets, unresolved
 from framework.config.sources import Sources
+from framework.config.stored_run import StoredRun
 from framework.core.errors import ConfigError
 
 NAME = "framework"
@@ -53,6 +66,8 @@ class Loader(ConfigLoaderImpl):
         self.unknown_keys: set[str] = set()
         """The `hydra.*` keys that were given, and that Hydra lacks."""
         self._composed: dict[str, DictConfig] = {}
+        self._stored_runs: dict[str, StoredRun] = {}
+        """The runs that `run.from` has named, by URL. Each is read once, so that all jobs start from the same."""
         with self.composing():
             version.setbase("1.3")
             setup_globals()
@@ -94,16 +109,23 @@ class Loader(ConfigLoaderImpl):
     def load(self, overrides: Sequence[str]) -> DictConfig:
         """The configuration for overrides in Hydra's grammar, with the `hydra` section that a job is to see."""
         with self.composing():
-            config = self.compose(grammar.settings_of(overrides))
+            config = self.compose(grammar.settings_of(overrides), is_whole=True)
             hydra_section.settle(config, unresolved(config))
             _record(config, overrides)
             return config
 
-    def compose(self, settings: Sequence[Setting]) -> DictConfig:
-        """The configuration with all settings applied, groups before keys, and interpolations not yet resolved."""
+    def compose(self, settings: Sequence[Setting], is_whole: bool = False) -> DictConfig:
+        """The configuration with all settings applied, groups before keys, and interpolations not yet resolved.
+
+        `is_whole` says that these are all of a job's settings, so that what `run.from` leaves open must be among them.
+        """
         with limits.bounded_interpolation():
             choices = self._choices(settings)
             config = self._with_precedence(choices)
+            if fork := self._fork(config, settings, choices):
+                if fork.trainer in self.sources.options("trainer"):  # a preset's values follow that group
+                    config = self._with_precedence({**choices, "trainer": fork.trainer})
+                fork.lay_over(config)
             for setting in settings:
                 if setting.key in choices:
                     continue
@@ -111,6 +133,10 @@ class Loader(ConfigLoaderImpl):
                     precedence.apply(config, setting, setting.key.partition(".")[0] not in self.own_sections)
                 elif not hydra_section.apply(config, setting):
                     self.unknown_keys.add(setting.key)
+            if fork:
+                fork.settle(config, settings)
+            if fork and is_whole:
+                fork.check_complete(config, settings)
             presets.check_fit(config, self.sources)
             hydra_section.copy_variables(config)
             return config
@@ -125,6 +151,42 @@ class Loader(ConfigLoaderImpl):
         """A group's options, also on any `hydra.searchpath` among the settings. A mere key has none."""
         repository = self._repository({key: value for key, value, _ in settings})
         return repository.get_group_options(group.partition("@")[0], ObjectType.CONFIG)
+
+    def _fork(self, config: DictConfig, settings: Sequence[Setting], choices: Mapping[str, Any]) -> forking.Fork | None:
+        """The fork that `run.from` asks for, if it does. `config` is the composition of the files alone."""
+        is_typed = any(setting.key in ("run", forking.KEY) for setting in settings)
+        if not is_typed and not forking.is_set_in(config):
+            return None
+        located = config.copy()
+        for setting in settings:
+            if forking.is_locating(setting.key) and setting.key not in choices:
+                precedence.apply(located, setting, is_checked_later=True)
+        folder = forking.named_folder(located)
+        if not folder:
+            return None
+        if folder.url not in self._stored_runs:
+            self._stored_runs[folder.url] = StoredRun.at(folder)
+        return forking.Fork(self._stored_runs[folder.url], self._chosen_files(choices))
+
+    def _chosen_files(self, choices: Mapping[str, Any]) -> forking.Files:
+        """The files that these choices name or bring along, and any that sets `run.from` itself."""
+        lines = self._for_hydra(choices, self.name)
+        usual, chosen = (
+            ConfigLoaderImpl.compute_defaults_list(self, self.name, each, RunMode.RUN).defaults
+            for each in (_search_path_among(choices), lines)
+        )
+        usual_names = {default.config_path for default in usual}
+        repository = self._parse_overrides_and_create_caching_repo(self.name, lines)[1]
+        contents = {}
+        for default in chosen:
+            name = str(default.config_path)
+            if name.startswith(("hydra/", "task/")):  # a task's defaults are no choice of the user's
+                continue
+            content = self._load_single_config(default, repository).config
+            assert isinstance(content, DictConfig)
+            if name not in usual_names or name.rpartition("/")[0] in choices or forking.is_set_in(content):
+                contents[name] = unresolved(content)
+        return contents
 
     def _search_path(self) -> Any:
         """Hydra's search path, with our folders and the user's primary files on it."""

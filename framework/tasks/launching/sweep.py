@@ -11,7 +11,7 @@ from hydra.core.utils import JobReturn, JobStatus
 
 from framework.config import grammar, sealing
 from framework.config.command import Command, Composed
-from framework.config.job import RunnableJob
+from framework.config.job import RunnableJob, source_of
 from framework.contracts import Task
 from framework.core import logs, signals
 from framework.core.errors import FrameworkError, Interrupted, StorageError, gravest
@@ -100,6 +100,8 @@ class Sweep:
     def _swept_job(self, number: int, overrides: Sequence[str]) -> SweptJob:
         composed = self._command.compose(overrides, number)
         job = build(composed.config, own_sections=composed.own_sections)
+        if source := source_of(job):  # a job that equals its source then gets a run of its own
+            self._runs_taken |= Counter([source.url])
         if len(self._checked) == 0:
             self._worker.keeps_output_clear = job.task.format == "json"
         fixed = {setting.key for setting in grammar.settings_of(self._command.fixed)}

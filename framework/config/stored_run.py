@@ -1,0 +1,105 @@
+"""Reads the run that `run.from` names, and picks the settings that another run can start from."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from framework.core import records
+from framework.core.errors import ConfigError, suggest
+from framework.storage import Store
+
+log = logging.getLogger(__name__)
+
+# The package `runs` writes these files. It lies beside this one, so neither can import the other.
+_SETTINGS = "config.yaml"
+_IDENTITY = "identity.json"
+_IDENTITY_FORMAT = 2
+_STUDY = "study.json"
+_WINNER = "best.json"
+
+_SECTIONS = ("data", "trainer", "model", "monitor", "retention", "gate")
+"""The sections that say how to train. The others say where and what for, which the new command decides."""
+_STAY_IN_THE_RUN = ("checkpoint", "diagnosis", "early_stopping", "export", "history", "progress", "publish", "report")
+"""The types of hook that send nothing beyond their run by themselves."""
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run to start from. It holds no secret, since the stored settings have none."""
+
+    name: str
+    """The run's name. If a study was named, it is that of the winner."""
+    settings: Mapping[str, Any]
+    """The sections that are taken over."""
+    is_cycle: bool
+    """Whether it is a cycle of `task=incremental`, whose input was temporary."""
+
+    @classmethod
+    def at(cls, folder: Store) -> "StoredRun":
+        """Raises ConfigError if the folder holds no run whose settings say how to train it."""
+        if folder.size(_STUDY) is not None:
+            folder = _winner_of(folder)
+        identity = _identity_of(folder)
+        stored = _settings_of(folder)
+        if "data" not in stored:
+            raise ConfigError(
+                f"run.from: '{folder.name}' was trained by a program of its own, so its settings do not say how. "
+                "Run that program again. task=status shows its command."
+            )
+        settings = {name: dict(stored.get(name) or {}) for name in _SECTIONS}
+        hooks = stored.get("hooks") or {}
+        settings["hooks"] = {name: hook for name, hook in hooks.items() if _is_taken_over(name, hook, identity)}
+        # A run without this hook did not stop early, whatever the user's files now say.
+        settings["hooks"]["early_stopping"] = hooks.get("early_stopping") or {"type": "early_stopping"}
+        if version := identity.get("trainer.base_version"):  # the champion may be another by now
+            settings["trainer"]["base_model"] = version
+        is_cycle = (stored.get("task") or {}).get("type") == "incremental"
+        if is_cycle:
+            settings["data"] |= dict.fromkeys(("train", "valid", "test"))
+
+        left_out = ["publishing"] if stored.get("publishing") else []
+        left_out += [f"hooks.{name}" for name in hooks if name not in settings["hooks"]]
+        note = f" It had {', '.join(left_out)}, which must be given anew to apply." if left_out else ""
+        log.info("Starting from the settings of %s.%s", folder.url, note)
+        imports = {"custom_imports": stored["custom_imports"]} if stored.get("custom_imports") else {}
+        return cls(folder.name, settings | imports, is_cycle)
+
+
+def _winner_of(study: Store) -> Store:
+    stored = study.get(_WINNER)
+    if stored is None:
+        raise ConfigError(
+            f"run.from: the study '{study.name}' has no winner yet. Finish it, or name a trial's run, "
+            f"such as {study.name}-trial-0."
+        )
+    return study.parent / str(records.decode(stored, (study / _WINNER).url)["run"])
+
+
+def _identity_of(run: Store) -> Mapping[str, Any]:
+    stored = run.get(_IDENTITY)
+    if stored is None:
+        others = [name for name in run.parent.folders() if name not in (run.name, "models")]
+        raise ConfigError(f"run.from: there is no run '{run.name}' in {run.parent.url}. {suggest(run.name, others)}")
+    return records.decode(stored, (run / _IDENTITY).url, _IDENTITY_FORMAT).get("identity") or {}
+
+
+def _settings_of(run: Store) -> Mapping[str, Any]:
+    with suppress(yaml.YAMLError):
+        stored = yaml.safe_load(run.get(_SETTINGS) or b"")
+        is_whole = isinstance(stored, dict) and "trainer" in stored and "retention" in stored
+        if is_whole and all(isinstance(stored.get(name) or {}, dict) for name in (*_SECTIONS, "hooks", "task")):
+            return dict(stored)
+    raise ConfigError(f"run.from: {(run / _SETTINGS).url} is missing or damaged. That run's own command refiles it.")
+
+
+def _is_taken_over(name: str, hook: Any, identity: Mapping[str, Any]) -> bool:
+    """Whether a hook was turned off, shapes the model or stays within its run. Any other might act on the world."""
+    if not isinstance(hook, Mapping):
+        return True
+    if hook.get("type") == "sync":
+        return not (hook.get("destination") or hook.get("folder"))
+    return hook.get("type") in _STAY_IN_THE_RUN or any(key.startswith(f"hooks.{name}.") for key in identity)

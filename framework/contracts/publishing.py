@@ -42,6 +42,8 @@ class Release:
     """Reads labelled rows that it did not train on."""
     new_rows: int = 0
     """In incremental learning, how many of those rows, at their start, come from the new batches."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """The versions of Python and the packages with which it was trained, by name. Empty if they are not known."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "files", ModelFiles.of(self.files))

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from framework.contracts.publishing import Receipt
 from framework.core import records
 from framework.core.errors import DamageError
 from framework.publishing.pipeline import publish
-from framework.runs import layout
+from framework.runs import layout, provenance
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class Publish(Hook):
         if is_pushing or time.monotonic() - self._pushed_at < interval:
             return
         release = _release(run, run.export())
-        release = replace(release, facts={**release.facts, "is_interim": True})
+        release = replace(release, facts={**release.facts, "is_interim": True}, versions=run.environment["versions"])
         self._has_news = False
         self._pushed_at = time.monotonic()
         self._pushing = threading.Thread(target=_push, args=(live, release, run), daemon=True)
@@ -77,8 +78,9 @@ class Publish(Hook):
         if self._pushing:
             self._pushing.join()
         results = run.outcomes["published"]
+        release = replace(_release(run, run.export()), versions=_versions(run))
         try:
-            publish(self._publishers, _release(run, run.export()), results, run.fence)
+            publish(self._publishers, release, results, run.fence)
         finally:
             entries = {
                 name: {"destination": self._destinations[name], "result": result} for name, result in results.items()
@@ -113,6 +115,12 @@ def _release(run: Run, files: ModelFiles | None = None) -> Release:
         settings=run.settings,
         held_out=run.plan.held_out,
     )
+
+
+def _versions(run: Run) -> Mapping[str, str]:
+    """The versions that trained the model. An attempt that only publishes may have others."""
+    stored = provenance.versions_at(run.folder, run.step) if run.first_step == run.step else None
+    return run.environment["versions"] if stored is None else stored
 
 
 def _push(publishers: list[Publisher], release: Release, run: Run) -> None:

@@ -21,6 +21,7 @@ from framework.publishing.usage import Usage, usage_of
 _TEMPLATE = Path(__file__).with_name("card.md.j2")
 _MARKUP = re.compile(r"[\\`*\[\]|~#!$@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
 _PATH_OR_ADDRESS = re.compile(r"[/\\]|\.[a-z][a-z0-9]{1,10}$|:\d+$|^(\d+\.){3}\d+$")
+_VERSIONS = re.compile(r"^Versions: (.+)\.$", re.MULTILINE)
 _CURVE_WIDTH = 60
 _CURVE_HEIGHT = 8
 
@@ -45,6 +46,7 @@ def make_card(
         model = None if usage else _loaded(release)
         release = replace(release, facts=_with_usage(_with_input(release.facts, model), usage))
         values = _values(release, model, usage) | {"title": title, "reference": Verbatim(repr(reference))}
+        values["versions"] = _versions(release, existing)
         environment = SandboxedEnvironment(undefined=StrictUndefined, finalize=_shown, trim_blocks=True)
         text = environment.from_string((template or _TEMPLATE).read_text(encoding="utf-8-sig")).render(values)
         text = f"{text.rstrip()}\n\n{card_edits.record_of(release.files)}"
@@ -113,6 +115,15 @@ def _values(release: Release, model: Model | None, usage: Usage | None) -> dict[
         "importance": model.importance() if model else {},
         "files": sorted(release.files),
     }
+
+
+def _versions(release: Release, existing: str) -> str:
+    """The versions as one line. A card of these very files keeps its own, or another machine would commit anew."""
+    generated = card_edits.generated_part(existing)
+    if card_edits.record_of(release.files) in generated:
+        found = _VERSIONS.search(generated)
+        return Verbatim(found[1] if found else "")
+    return ", ".join(f"{name} {number}" for name, number in release.versions.items())
 
 
 def _test_metrics(release: Release) -> Metrics:

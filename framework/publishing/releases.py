@@ -18,7 +18,7 @@ from framework.core.validation import construct
 from framework.models.model_files import CARD, is_generated_card, with_names_listed, with_usual_names
 from framework.models.reference import HUB_SCHEME, find, load_files
 from framework.models.versions.registered_model import SCHEME, locate
-from framework.runs import identity, layout, status
+from framework.runs import identity, layout, provenance, status
 from framework.runs.ledger import Ledger
 from framework.storage import Storage, Store
 
@@ -139,6 +139,7 @@ def _with_run(release: Release, run: Store) -> Release:
         monitor=status.monitor(settings),
         facts={**release.facts, **ledger.facts},
         settings=settings,
+        versions=provenance.versions_at(run, ledger.result.step) or {},
     )
 
 

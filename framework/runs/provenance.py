@@ -15,6 +15,7 @@ from framework.core import invocation, records
 from framework.core.errors import ConfigError, DamageError
 from framework.core.secrets.known import replaced, unmistakable
 from framework.runs import claim, layout, status
+from framework.runs.ledger import Ledger
 from framework.storage import Store
 
 PACKAGE = "durable-training"
@@ -61,6 +62,14 @@ def latest(run: Store) -> dict[str, Any] | None:
     """The environment of the newest attempt that has recorded one."""
     environments = (of_attempt(run, number)["environment"] for number in reversed(claim.attempt_numbers(run)))
     return next(filter(None, environments), None)
+
+
+def versions_at(run: Store, step: int) -> dict[str, str] | None:
+    """The versions of the attempt that first reached this step. None if no attempt has recorded that step yet."""
+    for ledger in Ledger.every(run):
+        if ledger.result.step == step:
+            return dict((of_attempt(run, ledger.attempt)["environment"] or {}).get("versions") or {})
+    return None
 
 
 def tags(run: Store) -> dict[str, str]:

@@ -42,10 +42,21 @@ class Evaluate(Task):
         return {"models": results}
 
     def show(self, result: dict[str, Any]) -> None:
-        for entry in result["models"]:
-            threshold = f", at the threshold {entry['threshold']:.4g}" if "threshold" in entry else ""
-            title = f"{entry['model']} on {entry['rows']:,} rows{threshold}"
-            print_table(title, list(entry["metrics"]), [entry["metrics"].values()])
-            if classes := entry.get("classes"):
-                rows = [[name, *figures.values()] for name, figures in classes.items()]
-                print_table("", ["class", *next(iter(classes.values()))], rows)
+        models = result["models"]
+        lines = [{name: each[name] for name in ("model", "rows", "threshold") if name in each} for each in models]
+        _print_lines("Models", [line | each["metrics"] for line, each in zip(lines, models, strict=True)])
+        classes = dict.fromkeys(name for each in models for name in each.get("classes") or ())
+        by_class = [
+            {"class": name, "model": each["model"], **each["classes"][name]}
+            for name in classes
+            for each in models
+            if name in (each.get("classes") or ())
+        ]
+        if by_class:
+            _print_lines("\nBy class", by_class)
+
+
+def _print_lines(title: str, lines: list[dict[str, Any]]) -> None:
+    """Print a table with a column for each key that any line has."""
+    header = list(dict.fromkeys(name for line in lines for name in line))
+    print_table(title, header, [[line.get(name) for name in header] for line in lines])

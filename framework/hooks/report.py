@@ -17,7 +17,7 @@ class Report(Hook):
     """Stores `report.html` when the run finishes."""
 
     def after_run(self, run: Run) -> None:
-        from framework.publishing.report.pages import run_page
+        from framework.publishing.report.pages import recent_attempts, run_page
         from framework.publishing.report.samples import sample_grids
         from framework.runs import status
         from framework.runs.ledger import Ledger
@@ -28,7 +28,8 @@ class Report(Hook):
         described = (status.describe(run.folder) or {}) | vars(run.result)
         # The newest grids may not be synced yet, and those of earlier attempts may not be on this disk.
         samples = sample_grids(run.folder / layout.OUTPUT, Storage().open(str(run.output_dir)))
-        page = run_page(described, Ledger.latest(run.folder), run.settings, run.history, found, samples)
+        attempts = recent_attempts(run.folder)
+        page = run_page(described, Ledger.latest(run.folder), run.settings, run.history, found, samples, attempts)
         run.store({layout.INSIGHTS: records.encode(found), layout.REPORT: page.encode(errors="replace")})
 
 

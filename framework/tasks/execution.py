@@ -32,6 +32,8 @@ class Score(NamedTuple):
     run: str
     monitor: Monitor
     value: float | None
+    rows: str | None = None
+    """Stands for the rows on which it was measured, if those are known."""
 
 
 @dataclass(frozen=True)

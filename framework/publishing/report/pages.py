@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from framework.contracts import Monitor
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.models.versions.registered_model import RegisteredModel
@@ -13,11 +15,16 @@ from framework.publishing import metric_groups
 from framework.publishing.report.charts import chart
 from framework.publishing.report.rendering import render
 from framework.publishing.report.samples import sample_grids
-from framework.runs import layout, status
+from framework.runs import comparison, layout, provenance, status
+from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger
 from framework.storage import Store
 
+_MOST_ATTEMPTS = 20
+_MOST_CHARTS = 10
 _MOST_CURVES = 8
+_MOST_SETTINGS = 8
+_NAME_THE_DATA = ("data.train", "data.valid", "data.label", "data.fold")
 History = Sequence[Mapping[str, Any]]
 
 
@@ -28,8 +35,12 @@ def run_page(
     history: History,
     insights: Mapping[str, Any],
     samples: Mapping[int, str],
+    attempts: Sequence[Mapping[str, Any]],
 ) -> str:
-    """The page about one run. `run` is as `status.describe` gives it, and `samples` as `sample_grids` does."""
+    """The page about one run.
+
+    `run` is as `status.describe` gives it, `samples` as `sample_grids` does, and `attempts` as `recent_attempts` does.
+    """
     names = dict.fromkeys(name for row in history for name in row)
     groups: dict[str, list[str]] = {}
     for name in names:
@@ -39,7 +50,9 @@ def run_page(
     best = run["best_step"]
     if monitor and not best and monitor.metric in names:
         best = max(_points(history, monitor.metric), key=lambda point: monitor.score(point[1]))[0]
-    values = {"curves": curves, "best_step": best, "insights": insights, "settings": dict(_flat(settings))}
+    values: dict[str, Any] = {"curves": curves, "best_step": best, "insights": insights}
+    values["settings"] = dict(_flat(settings))
+    values |= {"attempts": attempts, "tags": provenance.tags_in(settings)}
     return render("run.html", run=run, facts=ledger.facts, resumes=ledger.resumes, samples=samples, **values)
 
 
@@ -53,34 +66,66 @@ def stored_run_page(root: Store, name: str) -> str:
     current = insights if insights.get("step") == run["step"] else {}
     history = status.history(folder, run["step"])
     samples = sample_grids(folder / layout.OUTPUT)
-    return run_page(run, Ledger.latest(folder), status.settings(folder), history, current, samples)
+    attempts = recent_attempts(folder)
+    return run_page(run, Ledger.latest(folder), status.settings(folder), history, current, samples, attempts)
+
+
+def recent_attempts(run: Store) -> list[dict[str, Any]]:
+    """The records of a run's last attempts, newest first."""
+    return [provenance.of_attempt(run, number) for number in reversed(attempt_numbers(run)[-_MOST_ATTEMPTS:])]
 
 
 def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
-    """The page that ranks all runs by the given metric, or else by the one that most runs monitor."""
-    runs = status.summarise_all(root)
-    with ThreadPoolExecutor(16) as pool:
-        settings = list(pool.map(lambda run: status.settings(root / run["name"]), runs))
-    monitors = [each for each in map(status.monitor, settings) if each and metric in (None, each.metric)]
-    monitor = max(monitors, key=monitors.count, default=None)
-    if monitor and not metric:
-        metric = monitor.metric
-    if metric and mode:
-        monitor = status.monitor({"monitor": {"metric": metric, "mode": mode}})
-    reported = sorted({name for run in runs for name in run["metrics"]})
+    """The page about all runs. Those that share their rows and a metric are ranked, by the given one or their own."""
+    summaries = status.summarise_all(root)
+    reported = sorted({name for run in summaries for name in run["metrics"]})
     if metric and reported and metric not in reported:
         raise ConfigError(f"monitor.metric: no run reports '{metric}'. {suggest(metric, reported)}")
-    flat = [dict(_flat({name: each.get(name) for name in ("trainer", "data")})) for each in settings]
-    varied = [
-        key for key in dict.fromkeys(k for each in flat for k in each) if len({each.get(key) for each in flat}) > 1
-    ]
-    runs = [run | {"settings": own} for run, own in zip(runs, flat, strict=True)]
-    curves = None
-    if monitor:
-        runs.sort(key=lambda run: -monitor.score(run["metrics"].get(monitor.metric)))
-        histories = {run["name"]: status.history(root / run["name"], run["step"]) for run in runs[:_MOST_CURVES]}
-        curves = chart({name: _points(history, monitor.metric) for name, history in histories.items()})
-    return render("sweep.html", url=root.url, runs=runs, monitor=monitor, varied=varied[:8], curves=curves)
+    with ThreadPoolExecutor(16) as pool:
+        settings = list(pool.map(lambda run: status.settings(root / run["name"]), summaries))
+        monitors = list(map(status.monitor, settings))
+        if metric:
+            stated = status.monitor({"monitor": {"metric": metric, "mode": mode}})
+            stored = (each for each in monitors if each and each.metric == metric)
+            monitors = [stated or next(stored, None)] * len(summaries)
+        runs = list(pool.map(partial(_listed, root), summaries, settings, monitors))
+    groups, rest = comparison.in_groups(runs, lambda run: run["measure"])
+    rankings = [_ranking(root, group, has_curves=number < _MOST_CHARTS) for number, group in enumerate(groups)]
+    rest.sort(key=lambda run: run["name"])
+    return render("sweep.html", url=root.url, count=len(runs), rankings=rankings, rest=rest, rest_varied=_varied(rest))
+
+
+def _listed(
+    root: Store, summary: Mapping[str, Any], settings: Mapping[str, Any], monitor: Monitor | None
+) -> dict[str, Any]:
+    """A run as that page lists it. Its `measure` is the monitor with the rows behind it, if it can be ranked."""
+    rows = None
+    if monitor and summary["metrics"].get(monitor.metric) is not None:
+        rows = comparison.rows_behind(root / summary["name"], monitor.metric)
+    return {
+        **summary,
+        "settings": dict(_flat({name: settings.get(name) for name in ("trainer", "data")})),
+        "tags": provenance.tags_in(settings),
+        "measure": (monitor, rows) if rows else None,
+    }
+
+
+def _ranking(root: Store, runs: Sequence[Mapping[str, Any]], has_curves: bool) -> dict[str, Any]:
+    """One group of runs, from the best down."""
+    monitor, _ = runs[0]["measure"]
+    runs = sorted(runs, key=lambda run: -monitor.score(run["metrics"][monitor.metric]))
+    drawn = runs[:_MOST_CURVES] if has_curves else []
+    lines = {run["name"]: _points(status.history(root / run["name"], run["step"]), monitor.metric) for run in drawn}
+    first = runs[0]["settings"]
+    shared = [key for key in _NAME_THE_DATA if all(run["settings"].get(key) == first.get(key) for run in runs)]
+    data = {key: first[key] for key in shared if key in first}
+    return {"monitor": monitor, "runs": runs, "curves": lines and chart(lines), "data": data, "varied": _varied(runs)}
+
+
+def _varied(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The first few settings in which these runs differ."""
+    keys = dict.fromkeys(key for run in runs for key in run["settings"])
+    return [key for key in keys if len({run["settings"].get(key) for run in runs}) > 1][:_MOST_SETTINGS]
 
 
 def model_page(registered: RegisteredModel) -> str:

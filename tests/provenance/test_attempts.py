@@ -109,6 +109,7 @@ def test_a_machine_without_git_or_a_users_name_records_neither(monkeypatch):
     assert (recorded["git"], recorded["user"]) == (None, None)
 
 
+@pytest.mark.slow
 def test_a_slow_git_leaves_open_whether_the_checkout_is_dirty(monkeypatch, tmp_path):
     (tmp_path / "git").write_text('#!/bin/sh\n[ "$2" = status ] && exec /bin/sleep 600\necho abc\n')
     (tmp_path / "git").chmod(0o755)

@@ -76,6 +76,7 @@ def test_a_fork_is_the_run_that_the_longer_command_trains(cli, runs, source):
     assert model(runs / "fork") == model(runs / "typed") != model(runs / "007")
 
 
+@pytest.mark.slow
 def test_the_source_may_lie_in_another_storage(cli, runs, s3):
     cli(*SOURCE, "storage=s3", "run.name=a")
     cli(f"run.from={s3.url}/a/", "run.name=here")
@@ -115,6 +116,7 @@ def test_a_file_may_name_the_source_and_what_to_change(cli, source, tmp_path):
     assert shown["trainer"]["params"] == {"max_depth": 2, "subsample": 0.7, "eta": 0.5}
 
 
+@pytest.mark.slow
 def test_another_trainer_keeps_only_the_keys_that_fit(cli, runs, composed):
     assert composed("trainer=xgboost_dask")["trainer"]["params"] == {"max_depth": 2, "subsample": 0.7}
     pytest.importorskip("framework_lightgbm")
@@ -164,6 +166,7 @@ def test_a_variable_that_has_lost_its_references_is_reported(cli, source):
     assert "unused: vars.depth" in cli("run.from=007", "vars.depth=3", "--cfg", "job").err
 
 
+@pytest.mark.slow
 def test_the_base_model_stays_the_champion_of_that_time(cli, runs, source):
     onward = (*SOURCE, "trainer.base_model=models:/m@champion")
     cli(*onward, "run.name=second", "publishing=registry", "model.name=m")
@@ -178,6 +181,7 @@ def test_changed_data_is_reported(cli, source, penguins):
     assert "data.train has changed since 007 was trained" in cli("run.from=007").err
 
 
+@pytest.mark.slow
 def test_a_study_stands_for_its_winner_and_can_start_from_a_run(cli, runs, source):
     cli("run.from=007", "task=tune", "task.trials=2", "run.name=s", "trainer.params.eta=0.1,0.5")
     cli("run.from=s", "run.name=copy")
@@ -186,6 +190,7 @@ def test_a_study_stands_for_its_winner_and_can_start_from_a_run(cli, runs, sourc
     assert model(runs / "copy") == model(runs / settings["run"]["from"])
 
 
+@pytest.mark.slow
 def test_cross_validating_a_runs_settings(cli, source):
     folds = ("task=cv", "task.folds=2", "task.format=json")
     assert cli("run.from=007", *folds, "run.name=f").json["mean"] == cli(*SOURCE, *folds).json["mean"]

@@ -81,3 +81,13 @@ class Retry:
         )
         self._gave_up = (time.monotonic() + max(self._seconds, 30), message)
         return StorageError(message)
+
+
+class SingleTry(Retry):
+    """Makes a request once, and waits at most `seconds` for it. A failure has no bearing on later requests."""
+
+    def __call__(self, what: str, request: Callable[[float], T], size: int = 0) -> T:
+        try:
+            return request(self._seconds)
+        except TransientError as error:
+            raise StorageError(f"Could not {what}: {error}.") from error

@@ -121,5 +121,13 @@ class Store:
         """Remove the half-written files of killed writers. Only the folder's single writer may call it."""
         self.backend.sweep(self.path)
 
+    def remove_empty_folders(self) -> None:
+        """Remove this local folder and those under it, as far as they hold no file. Links are not followed."""
+        self.backend.remove_empty_folders(self.path)
+
+    def trying_once(self, seconds: float) -> "Store":
+        """This store for requests that may be lost: each is tried once, and raises StorageError after `seconds`."""
+        return Store(self.backend.trying_once(seconds), self.protocol, self.path)
+
     def _at(self, name: str) -> str:
         return f"{self.path.rstrip('/')}/{name}" if name else self.path

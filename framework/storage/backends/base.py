@@ -70,6 +70,13 @@ class Backend(ABC):
     def sweep(self, folder: str) -> None:  # noqa: B027
         """Remove what killed writers of ours left half written under a folder."""
 
+    def remove_empty_folders(self, folder: str) -> None:  # noqa: B027
+        """Remove a folder and those under it, as far as they hold no file. An object store has no such thing."""
+
+    def trying_once(self, seconds: float) -> "Backend":
+        """This connection without retries, and with `seconds` for each request. It makes no request itself."""
+        return self
+
 
 def size_of(content: bytes | Path) -> int:
     """The size in bytes of what `put` is given."""

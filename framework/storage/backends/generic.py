@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -13,7 +14,7 @@ from framework.core.errors import ConfigError, StorageError
 from framework.core.scratch import is_disk_full
 from framework.core.secrets import public_url
 from framework.storage.backends.base import Backend, Entry, size_of
-from framework.storage.retry import Retry, TransientError, within
+from framework.storage.retry import Retry, SingleTry, TransientError, within
 
 T = TypeVar("T")
 
@@ -94,6 +95,11 @@ class GenericBackend(Backend):
         for path in paths:
             self._find("delete", path, self._fs.rm_file)
         return ()
+
+    def trying_once(self, seconds: float) -> Backend:
+        impatient = copy(self)
+        impatient._retry = SingleTry(seconds)
+        return impatient
 
     def _beside(self, target: str) -> str:
         """A temporary name in the same folder as the target. The folder is made as needed."""

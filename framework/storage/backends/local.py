@@ -105,6 +105,11 @@ class LocalBackend(Backend):
                 [f"{folder}/{entry.name}" for entry in _walk(folder) if entry.name.endswith(self.partial_suffix)]
             )
 
+    def remove_empty_folders(self, folder: str) -> None:
+        for inner, _, _ in os.walk(folder, topdown=False):
+            with suppress(OSError):  # it holds something
+                Path(inner).rmdir()
+
 
 class MirroredBackend(LocalBackend):
     """A folder that SageMaker's agent copies to S3, marking the files that it is busy with."""

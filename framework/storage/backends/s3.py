@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy
 from hashlib import md5
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from s3fs import S3FileSystem
 
 from framework.core.errors import ConfigError, StorageError
 from framework.storage.backends.base import Backend, Entry, size_of
-from framework.storage.retry import Retry, TransientError
+from framework.storage.retry import Retry, SingleTry, TransientError
 
 T = TypeVar("T")
 
@@ -133,6 +134,11 @@ class S3Backend(Backend):
         whole = md5(b"".join(part.digest() for part in sums), usedforsecurity=False)
         expected = f"{whole.hexdigest()}-{len(sums)}" if len(sums) > 1 else sums[0].hexdigest()
         return (entry.tag or "").strip('"').lower() == expected
+
+    def trying_once(self, seconds: float) -> Backend:
+        impatient = copy(self)
+        impatient._retry = SingleTry(seconds)
+        return impatient
 
     def _head(self, path: str) -> dict[str, Any] | None:
         """A file's description, or None if it is absent."""

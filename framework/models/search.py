@@ -21,8 +21,10 @@ from framework.runs import layout
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.manifest import Name
 from framework.runs.checkpoints.reader import CheckpointReader
+from framework.runs.deletion_mark import refuse_marked
 from framework.runs.ledger import Ledger
 from framework.storage import Store
+from framework.storage.remembering import remembering
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,9 @@ def _of_run(run: Store) -> ModelFiles | None:
     """A run's export. It is fetched at once, since an attempt that is under way may replace it."""
     waits = list(_WAITS_FOR_LEDGER)
     while True:
-        ledger = Ledger.latest(run)
+        seen = remembering(run)
+        refuse_marked(seen)
+        ledger = Ledger.latest(seen)
         try:
             files = ModelFiles.stored(run / layout.MODEL, ledger.model_hashes, may_change=True)
             _check_whole(files)
@@ -101,6 +105,7 @@ def _of_file(file: Store) -> ModelFiles:
 
 
 def _of_checkpoint(run: Store, step: int, attempt: int | None = None) -> ModelFiles | None:
+    refuse_marked(run)
     reader = CheckpointReader(run)
     stored = reader.committed()
     if not stored:

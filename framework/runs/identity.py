@@ -9,6 +9,7 @@ from framework.core import records
 from framework.core.errors import ConfigError, DamageError
 from framework.core.secrets import mask
 from framework.runs import layout
+from framework.runs.deletion_mark import refuse_marked
 from framework.storage import Store
 
 FORMAT = 2
@@ -40,7 +41,8 @@ class Identity:
         return _hash([self.values, *extra])
 
     def check(self, run: Store) -> None:
-        """Raise ConfigError, naming the differences, if the folder holds another run."""
+        """Raise ConfigError, naming the differences, if the folder holds another run, or one that is half deleted."""
+        refuse_marked(run)
         if (stored := run.get(self._file)) is not None:
             self._compare(run, stored)
 

@@ -28,6 +28,10 @@ PLAN = f"{CACHE}/plan.json"
 """The plan of a finished run, with hashes of the settings and the files that it followed from."""
 ATTEMPTS = "attempts"
 """The folder with each attempt's claim and ledger."""
+DELETION_MARK = f"{ATTEMPTS}/deleting.json"
+"""There while the run, or a study, is being deleted. It lies where the listing of the attempts finds it."""
+HEARTBEATS = "heartbeats"
+"""The folder with each attempt's latest sign of life."""
 OUTPUT = "output"
 """The folder to which `run.output_dir` is synced."""
 LOGS = "logs"
@@ -47,6 +51,11 @@ def claim(attempt: int) -> str:
 def ledger(attempt: int) -> str:
     """The file in which an attempt records its result, and the hashes of what it stored."""
     return f"{ATTEMPTS}/{attempt}{LEDGER_SUFFIX}"
+
+
+def heartbeat(attempt: int) -> str:
+    """The file that an attempt rewrites for as long as it lives."""
+    return f"{HEARTBEATS}/{attempt}.json"
 
 
 def log(attempt: int) -> str:

@@ -11,12 +11,12 @@ from typing import Any
 
 import yaml
 
-from framework.contracts import CheckpointRecord, Monitor
+from framework.contracts import CheckpointRecord, Monitor, Result
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.core.scratch import temporary_folder
 from framework.registry import RETENTION
-from framework.runs import identity, layout
+from framework.runs import deletion_mark, identity, layout
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.manifest import Manifest, Name
 from framework.runs.checkpoints.reader import CheckpointReader
@@ -24,6 +24,7 @@ from framework.runs.checkpoints.retention import kept
 from framework.runs.claim import attempt_numbers
 from framework.runs.ledger import Ledger, check_result_format
 from framework.storage import Store
+from framework.storage.remembering import remembering
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,10 @@ _RUNS_AT_ONCE = 32
 
 def summarise(run: Store) -> dict[str, Any] | None:
     """The fields of `result.json` as they stand now. None if the folder holds no run."""
+    run = remembering(run)
+    if mark := deletion_mark.Mark.on(run):
+        remains = {**vars(Result()), "status": deletion_mark.STATUS}
+        return {"format": records.FORMAT, "name": run.name, "url": run.url, **remains} if mark.kind == "run" else None
     ledger = Ledger.latest(run)
     if not ledger.attempt and run.size(layout.IDENTITY) is None:
         return None
@@ -65,8 +70,10 @@ def summarise_all(root: Store, names: Iterable[str] | None = None) -> list[dict[
 
 
 def existing(root: Store, name: str) -> dict[str, Any]:
-    """As `describe`, but raises ConfigError if there is no such run."""
-    if described := describe(root / name):
+    """As `describe`, but raises ConfigError if there is no such run, or if it is half deleted."""
+    run = remembering(root / name)
+    deletion_mark.refuse_marked(run)
+    if described := describe(run):
         return described
     others = [other for other in root.folders() if other != name]
     raise ConfigError(f"run.name: there is no run '{name}' in {root.url}. {suggest(name, others)}")
@@ -74,8 +81,11 @@ def existing(root: Store, name: str) -> dict[str, Any]:
 
 def describe(run: Store) -> dict[str, Any] | None:
     """A run's summary, with its attempts and checkpoints. None if the folder holds no run."""
+    run = remembering(run)
     if not (summary := summarise(run)):
         return None
+    if summary["status"] == deletion_mark.STATUS:
+        return {**summary, "attempts": 0, "checkpoints": []}
     check_result_format(run)
     reader = CheckpointReader(run)
     manifests = reader.manifests(reader.committed())
@@ -96,6 +106,8 @@ def describe(run: Store) -> dict[str, Any] | None:
 
 def verify(run: Store) -> list[str]:
     """Check every stored hash. Returns one line for each damaged file."""
+    if deletion_mark.is_marked(run):
+        return [f"{layout.DELETION_MARK} shows that it is half deleted. {deletion_mark.advice(run.name)}"]
     faults = [*Ledger.latest(run).verify(run), *CheckpointReader(run).verify()]
     names = [layout.IDENTITY, *(layout.ledger(number) for number in attempt_numbers(run, layout.LEDGER_SUFFIX))]
     for name in names:

@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 from framework.contracts import Monitor
 from framework.core import records
-from framework.core.errors import DamageError
+from framework.core.errors import DamageError, TakenOverError
+from framework.runs.deletion_mark import is_marked
 from framework.runs.identity import Identity
 from framework.storage import Store
 
@@ -136,10 +137,17 @@ class Study:
         return Winner(**record) if record else None
 
     def declare(self, winner: Winner) -> None:
+        self._check_not_deleted()
         self.folder.put(WINNER, records.encode_sealed(asdict(winner)))
 
     def _create(self, name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        self._check_not_deleted()
         return self._decode(name, self.folder.create(name, records.encode_sealed(fields)))
+
+    def _check_not_deleted(self) -> None:
+        """A study has no claim to lose, so a process that stalled between two trials learns of a deletion here."""
+        if is_marked(self.folder) or not self.exists():
+            raise TakenOverError(f"The study {self.folder.url} was deleted while this process worked on it.")
 
     def _read(self, name: str) -> dict[str, Any] | None:
         stored = self.folder.get(name)

@@ -8,7 +8,7 @@ from typing import Any
 
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError
-from framework.runs import layout
+from framework.runs import deletion_mark, layout
 from framework.runs.identity import FORMAT as IDENTITY_FORMAT
 from framework.runs.study import IDENTITY, TRIALS, WINNER, Study, Trial, Winner, monitor_of, ranked
 from framework.storage import Store
@@ -48,6 +48,7 @@ def is_finished(study: Study, winner: Winner | None) -> bool:
 
 def describe(study: Study) -> dict[str, Any]:
     """A study with its ranked trials. Its `best` is the declared winner, or until there is one the best so far."""
+    deletion_mark.refuse_marked(study.folder)
     monitor = monitor_of(identity_of(study))
     winner = study.winner()
     trials = ranked(study.trials(), monitor)
@@ -59,6 +60,11 @@ def describe(study: Study) -> dict[str, Any]:
 def damaged(study: Study) -> dict[str, Any]:
     """What stands in for `describe` where a record cannot be read."""
     return _entry(study, "damaged", None, None) | {"trials": []}
+
+
+def half_deleted(study: Study) -> dict[str, Any]:
+    """What stands in for `describe` once a deletion has begun."""
+    return _entry(study, deletion_mark.STATUS, None, None) | {"trials": []}
 
 
 def summarise_all(folders: Iterable[Store]) -> list[dict[str, Any]]:
@@ -80,6 +86,8 @@ def summarise_all(folders: Iterable[Store]) -> list[dict[str, Any]]:
 
 def verify(study: Study) -> list[str]:
     """Check each of a study's records, and that its winner is there. Returns one line for each fault."""
+    if deletion_mark.is_marked(study.folder):
+        return [f"{layout.DELETION_MARK} shows that it is half deleted. {deletion_mark.advice(study.name)}"]
 
     def fault(name: str) -> str | None:
         stored = study.folder.get(name)
@@ -112,6 +120,8 @@ def winning_run(study: Study) -> Store | None:
 
 def _summarise(study: Study) -> dict[str, Any] | None:
     """A study in brief, or None. Of the trials' records it reads only the winner's, to keep a listing quick."""
+    if deletion_mark.is_marked(study.folder):
+        return half_deleted(study) | {"trials": None}
     if not holds_study(study.folder):
         return None
     monitor = monitor_of(identity_of(study))

@@ -10,6 +10,7 @@ from framework.core import records
 from framework.core.errors import FrameworkError, Interrupted, StorageError, TakenOverError, gravest
 from framework.core.scratch import disk_full
 from framework.runs import layout
+from framework.runs.heartbeat import Heartbeat
 from framework.training.dispatch import Hooks
 from framework.training.live_run import LiveRun
 from framework.training.logfile import LogFile
@@ -21,7 +22,8 @@ log = logging.getLogger(__name__)
 class Finalizer:
     """Collects an attempt's errors, calls `after_run` stage by stage, and records the result."""
 
-    def __init__(self, run: LiveRun, hooks: Hooks, writer: Writer, log_file: LogFile) -> None:
+    def __init__(self, run: LiveRun, hooks: Hooks, writer: Writer, log_file: LogFile, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
         self._run = run
         self._hooks = hooks
         self._writer = writer
@@ -92,5 +94,6 @@ class Finalizer:
             if run.result != self._recorded_result:
                 run.store({layout.RESULT: records.encode(asdict(run.result))})
                 self._writer.drain()
+            self._heartbeat.check_not_deleted()  # no fence guards the ledger, and it would bring the run back
             run.store_ledger(closed)
             self._recorded_result = run.result

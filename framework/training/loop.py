@@ -14,8 +14,7 @@ import yaml
 from framework.contracts import Job, Setup, StepDone
 from framework.core import records, signals
 from framework.core.errors import Abandoned, StorageError
-from framework.runs import layout
-from framework.runs.claim import Claim
+from framework.runs import heartbeat, layout
 from framework.runs.ledger import has_stopped_at
 from framework.storage.refusal import is_refusal
 from framework.training import test_set
@@ -62,11 +61,14 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
     run.revise_plan(planned.preparation.complete(run.plan, run.folder))
 
     with ExitStack() as stack:
-        # 2. Claim the run. From here on, an older attempt can commit nothing more.
+        # 2. Claim the run, and start the heartbeat. From here on, an older attempt can commit nothing more.
         stack.enter_context(planned.workspace.held())
-        writer = stack.enter_context(closing(Writer()))
+        heartbeat.check_still_stored(run.folder, run.ledger.attempt)
         planned.identity.establish(run.folder)
-        run.own(Claim.take(run.folder, planned.last_attempt, run.environment), writer)
+        claim = stack.enter_context(heartbeat.claimed(run.folder, planned.last_attempt, run.environment))
+        writer = stack.enter_context(closing(Writer()))
+        run.own(claim, writer)
+        planned.workspace.note_claim(claim.attempt, claim.heartbeat.claim_record)
         _remove_partial_files(run)
 
         # 3. Restore the newest intact checkpoint, if there is one.
@@ -81,7 +83,7 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
         # 4. Train. Now there is work to lose, so a signal waits for the step to end, and an error for step 5.
         stack.enter_context(signals.deferred())
         steps = Steps(run, hooks, checkpointer, writer)
-        finalizer = Finalizer(run, hooks, writer, planned.log_file)
+        finalizer = Finalizer(run, hooks, writer, planned.log_file, claim.heartbeat)
         with finalizer.guarded():
             planned.log_file.open(run.output_dir / layout.log(run.attempt))
             _store_settings(run)

@@ -12,6 +12,7 @@ from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.identity import Identity
 from framework.runs.ledger import Ledger, check_result_format
 from framework.runs.study import Study
+from framework.storage.remembering import remembering
 from framework.training import base_split
 from framework.training.dispatch import Hooks
 from framework.training.identification import Findings, Identified, identify
@@ -72,9 +73,10 @@ def check_length(run: LiveRun, steps_done: int) -> None:
 def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile) -> Planned:
     """Compare the job with what its run has stored, and let the hooks check it."""
     folder = identified.folder
-    identified.identity.check(folder)
+    seen = remembering(folder)
+    identified.identity.check(seen)
     base_split.warn_if_different(job, identified.plan.identity)
-    ledger = Ledger.latest(folder)
+    ledger = Ledger.latest(seen)
     stored = CheckpointReader(folder).names()
     if ledger.attempt:
         check_result_format(folder)

@@ -1,16 +1,19 @@
 """A run's folder on this machine. Deleting it between attempts loses nothing that was committed."""
 
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from framework.contracts.settings import RunSettings
-from framework.core import scratch
-from framework.core.errors import ConfigError, FrameworkError, TakenOverError
+from framework.core import records, scratch
+from framework.core.errors import ConfigError, DamageError, FrameworkError, TakenOverError
+from framework.runs import layout
 from framework.storage import Store
 
 
@@ -23,7 +26,24 @@ class Workspace:
         name = f"{run.name}-{sha256(run.url.encode()).hexdigest()[:8]}"
         self._folder = settings.work_dir.expanduser().absolute() / name
         self.scratch = self._folder / "scratch"
-        self.output = settings.output_dir.expanduser().absolute() if settings.output_dir else self._folder / "output"
+        self._chosen_output = settings.output_dir
+        self._claim_note = self._folder / "claim.json"
+
+    @cached_property
+    def output(self) -> Path:
+        """The folder that is synced. Our own is emptied first if it is left from a deleted run of the same name."""
+        if self._chosen_output:
+            return self._chosen_output.expanduser().absolute()
+        output = self._folder / "output"
+        if self._is_of_deleted_run(output):
+            shutil.rmtree(output, ignore_errors=True)
+            with suppress(OSError):  # `held` reports a folder that cannot be written to
+                self._claim_note.unlink()
+        return output
+
+    def note_claim(self, attempt: int, record: bytes | None) -> None:
+        """Keep a copy of this attempt's claim. Once the run no longer has that claim, the files here are another's."""
+        self._claim_note.write_bytes(records.encode({"attempt": attempt, "sha256": _hash(record)}))
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -46,6 +66,13 @@ class Workspace:
             stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
             yield
 
+    def _is_of_deleted_run(self, output: Path) -> bool:
+        try:
+            note = records.decode(self._claim_note.read_bytes(), str(self._claim_note))
+        except (OSError, DamageError):  # no attempt has run here, or one of an earlier release
+            return os.path.isdir(output / layout.LOGS) and self._run.size(layout.IDENTITY) is None  # noqa: PTH112
+        return bool(_hash(self._run.get(layout.claim(note["attempt"]))) != note["sha256"])
+
 
 @contextmanager
 def scratch_folder(settings: RunSettings) -> Iterator[Path]:
@@ -58,6 +85,10 @@ def scratch_folder(settings: RunSettings) -> Iterator[Path]:
             raise _unwritable(error) from error
         with scratch.explained():
             yield folder
+
+
+def _hash(claim: bytes | None) -> str:
+    return sha256(claim or b"").hexdigest()
 
 
 def _unwritable(error: OSError) -> FrameworkError:

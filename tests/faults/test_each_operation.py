@@ -88,7 +88,7 @@ def test_the_sweep_catches_a_planted_bug(sweep, planted_bug):
         sweep(FAULTS[2], rerun=False)
 
 
-REQUESTS = 64
+REQUESTS = 76
 SURE_REQUESTS = 50
 """Timing decides how many requests a run makes, but it never makes fewer than this."""
 QUICK = random.Random(0).sample(range(SURE_REQUESTS), 1)
@@ -112,6 +112,10 @@ def test_a_real_process_on_s3(scenario, command, cli, link, s3, tmp_path, number
     running = command.start(*scenario.settings, "storage=s3", "run.name=a", *limit)
     code = running.finish(None).code
     sent = link.requests[:]
+    if kind == "hang" and number < len(sent) and not code:  # only the heartbeat may lose a request
+        assert "/heartbeats/" in sent[number].path or sent[number].path.endswith("/attempts/2.json")
+        assert stored.outcome(s3 / "a") == scenario.outcome
+        return
     assert code == (0 if number >= len(sent) else {"kill": -9, "hang": 3}[kind])
     assert code or number >= SURE_REQUESTS, "the fault never struck: lower SURE_REQUESTS"
     assert code or len(sent) <= REQUESTS, "the run has grown: raise REQUESTS"

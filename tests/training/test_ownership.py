@@ -18,6 +18,10 @@ def first(command, cli, s3, few_flights, tmp_path):
     return running
 
 
+def apart_from_beats(place):
+    return {name: content for name, content in stored.everything(place).items() if "/heartbeats/" not in name}
+
+
 def test_on_one_machine_the_second_is_refused(command, first, s3, tmp_path):
     assert "Another process on this machine" in command(code=4).err
     (tmp_path / "stalled").unlink()
@@ -38,11 +42,11 @@ def test_another_machine_takes_over(command, first, s3, tmp_path):
 def test_refused_and_read_only_commands_leave_it_alone(command, cli, first, s3, tmp_path):
     [log] = tmp_path.glob(".framework/a-*/output/logs/*.log")
     wait_for(lambda: s3.get("a/output/logs/attempt-1.log") == log.read_bytes())
-    before, elsewhere = stored.everything(s3), [*command.defaults, "run.work_dir=elsewhere"]
+    before, elsewhere = apart_from_beats(s3), [*command.defaults, "run.work_dir=elsewhere"]
     for refused in ("trainer.params.max_depth=2", "trainer.rounds=5", "trainer.params.max_dept=2"):
         cli(*elsewhere, refused, code=2)
     status = cli(*elsewhere, "task=status", "task.verify=true", "task.format=json").json
     assert (status["status"], status["step"]) == ("unfinished", 9)
-    assert stored.everything(s3) == before
+    assert apart_from_beats(s3) == before
     (tmp_path / "stalled").unlink()
     first.finish(0)

@@ -128,9 +128,8 @@ class BeatingClaim(Claim):
         self.heartbeat.check_not_deleted()
 
 
-@contextmanager
-def claimed(run: Store, after: int, environment: Mapping[str, Any]) -> Iterator[BeatingClaim]:
-    """Claim a run as `Claim.take` does, and beat until the block ends. Raises TakenOverError if a deletion came first.
+def take_claim(run: Store, after: int, environment: Mapping[str, Any]) -> BeatingClaim:
+    """As `Claim.take`, with a heartbeat that is yet to start. Raises TakenOverError if a deletion came first.
 
     A deletion marks the run and then looks for newer claims, and a start claims and then looks for the mark. So at
     least one of them sees the other.
@@ -140,9 +139,7 @@ def claimed(run: Store, after: int, environment: Mapping[str, Any]) -> Iterator[
     if deletion_mark.is_marked(run):
         run.delete([layout.claim(claim.attempt)])
         raise _deleted_meanwhile(run)
-    heartbeat = Heartbeat(claim, claimed_at)
-    with heartbeat.beating():
-        yield BeatingClaim(run, claim.attempt, heartbeat)
+    return BeatingClaim(run, claim.attempt, Heartbeat(claim, claimed_at))
 
 
 def check_still_stored(run: Store, ledger_attempt: int) -> None:

@@ -65,11 +65,12 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
         stack.enter_context(planned.workspace.held())
         heartbeat.check_still_stored(run.folder, run.ledger.attempt)
         planned.identity.establish(run.folder)
-        claim = stack.enter_context(heartbeat.claimed(run.folder, planned.last_attempt, run.environment))
+        claim = heartbeat.take_claim(run.folder, planned.last_attempt, run.environment)
+        _remove_partial_files(run)  # before the first beat, whose half-written file it would take too
+        stack.enter_context(claim.heartbeat.beating())
         writer = stack.enter_context(closing(Writer()))
         run.own(claim, writer)
         planned.workspace.note_claim(claim.attempt, claim.heartbeat.claim_record)
-        _remove_partial_files(run)
 
         # 3. Restore the newest intact checkpoint, if there is one.
         checkpointer = Checkpointer(planned, writer)

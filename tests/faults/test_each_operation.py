@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from devtools import stored
 from devtools.command import wait_for
 from framework import StorageError
 from framework.config import Composer

@@ -187,9 +187,9 @@ def _show_all(result: dict[str, Any], sorted_by: str | None) -> None:
     for study in result["studies"]:
         best = study["best"]
         winner = [best["run"], f"{study['metric']} {cell(best['value'])}"] if best else [None, None]
-        rows.append([study["name"], _state(study), study["trials"], *winner])
+        rows.append([study["name"], study["status"], study["trials"], *winner, _alive(study)])
     if rows:
-        print_table(f"\nStudies: {len(rows)}", ["study", "status", "trials", "winner", "its value"], rows)
+        print_table(f"\nStudies: {len(rows)}", ["study", "status", "trials", "winner", "its value", "alive"], rows)
     rows = []
     for model in result["models"]:
         metrics = next((_metrics(each) for each in model["versions"] if each["version"] == model["champion"]), None)
@@ -201,10 +201,11 @@ def _show_all(result: dict[str, Any], sorted_by: str | None) -> None:
 def _show_runs(url: str, runs: Entries, sorted_by: str | None) -> None:
     columns: dict[str, list[Any]] = {
         "run": [run["name"] for run in runs],
-        "status": list(map(_state, runs)),
+        "status": [run["status"] for run in runs],
         "step": [run["step"] for run in runs],
         "best step": [run["best_step"] for run in runs],
         "metrics": list(map(_metrics, runs)),
+        "alive": list(map(_alive, runs)),
         "last seen": [activity.in_words(run["last_seen"]) for run in runs],
     }
     if sorted_by and any(sorted_by in run["metrics"].keys() - metric_groups.in_brief(run["metrics"]) for run in runs):
@@ -224,7 +225,7 @@ def _show_run(run: dict[str, Any]) -> None:
         ]
         for saved in run["checkpoints"]
     ]
-    title = f"{run['url']}: {_state(run)} at step {run['step']}  {_metrics(run)}"
+    title = f"{run['url']}: {run['status']} at step {run['step']}  {_metrics(run)}"
     if "threshold" in run:
         title += f"  threshold {cell(run['threshold'])}"
     print_table(title, ["checkpoint", "attempt", "kept by", "metrics"], rows)
@@ -239,10 +240,11 @@ def _show_run(run: dict[str, Any]) -> None:
 
 
 def _show_origin(run: dict[str, Any]) -> None:
-    """When a run was last seen, its tags, and how its latest attempt was started."""
+    """Whether a run is alive, its tags, and how its latest attempt was started."""
     environment = run["environment"] or {}
     git = environment.get("git") or {}
     facts = {
+        "alive": _alive(run),
         "last seen": activity.in_words(run["last_seen"]),
         "tags": _pairs(run["tags"]),
         **{name: environment.get(name) for name in ("command", "user", "host")},
@@ -256,7 +258,7 @@ def _show_origin(run: dict[str, Any]) -> None:
 
 
 def _show_study(study: dict[str, Any]) -> None:
-    title = f"{study['url']}: {_state(study)}"
+    title = f"{study['url']}: {study['status']}{', and alive' if study['alive'] else ''}"
     if best := study["best"]:
         title += f"  best trial {best['number']}  {study['metric']} {cell(best['value'])}"
     print_trials(title, study["trials"], study["metric"] or "value")
@@ -285,11 +287,8 @@ def _aliases(model: dict[str, Any]) -> dict[str, int]:
     return {alias: number for alias, number in model["aliases"].items() if alias != "champion"}
 
 
-def _state(entry: dict[str, Any]) -> str:
-    """A run's or a study's status, with whether a process works on it."""
-    if entry["alive"]:
-        return "running" if entry["status"] == "unfinished" else f"{entry['status']}, running"
-    return "unfinished, not running" if entry["status"] == "unfinished" else str(entry["status"])
+def _alive(entry: dict[str, Any]) -> str:
+    return "yes" if entry["alive"] else "no"
 
 
 def _pairs(values: Mapping[str, object]) -> str | None:

@@ -34,7 +34,7 @@ def test_a_run_beats_until_it_ends(paused, shown, cli, runs, at_end):
         first = shown("run.name=a")
         assert first["alive"] and shown()["runs"][0]["alive"]
         wait_for(lambda: activity.of_run(runs / "a").last_seen > first["last_seen"])
-        assert "running" in cli("task=status").out
+        assert " yes " in cli("task=status").out
         before_the_end = time.time()
     wait_for(lambda: not is_beating())
     last = shown("run.name=a")
@@ -55,7 +55,7 @@ def test_silence_tells_of_a_kill(paused, age, shown, cli, seconds, alive):
     with paused("a"):
         age("a", seconds)
         assert shown("run.name=a")["alive"] == alive
-        assert ("unfinished, not running" in cli("task=status").out) != alive
+        assert (" yes " in cli("task=status").out) == alive
 
 
 def test_an_attempt_that_has_only_claimed_is_alive(copy_run, runs, shown):

@@ -18,6 +18,7 @@ from aiohttp import web
 folder = Path(sys.argv[1])
 schema = json.loads((folder / "schema.json").read_text())
 booster = xgboost.Booster(model_file=folder / "model.ubj")
+booster.set_param("nthread", 1)  # for single rows it is quicker than the default
 codes = {name: {text: code for code, text in enumerate(texts)} for name, texts in schema["categories"].items()}
 
 

@@ -4,10 +4,12 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import ThreadpoolController
 
 from framework.contracts.settings import Reading
 from framework.data import images
@@ -22,6 +24,7 @@ from framework.tasks.serving.tables import TableReader
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_NOTES = 60
+_MOST_ROWS_ON_ONE_THREAD = 1000
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Scorer:
         self._output = output
         self._reader = TableReader(self.model, reading)
         self._plain = None if output.explains or self._reader.has_settings else PlainEncoder.of(self.model)
+        self._openmp = ThreadpoolController().select(user_api="openmp")
         self._noted: list[str] = []
         self._noted_at = -math.inf
         if output.miner:  # one that does not suit the model is refused before any request
@@ -67,7 +71,8 @@ class Scorer:
         is_text = self.model.row_name != images.PATH and body.media_type not in bodies.LIBSVM
         answer = Answer([], [], None if is_text else batches[0].schema.remove_metadata())
         for rows in batches:
-            table = self._output.table(rows)
+            with self._threads_for(len(rows)):
+                table = self._output.table(rows)
             answer.predictions.extend(table.to_pylist())
             if self._output.miner:
                 answer.hard.extend(rows.filter(table[IS_HARD]).to_pylist())
@@ -88,7 +93,8 @@ class Scorer:
             return None
 
         assert isinstance(self.model, TableModel)
-        scores = self.model.score_features(features)
+        with self._threads_for(len(records)):
+            scores = self.model.score_features(features)
         columns = {name: values.tolist() for name, values in self._output.values(scores).items()}
         if not columns.keys().isdisjoint(carried):
             return None
@@ -98,6 +104,11 @@ class Scorer:
         ]
         flags = columns.get(IS_HARD, ())
         return Answer(predictions, [record for record, is_hard in zip(records, flags, strict=False) if is_hard])
+
+    def _threads_for(self, rows: int) -> AbstractContextManager[object]:
+        """Score a few rows of a table on one thread. On a busy machine, waiting for others takes far longer."""
+        is_small = rows <= _MOST_ROWS_ON_ONE_THREAD and isinstance(self.model, TableModel)
+        return self._openmp.limit(limits=1) if is_small else nullcontext()
 
     def _carried(self, records: Sequence[Record]) -> list[str] | None:
         """The id and the kept columns. None if one is absent or spelled otherwise, which `answer` sorts out."""

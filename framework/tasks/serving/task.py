@@ -32,7 +32,7 @@ class Serve(Task):
         hard_seconds: PositiveFloat = 10,
         format: Literal["table", "json"] = "table",
     ) -> None:
-        require_extra("task=serve", "serve", "aiohttp")
+        require_extra("task=serve", "serve", "aiohttp", "threadpoolctl")
         urls.check_spelling(hard_folder or "", "task.hard_folder")
         # An unset shell variable gives an empty text, which must neither open the server to all nor drop its guard.
         if not host.strip():

@@ -67,7 +67,7 @@ def _compose(settings: Mapping[str, Any]) -> Composed:
     with globals_restored():
         loader = Composer().loader
         with loader.composing():
-            config = loader.compose([Setting(key, value) for key, value in settings.items()])
+            config = loader.compose([Setting(key, value) for key, value in settings.items()], is_whole=True)
             is_sweep = getattr(config.hydra.mode, "name", None) == "MULTIRUN"
             composed = Composed(resolved(config), frozenset(loader.own_sections))
     task = composed.config.get("task")

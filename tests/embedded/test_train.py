@@ -262,3 +262,12 @@ def test_no_module_can_take_the_functions_name():
     modules = {path.stem for path in Path(framework.__file__).parent.iterdir()}
     assert "embedded" in modules
     assert not modules & set(framework.__all__)
+
+
+def test_a_run_on_a_frame_is_reproduced_only_with_its_rows(frame, cli, runs):
+    train(frame, {"run.name": "a"})
+    assert "(a frame in memory)" in cli("run.from=a", "run.name=b", code=2).err
+    frame.to_parquet("rows.parquet")
+    cli("run.from=a", "run.name=b", "data.train=rows.parquet")
+    framework.train(frame, {"run.from": "a", "run.name": "c"})
+    assert stored.outcome(runs / "a") == stored.outcome(runs / "b") == stored.outcome(runs / "c")

@@ -105,7 +105,8 @@ class Preparation:
     def _places(self, in_run: bool) -> Iterator[Store]:
         """The files that may hold the note. Only a run with a fixed name can be found without its identity."""
         job = self._job
-        name = _hash(self._settings, job.data.train, job.data.valid)[:32]
+        given = job.config.get("data", {})  # not `job.data`, where a frame has another temporary path at each call
+        name = _hash(self._settings, given.get("train"), given.get("valid"))[:32]
         yield Storage().open(job.run.work_dir.expanduser().absolute()) / _LOCAL_NOTES / f"{name}.json"
         if in_run and job.run.name and job.sweep is None:
             yield job.storage.root / job.run.name / layout.PLAN

@@ -26,6 +26,7 @@ from framework.data.errors import FileFormatError, InputError
 from framework.data.files import find_files, local_copy, partition_of
 from framework.data.formats import archives, delimited, jsonl, libsvm, lines, workbooks
 from framework.data.header import checked_names, is_free_text, key_of, spelled_as
+from framework.data.views import without_views
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
@@ -181,9 +182,9 @@ def _read_parquet(path: Path, reading: Reading) -> Iterator[pa.Table]:
     with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
         kept = [n for n, name in enumerate(file.schema_arrow.names) if not name.startswith("__index_level_")]
         names = [str(n) if reading.header is False else file.schema_arrow.names[n] for n in kept]
-        yield file.schema_arrow.empty_table().select(kept).rename_columns(names)
+        yield without_views(file.schema_arrow.empty_table().select(kept).rename_columns(names))
         for batch in file.iter_batches(_BATCH_ROWS):
-            yield pa.Table.from_batches([batch]).select(kept).rename_columns(names)
+            yield without_views(pa.Table.from_batches([batch]).select(kept).rename_columns(names))
 
 
 def _marked(

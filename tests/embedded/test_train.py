@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import framework
 from devtools import stored
@@ -83,11 +84,24 @@ def test_all_forms_of_the_same_rows_are_one_run(frame, runs):
     assert [entry.name for entry in (runs / name).files("attempts") if entry.name.startswith("2")] == []
 
 
+def test_string_views_can_be_scored_and_read_from_a_file(frame):
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    views = table.set_column(5, "carrier", table["carrier"].cast(pa.string_view()))
+    parquet.write_table(views, "views.parquet")
+    assert train("views.parquet").evaluate(views) == train(frame).evaluate(frame)
+
+
+def test_calls_on_frames_share_one_local_note(frame, tmp_path):
+    train(frame)
+    train(frame)
+    assert len(list(tmp_path.glob(".framework/.plans/*"))) == 1
+
+
 def test_polars(frame, runs):
     polars = pytest.importorskip("polars")
     kinds = {"carrier": polars.Categorical, "origin": polars.Enum(["LGA", "JFK", "EWR"])}
     theirs = polars.from_pandas(frame).cast(kinds)
-    assert train(theirs).predict(frame) == train(frame).predict(frame)
+    assert train(theirs).predict(theirs) == train(frame).predict(frame)
     assert len(runs.folders()) == 1
     with pytest.raises(ConfigError, match=r"got LazyFrame. Call its collect\(\)"):
         train(theirs.lazy())

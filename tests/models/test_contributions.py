@@ -82,3 +82,12 @@ def test_a_column_named_bias_is_refused(cli, tmp_path):
 
     assert "has a column 'bias'" in done.err
     assert not (tmp_path / "predictions.csv").exists()
+
+
+def test_records_from_pandas_may_have_nan_among_texts(cli, tmp_path, penguins):
+    cli(f"data.train={penguins}", "data.label=species", *QUICK)
+    frame = pd.read_csv(penguins)
+    loaded = framework.load(tmp_path / "runs/r")
+
+    assert frame["sex"].isna().any()
+    np.testing.assert_array_equal(loaded.predict_proba(frame.to_dict("records")), loaded.predict_proba(frame))

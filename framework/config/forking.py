@@ -14,6 +14,7 @@ from framework.config.grammar import Setting
 from framework.config.job import custom_modules, source_folder
 from framework.config.resolving import unresolved
 from framework.config.stored_run import StoredRun
+from framework.core import urls
 from framework.core.errors import ConfigError
 from framework.core.secrets import MASK, mask
 from framework.core.validation import construct
@@ -43,6 +44,9 @@ def named_folder(config: DictConfig) -> Store | None:
         return None
     if not isinstance(reference, str | int) or not str(reference).strip("/"):
         raise ConfigError(f"{KEY} takes one run's name or URL. To fork several, add -m and separate them with commas.")
+    if str(reference).startswith(("models:", "hf:")):
+        raise ConfigError(f"{KEY} takes a run, and not a model. To go on from a model, use trainer.base_model.")
+    urls.check_spelling(str(reference), KEY)
     settings = OmegaConf.to_container(config.storage, resolve=True) if config.get("storage") else {}
     mask({"storage": settings, "from": reference})  # before any error can show a secret
     return source_folder(str(reference), construct(Storage, settings, "storage"))

@@ -66,6 +66,12 @@ def test_the_source_model_is_never_touched(cli, tmp_path, to):
     assert (contents(tmp_path / "model"), contents(tmp_path / "out")) == before
 
 
+def test_a_run_is_no_place_for_an_export(cli, tmp_path):
+    shutil.copytree(NEW, tmp_path / "run")
+    assert "a run's own folder" in export(cli, "run", "mlflow", "run", code=2).err
+    assert contents(tmp_path / "run") == contents(NEW)
+
+
 def test_a_stop_at_any_write_leaves_no_mixed_model(cli, tmp_path, monkeypatch):
     out = tmp_path / "out"
     whole = []

@@ -11,6 +11,7 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core import records
 from framework.core.errors import ConfigError, DamageError
 from framework.models.model_files import Header
+from framework.runs import layout
 from framework.storage import Store
 from framework.storage.hashing import sha256_of
 
@@ -24,6 +25,8 @@ class Destination:
     def __init__(self, folder: Store) -> None:
         if folder.size() is not None:
             raise ConfigError(f"task.output: {folder.url} is a file. Name a folder.")
+        if folder.size(layout.IDENTITY) is not None:
+            raise ConfigError(f"task.output: {folder.url} is a run's own folder. Name another.")
         self._folder = folder
         found = {name: sha256_of(folder, name) for name in self._recorded}
         self.earlier = {name: digest for name, digest in found.items() if digest and digest in self._recorded[name]}

@@ -149,6 +149,13 @@ def test_a_cell_that_might_be_misread_is_refused(schema, cells, message):
         by_mlflow(schema, cells)
 
 
+def test_a_category_that_pandas_may_have_dropped_gets_a_warning(caplog):
+    by_mlflow(schema_of(["None", "Gravel"]), ["Gravel", "None", None])
+    assert not caplog.text
+    by_mlflow(schema_of(["None", "Gravel"]), ["Gravel", None])
+    assert "keep_default_na=False" in caplog.text
+
+
 def test_the_columns_of_a_frame(exports, trips, tmp_path):
     rows = pd.read_csv(trips).rename_axis("key").reset_index()
     rows.to_csv(tmp_path / "keyed.csv", index=False)

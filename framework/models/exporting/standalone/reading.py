@@ -71,10 +71,18 @@ class Reader:
 
     def _codes(self, name: str, column: pd.Series, rules: Mapping[str, Any]) -> Feature:
         known = rules["categories"]
-        texts, indices = self._distinct(column)
+        texts, indices = self._distinct(column, [word for word in self.usual_missing if word not in known])
         codes = categories.codes_of(texts, known, by_value=True)
         if not _is_all_text(column):
             _refuse_lost_spellings(name, column, dict(zip(texts, codes, strict=True)), known)
+        words = [word for word in (*self.usual_missing, "None") if word in known and word not in texts]
+        if words and column.isna().any():
+            log.warning(
+                "The column '%s' has missing values, and the model has the category '%s', which pandas.read_csv takes "
+                "for one. If that is where they come from, read the file with keep_default_na=False.",
+                name,
+                words[0],
+            )
         feature = np.array([*codes, np.nan], np.float32)[indices]
         if unseen := int((np.isnan(feature) & (indices >= 0)).sum()):
             log.warning("Unseen categories were treated as missing: %s in '%s'.", f"{unseen:,}", name)

@@ -32,8 +32,8 @@ def slow(*values):
         (ORIGIN, 0),
         ([*FARE, "trainer.rounds=70"], 0),  # fares run into the thousands, where 1e-5 is less than a float32's step
         ([*FARE, objective("count:poisson")], 1e-6),
-        ([*LATE, "trainer.params.booster=dart", "trainer.params.rate_drop=0.4"], 0),
-        ([*LATE, "data.group=dest"], 0),
+        slow([*LATE, "trainer.params.booster=dart", "trainer.params.rate_drop=0.4"], 0),
+        slow([*LATE, "data.group=dest"], 0),
         slow([*FARE, objective("reg:gamma")], 1e-6),
         slow([*FARE, objective("reg:tweedie")], 1e-6),
         slow([*FARE, objective("reg:absoluteerror")], 0),
@@ -95,6 +95,7 @@ def test_the_graph_takes_each_column_by_its_name(exports, trips):
     assert run_onnx(folder, blank[:0]).shape == (0, 4)
 
 
+@pytest.mark.slow
 def test_thousands_of_categories_keep_the_graph_small(exports, tmp_path):
     random = np.random.default_rng(0)
     shops = random.integers(0, 3000, 12_000)
@@ -141,6 +142,7 @@ def test_the_rules_of_earlier_formats(exports, run):
     assert_same(found, exports.predict(DATA / run, DATA / "visits.csv"))
 
 
+@pytest.mark.slow
 def test_a_linear_model_has_only_the_mlflow_form(exports, trips):
     model = exports.train(
         trips, *LATE, "trainer.params.booster=gblinear", "data.drop=[fare,origin,carrier,dest,manufacturer,when]"

@@ -42,8 +42,9 @@ def test_ranking_and_an_own_objective(exports, tmp_path, settings):
     exports.assert_both_match(exports.train("flights.csv", "trainer=lightgbm", *settings), tmp_path / "new.csv")
 
 
-def test_what_onnx_cannot_express_has_the_mlflow_form(exports, tmp_path):
-    model = exports.train("flights.csv", "trainer=lightgbm", "data.label=late", "trainer.params.zero_as_missing=true")
-    assert "zero_as_missing" in exports.refusal(model, "onnx")
+@pytest.mark.parametrize("param", ["zero_as_missing", "linear_tree"])
+def test_what_onnx_cannot_express_has_the_mlflow_form(exports, tmp_path, param):
+    model = exports.train("flights.csv", "trainer=lightgbm", "data.label=late", f"trainer.params.{param}=true")
+    assert param in exports.refusal(model, "onnx")
     found = load_mlflow(exports.export(model, "mlflow")).predict(as_text(tmp_path / "new.csv"))
     assert_same(found, exports.predict(model, "new.csv"))

@@ -57,13 +57,16 @@ def of_run(run: Store) -> Activity:
 
 
 def of_study(runs: Iterable[Store], is_finished: bool) -> Activity:
-    """A study's activity, from that of its trials' runs. Between two trials, the one that has just finished counts."""
+    """A study's activity, from that of its trials' runs.
+
+    A study records no end of its own. So just after a trial has finished, an unfinished one may not have ended.
+    """
     seen = [(activity, run) for run in runs if (activity := of_run(run)).last_seen]
     if not seen:
         return Activity()
     latest, run = max(seen, key=lambda pair: pair[0].last_seen or 0)
-    is_between_trials = not is_finished and Ledger.latest(run).closed and _is_recent(latest.last_seen or 0)
-    return Activity(is_between_trials or any(activity.alive for activity, _ in seen), latest.last_seen)
+    may_be_between_trials = not is_finished and Ledger.latest(run).closed and _is_recent(latest.last_seen or 0)
+    return Activity(any(activity.alive for activity, _ in seen), latest.last_seen, not may_be_between_trials)
 
 
 def runs_of_study(study: str, names: Iterable[str]) -> list[str]:

@@ -126,7 +126,7 @@ def test_a_study_is_alive_through_its_runs(study, paused, shown, age, tmp_path):
     assert not shown("run.name=s")["alive"]
     with paused("s-trial-2"):
         assert shown("run.name=s")["alive"] and shown("task.match=s")["studies"][0]["alive"]
-    assert shown("run.name=s")["alive"], "between two trials"
+    assert not shown("run.name=s")["alive"]
 
 
 @pytest.mark.slow

@@ -57,6 +57,9 @@ class Selection:
                 self._keep(name, f"{link} is a link, and links are not followed. Remove the link first")
             elif self.activity_of(name).alive:
                 self._keep_alive(name)
+            elif self.kinds[name] == "study" and not self.activity_of(name).has_ended:
+                self.live.add(name)
+                self._keep(name, f"it may be between two trials. Try again in {heartbeat.DEAD_AFTER_SECONDS:g} s")
         self._keep_what_is_needed()
 
     def watch_the_silent(self) -> None:

@@ -8,18 +8,13 @@ from typing import Any
 
 import yaml
 
-from framework.core import records
 from framework.core.errors import ConfigError, suggest
+from framework.runs import layout
+from framework.runs.identity import Identity
+from framework.runs.study import Study
 from framework.storage import Store
 
 log = logging.getLogger(__name__)
-
-# The package `runs` writes these files. It lies beside this one, so neither can import the other.
-_SETTINGS = "config.yaml"
-_IDENTITY = "identity.json"
-_IDENTITY_FORMAT = 2
-_STUDY = "study.json"
-_WINNER = "best.json"
 
 _SECTIONS = ("data", "trainer", "model", "monitor", "retention", "gate")
 """The sections that say how to train. The others say where and what for, which the new command decides."""
@@ -41,8 +36,8 @@ class StoredRun:
     @classmethod
     def at(cls, folder: Store) -> "StoredRun":
         """Raises ConfigError if the folder holds no run whose settings say how to train it."""
-        if folder.size(_STUDY) is not None:
-            folder = _winner_of(folder)
+        if (study := Study(folder)).exists():
+            folder = _winner_of(study)
         identity = _identity_of(folder)
         stored = _settings_of(folder)
         if "data" not in stored:
@@ -55,7 +50,7 @@ class StoredRun:
         settings["hooks"] = {name: hook for name, hook in hooks.items() if _is_taken_over(name, hook, identity)}
         # A run without this hook did not stop early, whatever the user's files now say.
         settings["hooks"]["early_stopping"] = hooks.get("early_stopping") or {"type": "early_stopping"}
-        if version := identity.get("trainer.base_version"):  # the champion may be another by now
+        if version := identity.get("trainer.base_version"):  # its alias may have moved since
             settings["trainer"]["base_model"] = version
         is_cycle = (stored.get("task") or {}).get("type") == "incremental"
         if is_cycle:
@@ -69,31 +64,32 @@ class StoredRun:
         return cls(folder.name, settings | imports, is_cycle)
 
 
-def _winner_of(study: Store) -> Store:
-    stored = study.get(_WINNER)
-    if stored is None:
+def _winner_of(study: Study) -> Store:
+    winner = study.winner()
+    if winner is None:
         raise ConfigError(
             f"run.from: the study '{study.name}' has no winner yet. Finish it, or name a trial's run, "
-            f"such as {study.name}-trial-0."
+            f"such as {study.run_of(0)}."
         )
-    return study.parent / str(records.decode(stored, (study / _WINNER).url)["run"])
+    return study.folder.parent / winner.run
 
 
 def _identity_of(run: Store) -> Mapping[str, Any]:
-    stored = run.get(_IDENTITY)
-    if stored is None:
+    identity = Identity.stored_in(run, layout.IDENTITY)
+    if identity is None:
         others = [name for name in run.parent.folders() if name not in (run.name, "models")]
         raise ConfigError(f"run.from: there is no run '{run.name}' in {run.parent.url}. {suggest(run.name, others)}")
-    return records.decode(stored, (run / _IDENTITY).url, _IDENTITY_FORMAT).get("identity") or {}
+    return identity
 
 
 def _settings_of(run: Store) -> Mapping[str, Any]:
     with suppress(yaml.YAMLError):
-        stored = yaml.safe_load(run.get(_SETTINGS) or b"")
+        stored = yaml.safe_load(run.get(layout.SETTINGS) or b"")
         is_whole = isinstance(stored, dict) and "trainer" in stored and "retention" in stored
         if is_whole and all(isinstance(stored.get(name) or {}, dict) for name in (*_SECTIONS, "hooks", "task")):
             return dict(stored)
-    raise ConfigError(f"run.from: {(run / _SETTINGS).url} is missing or damaged. That run's own command refiles it.")
+    file = run / layout.SETTINGS
+    raise ConfigError(f"run.from: {file.url} is missing or damaged. That run's own command refiles it.")
 
 
 def _is_taken_over(name: str, hook: Any, identity: Mapping[str, Any]) -> bool:

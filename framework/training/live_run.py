@@ -17,7 +17,6 @@ from framework.models.thresholds import with_best_threshold
 from framework.runs import layout, provenance
 from framework.runs.claim import Claim
 from framework.runs.ledger import Ledger
-from framework.training.forks import check_against_source
 from framework.training.identification import Identified
 from framework.training.writer import Writer
 
@@ -55,7 +54,6 @@ class LiveRun(Run):
     history: list[Mapping[str, float]]
 
     def __init__(self, job: Job, identified: Identified, output_dir: Path, ledger: Ledger) -> None:
-        check_against_source(job, identified)
         self.folder = identified.folder
         self.name = self.folder.name
         self.url = self.folder.url

@@ -15,6 +15,7 @@ from framework.runs.study import Study
 from framework.storage.remembering import remembering
 from framework.training import base_split
 from framework.training.dispatch import Hooks
+from framework.training.forks import check_against_source
 from framework.training.identification import Findings, Identified, identify
 from framework.training.live_run import LiveRun
 from framework.training.logfile import LogFile, captured
@@ -72,6 +73,7 @@ def check_length(run: LiveRun, steps_done: int) -> None:
 
 def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile) -> Planned:
     """Compare the job with what its run has stored, and let the hooks check it."""
+    check_against_source(job, identified)
     folder = identified.folder
     seen = remembering(folder)
     identified.identity.check(seen)

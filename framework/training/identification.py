@@ -13,7 +13,7 @@ from framework.contracts.trainer import implements
 from framework.core.errors import ConfigError, suggest
 from framework.core.secrets import without_credentials
 from framework.models.reference import fetch
-from framework.models.versions.registered_model import SCHEME, locate
+from framework.models.versions.registered_model import SCHEME, alias_in, locate
 from framework.runs import compat, layout
 from framework.runs import identity as identities
 from framework.runs.identity import Identity
@@ -44,7 +44,7 @@ class Findings:
     """
 
     base: str | None = None
-    """The version that was the champion when the run began."""
+    """The version that the base model's alias pointed to when the run began."""
     is_format_1: bool | None = None
     """Whether the run is one of format 1. None while that is not known."""
     trusts_note: bool = True
@@ -64,13 +64,13 @@ def identify(job: Job, scratch: Path, findings: Findings) -> Identified | Findin
 
     name = _name(job, plan, identity)
     if not has_fixed_name and findings.is_format_1 is not False:
-        ignored = {_BASE, BASE_VERSION} if follows_champion(job) else set()
+        ignored = {_BASE, BASE_VERSION} if follows_alias(job) else set()
         old = compat.find(job, identity, partial(_name, job, plan), ignored)
         if compat.reads_tables(identity) and bool(old) != bool(findings.is_format_1):
             return replace(findings, is_format_1=bool(old))
         if old:
             name = old.folder.name
-    if follows_champion(job):
+    if follows_alias(job):
         pinned = _pinned(job, name)
         if pinned and pinned != identity.values[BASE_VERSION]:
             return replace(findings, base=pinned)
@@ -135,27 +135,27 @@ def _hooks_identity(job: Job, monitor: Monitor | None) -> dict[str, Any]:
     return values
 
 
-def follows_champion(job: Job) -> bool:
-    """Whether the base model is whichever version is the champion."""
-    return bool(re.fullmatch(f"{SCHEME}.*@champion", job.trainer.base_model or ""))
+def follows_alias(job: Job) -> bool:
+    """Whether the base model is whichever version an alias, such as the champion, points to."""
+    return alias_in(job.trainer.base_model) is not None
 
 
 def _base(job: Job) -> str | None:
-    """The reference of the base model, with `@champion` replaced by a version."""
-    if not follows_champion(job):
+    """The reference of the base model, with an alias replaced by a version."""
+    if not follows_alias(job):
         return job.trainer.base_model
-    registered, champion = locate(str(job.trainer.base_model), job.storage.root, _BASE)
-    return (job.run.name and _pinned(job, job.run.name)) or registered.reference(champion)
+    registered, number = locate(str(job.trainer.base_model), job.storage.root, _BASE)
+    return (job.run.name and _pinned(job, job.run.name)) or registered.reference(number)
 
 
 def _pinned(job: Job, name: str) -> str | None:
-    """The version that was the champion at the run's first attempt."""
+    """The version that the base model's alias pointed to at the run's first attempt."""
     run = job.storage.root / name
     stored = run.get(layout.IDENTITY)
     if not stored:
         return None
     pinned = str(identities.decode(run, stored).get(BASE_VERSION))
-    is_same_model = pinned.rpartition("/")[0] == str(job.trainer.base_model).removesuffix("@champion")
+    is_same_model = pinned.rpartition("/")[0] == str(job.trainer.base_model).rpartition("@")[0]
     return pinned if is_same_model else None
 
 
@@ -195,7 +195,7 @@ def _name(job: Job, plan: Plan, identity: Identity) -> str:
     """`run.name`. If that is not set, or in a sweep, the name ends in a hash of the identity and the length."""
     if job.run.name and job.sweep is None:
         return job.run.name
-    if follows_champion(job):  # the champion moves, and the same command must still find its run
+    if follows_alias(job):  # the alias moves, and the same command must still find its run
         identity = Identity(identity.values | {_BASE: job.trainer.base_model, BASE_VERSION: None})
     return f"{job.run.name or default_stem(plan)}-{identity.digest(plan.total_steps)[:8]}"
 

@@ -9,12 +9,13 @@ from framework.config.job import RunnableJob
 from framework.config.space import Space, space_of
 from framework.contracts import Monitor
 from framework.core.errors import ConfigError
+from framework.models.versions.registered_model import alias_in
 from framework.runs.identity import Identity
 from framework.runs.status import summarise
 from framework.runs.study import IDENTITY, SPACE_PREFIX, Study, space_in
 from framework.tasks.launching.parts import Parts
 from framework.tasks.tuning.survey import Survey, Surveyor
-from framework.training.identification import BASE_VERSION, default_stem, follows_champion
+from framework.training.identification import BASE_VERSION, default_stem, follows_alias
 
 _IS_DEFAULT_SPACE = "task.space"
 
@@ -77,7 +78,7 @@ def _surveyed(job: RunnableJob, parts: Parts, space: Space, design: Design, trus
             "task=tune must know what is best, but its runs have no validation metric with a known direction. "
             "Set data.valid or data.valid_fraction, or monitor.metric and monitor.mode."
         )
-    pinned = {"trainer.base_model": survey.values[BASE_VERSION]} if follows_champion(job) else {}
+    pinned = {"trainer.base_model": survey.values[BASE_VERSION]} if follows_alias(job) else {}
 
     values = survey.values | {"monitor.metric": monitor.metric, "monitor.mode": monitor.mode}
     values |= {f"task.{name}": value for name, value in asdict(design).items()}
@@ -91,13 +92,14 @@ def _surveyed(job: RunnableJob, parts: Parts, space: Space, design: Design, trus
 
 
 def _pinned_earlier(job: RunnableJob) -> dict[str, Any]:
-    """The version that was the champion when the study began. Its own winner may have replaced that one."""
-    if not follows_champion(job):
+    """The version that the base model's alias pointed to when the study began. Its own winner may have replaced that one."""
+    if not follows_alias(job):
         return {}
     if not job.run.name:
-        raise ConfigError("A study that goes on from @champion needs a name to be found by. Add run.name=<name>.")
+        alias = alias_in(job.trainer.base_model)
+        raise ConfigError(f"A study that goes on from @{alias} needs a name to be found by. Add run.name=<name>.")
     version = (Study(job.storage.root / job.run.name).identity() or {}).get(BASE_VERSION, "")
-    is_same_model = version.rpartition("/")[0] == str(job.trainer.base_model).removesuffix("@champion")
+    is_same_model = version.rpartition("/")[0] == str(job.trainer.base_model).rpartition("@")[0]
     return {"trainer.base_model": version} if is_same_model else {}
 
 

@@ -47,7 +47,7 @@ class RegistryPublisher(Publisher):
         # A model that has its version meets no gate again. But conditions that it could never meet are still refused.
         is_judged = bool(release.files) and Facts.of(release.facts).can_score and registered.has(release.files)
         if not is_judged:
-            self._gate.check(release, has_champion=registered.history().champion is not None)
+            self._gate.check(release, has_champion=registered.history().current is not None)
 
     def publish(self, release: Release) -> dict[str, Any]:
         registered = self._registered(release)
@@ -77,7 +77,7 @@ class RegistryPublisher(Publisher):
             "reference": registered.reference(number),
             "url": url,
             **{name: version[name] for name in ("version", "parent", "promoted", "gate")},
-            "is_champion": registered.history().champion == number and version["files"] == release.files.hashes(),
+            "is_champion": registered.history().current == number and version["files"] == release.files.hashes(),
             **incomplete,
         }
 

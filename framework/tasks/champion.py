@@ -44,7 +44,7 @@ class Rollback(Task):
 
 def _announce(registered: RegisteredModel, alias: str, job: Job) -> dict[str, Any]:
     """Log where the alias now points. A new champion goes to the other publishers that are on."""
-    champion = registered.history().champion
+    champion = registered.history().current
     reference = f"{SCHEME}{registered.name}@{alias}"
     others = {name: publisher for name, publisher in job.publishers.items() if not publisher.decides}
     if alias != CHAMPION:

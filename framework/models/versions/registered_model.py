@@ -11,7 +11,7 @@ from framework.contracts.publishing import Decision
 from framework.contracts.settings import check_folder_name
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.models.model_files import CARD, digest
-from framework.models.versions.champion import Action, History
+from framework.models.versions.history import Action, History
 from framework.models.versions.series import Record, Series
 from framework.storage import Store
 
@@ -99,7 +99,7 @@ class RegisteredModel:
     def version_of(self, alias: str, key: str) -> int:
         """The version that an alias points to now. `key` is the setting that names it, for error messages."""
         check_alias(key, alias)
-        if number := self.history(alias).champion:
+        if number := self.history(alias).current:
             return number
         if alias == CHAMPION:
             raise ConfigError(f"{key}: the model '{self.name}' has no champion. Promote a version with task=promote.")
@@ -158,14 +158,14 @@ class RegisteredModel:
             history = self.history()
             if history.about(number, after=self._added_after.get(number, 0)):
                 return
-            decision = Decision.of(gate if gate["champion"] == history.champion else judge(history.champion))
+            decision = Decision.of(gate if gate["champion"] == history.current else judge(history.current))
             action: Action = "promoted" if decision.promoted else "rejected"
-            history.append(action, number, decision.as_dict() | {"champion": history.champion})
+            history.append(action, number, decision.as_dict() | {"champion": history.current})
 
     def promote(self, number: int, alias: str = CHAMPION) -> None:
         """Point an alias to a version, whatever the gate has said. It must be intact."""
         self.files(number).verify()
-        while (history := self.history(alias)).champion != number:
+        while (history := self.history(alias)).current != number:
             history.append("promoted by hand", number)
 
     def roll_back(self, alias: str = CHAMPION) -> None:
@@ -195,10 +195,10 @@ class RegisteredModel:
         return {
             "name": self.name,
             "url": self.folder.url,
-            "champion": history.champion,
+            "champion": history.current,
             "versions": versions,
             "history": _moves(history),
-            "aliases": {alias: other.champion for alias, other in others.items()},
+            "aliases": {alias: other.current for alias, other in others.items()},
             "alias_history": {alias: _moves(other) for alias, other in others.items()},
         }
 
@@ -222,8 +222,8 @@ class RegisteredModel:
                 return same
             if not record:
                 history = self.history()
-                gate = Decision.of(judge(history.champion)).as_dict() | {"champion": history.champion}
-                record = {"parent": history.champion, **fields, "folder": folder, "files": files.hashes(), "gate": gate}
+                gate = Decision.of(judge(history.current)).as_dict() | {"champion": history.current}
+                record = {"parent": history.current, **fields, "folder": folder, "files": files.hashes(), "gate": gate}
                 for name in files:
                     self.folder.put(f"{folder}/{name}", files.content(name))
                 files.verify()  # a file that changed during its upload would not match its hash

@@ -53,7 +53,7 @@ class _CycleTask(Task):
             **{name: version[name] for name in ("version", "parent", "promoted")},
             "cycle": self._cycle.number,
             "batches": [batch["name"] for batch in self._cycle.batches],
-            "champion": self._registered.history().champion,
+            "champion": self._registered.history().current,
             **counts,
         }
 
@@ -85,7 +85,7 @@ class Learner:
             except NotYetError as error:
                 raise ConfigError(f"Cycle {cycle.number} cannot go on under these settings: {error}.") from None
         last = self._cycles.last_number()
-        champion = self._registered.history().champion
+        champion = self._registered.history().current
         if (last, champion) != self._state:
             self._intake = self._intakes.for_next(champion, last)
             self._state = (last, champion)

@@ -22,11 +22,11 @@ class History:
         self.last_number = max(self._numbers, default=0)
 
     @property
-    def champion(self) -> int | None:
-        """The current champion's version. The last entry tells, since each names the champion before it."""
+    def current(self) -> int | None:
+        """The version that the alias points to. The last entry tells, since each names the version before it."""
         for _, entry in self._series.newest_first(self._numbers):
-            champion: int | None = entry["previous" if entry["action"] == "rejected" else "version"]
-            return champion
+            version: int | None = entry["previous" if entry["action"] == "rejected" else "version"]
+            return version
         return None
 
     @cached_property
@@ -35,7 +35,7 @@ class History:
 
     @cached_property
     def stack(self) -> list[int]:
-        """A stack of champion versions. The last is current, and a rollback pops it."""
+        """A stack of the versions that the alias has pointed to. The last is current, and a rollback pops it."""
         stack: list[int] = []
         for entry in self.entries:
             if entry["action"] == "rolled back":
@@ -54,5 +54,5 @@ class History:
 
         For a rollback, `version` is the one returned to.
         """
-        entry = {"action": action, "version": version, "previous": self.champion, "time": time.time(), "gate": gate}
+        entry = {"action": action, "version": version, "previous": self.current, "time": time.time(), "gate": gate}
         return self._series.add(self.last_number + 1, entry)

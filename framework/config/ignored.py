@@ -25,6 +25,7 @@ _UNUSED_BY = {
     "evaluate": (*_TRAINING, *_PUBLISHING, "miner"),
     "incremental": ("data.train", "miner"),
     "publish": ("data.train", "data.test", "data.transforms", "model.threshold", "trainer.", "miner"),
+    "delete": (*_TRAINING, "publishing", "gate", "miner"),
     "promote": ("gate",),
     "rollback": ("gate",),
 }

@@ -17,7 +17,11 @@ class Operation:
     number: int
     """Its position among all calls to this storage, from 0."""
     name: str
-    """`put`, `create`, `get`, `download`, `size`, `tag`, `files`, `folders`, `delete` or `sweep`."""
+    """The backend's method: `put`, `create`, `get`, `download`, `size`, `tag`, `files`, `folders`, `delete`,
+    `sweep` or `remove_empty_folders`.
+
+    With `trying_once`, an attempt gets the connection for its heartbeat. The beats themselves are no operations.
+    """
     arguments: tuple[Any, ...]
     """The call's arguments. The path, or for `delete` the paths, comes first."""
     perform: Callable[[], Any]

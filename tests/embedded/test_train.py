@@ -98,7 +98,8 @@ def test_calls_on_frames_share_one_local_note(frame, tmp_path):
 
 
 def test_polars(frame, runs):
-    polars = pytest.importorskip("polars")
+    import polars
+
     kinds = {"carrier": polars.Categorical, "origin": polars.Enum(["LGA", "JFK", "EWR"])}
     theirs = polars.from_pandas(frame).cast(kinds)
     assert train(theirs).predict(theirs) == train(frame).predict(frame)

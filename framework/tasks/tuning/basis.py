@@ -92,7 +92,7 @@ def _surveyed(job: RunnableJob, parts: Parts, space: Space, design: Design, trus
 
 
 def _pinned_earlier(job: RunnableJob) -> dict[str, Any]:
-    """The version that the base model's alias pointed to when the study began. Its own winner may have replaced that one."""
+    """The version that the base model's alias pointed to when the study began. Its winner may have replaced it."""
     if not follows_alias(job):
         return {}
     if not job.run.name:

@@ -89,7 +89,7 @@ def test_the_sweep_catches_a_planted_bug(sweep, planted_bug):
         sweep(FAULTS[2], rerun=False)
 
 
-REQUESTS = 76
+REQUESTS = 90
 SURE_REQUESTS = 50
 """Timing decides how many requests a run makes, but it never makes fewer than this."""
 QUICK = random.Random(0).sample(range(SURE_REQUESTS), 1)

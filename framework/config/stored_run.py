@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from framework.core.errors import ConfigError, suggest
-from framework.runs import layout
+from framework.runs import deletion_mark, layout
 from framework.runs.identity import Identity
 from framework.runs.study import Study
 from framework.storage import Store
@@ -36,6 +36,7 @@ class StoredRun:
     @classmethod
     def at(cls, folder: Store) -> "StoredRun":
         """Raises ConfigError if the folder holds no run whose settings say how to train it."""
+        deletion_mark.refuse_marked(folder)
         if (study := Study(folder)).exists():
             folder = _winner_of(study)
         identity = _identity_of(folder)

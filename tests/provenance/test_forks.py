@@ -8,6 +8,7 @@ import yaml
 
 from framework.config import Composer
 from framework.runs import provenance, status
+from framework.runs.deletion_mark import Mark
 
 DATA = Path(__file__).parents[1] / "data"
 SMALL = ("data.train=penguins.csv", "data.label=species", "trainer.rounds=3", "hooks.report=null")
@@ -220,3 +221,9 @@ def test_launched_jobs_start_from_their_sources(command, runs, source):
     launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     copies = command("-m", "run.from=007,deep", *launcher, "task.format=json").json
     assert [model(runs / copy["name"]) for copy in copies] == [model(runs / "007"), model(runs / "deep")]
+
+
+def test_a_half_deleted_run_is_no_source(cli, runs, source):
+    Mark().write(runs / "007")
+
+    assert "half deleted" in cli("run.from=007", "run.name=copy", code=2).err

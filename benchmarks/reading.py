@@ -52,7 +52,7 @@ def wide(folder: Path) -> None:
 
 
 def status(run: Path) -> None:
-    names = ["identity.json", "result.json", "attempts/1.json", "attempts/1.ledger.json"]
+    names = ["identity.json", "config.yaml", "attempts/1.json", "attempts/1.ledger.json", "heartbeats/1.json"]
     with s3_server() as server, ThreadPoolExecutor(16) as pool:
         root = Storage(f"s3://{BUCKET}/runs", server.options).root
         list(pool.map(lambda number: [root.put(f"{number}/{name}", run / name) for name in names], range(1000)))

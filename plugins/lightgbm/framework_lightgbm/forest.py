@@ -17,6 +17,8 @@ _LINKS: Mapping[str, Link] = {
     "cross_entropy_lambda": "softplus",
 }
 _LARGEST = float(np.finfo(np.float32).max)
+_ZERO = float(np.float32(1e-35))
+"""LightGBM takes any value up to this size as 0."""
 
 
 def forest_of(booster: lightgbm.Booster) -> Forest:
@@ -56,6 +58,8 @@ def _question(node: Mapping[str, Any]) -> tuple[float | list[int], bool]:
     if node["missing_type"] == "Zero":
         raise CannotExportError("It has zero_as_missing, which is not converted. Use task.to=mlflow.")
     threshold = float(node["threshold"])
+    if abs(threshold) <= _ZERO:  # all such values go where 0 does
+        threshold = _ZERO if threshold >= 0 else float(np.nextafter(-_ZERO, -1))
     # LightGBM asks "at most" in float64. For a float32, that is "below the first float32 past the threshold".
     nearest = np.float32(np.clip(threshold, -_LARGEST, _LARGEST))
     with np.errstate(over="ignore"):

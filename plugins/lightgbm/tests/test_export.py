@@ -48,3 +48,10 @@ def test_what_onnx_cannot_express_has_the_mlflow_form(exports, tmp_path, param):
     assert param in exports.refusal(model, "onnx")
     found = load_mlflow(exports.export(model, "mlflow")).predict(as_text(tmp_path / "new.csv"))
     assert_same(found, exports.predict(model, "new.csv"))
+
+
+def test_a_split_between_negative_numbers_and_zero(exports, tmp_path):
+    rows = (f"{x},{int(x < 0)}\n" for x in [*range(-50, 50), 0, 1e-36, -1e-36, -1e-35] * 3)
+    (tmp_path / "signed.csv").write_text("x,y\n" + "".join(rows))
+    model = exports.train("signed.csv", "trainer=lightgbm", "data.label=y")
+    exports.assert_both_match(model, tmp_path / "signed.csv")

@@ -73,7 +73,8 @@ class Predict(Task):
         from framework.models.mining.hard_rows import hard_rows
         from framework.models.output import IS_HARD
 
-        sink = hard_rows(job.storage.open(self._hard_folder), output.model) if self._hard_folder else nullcontext()
+        folder = job.storage.open(self._hard_folder) if self._hard_folder else None
+        sink = hard_rows(folder, output.model, job.data.decimal) if folder else nullcontext()
         with sink as write_hard:
             for rows in read_as_written(output.model, source):
                 with naming(source):

@@ -18,7 +18,10 @@ import pyarrow as pa
 from framework.contracts import Job, Model
 from framework.core.errors import ConfigError, StorageError
 from framework.core.secrets import redact
+from framework.data import numbers
 from framework.data.formats.jsonl import text_of
+from framework.data.header import key_of
+from framework.data.model import TableModel
 from framework.models.mining.hard_rows import hard_rows
 from framework.storage import Storage
 from framework.tasks.serving.bodies import Record
@@ -48,6 +51,7 @@ class Collector:
         """Why rows are waiting to be stored."""
         self._url = url
         self._storage = job.storage
+        self._decimal = job.data.decimal
         folder = job.storage.open(url)
         if folder.size() is not None:  # a wrong bucket or key fails here too, before any request
             raise ConfigError(f"task.hard_folder: {folder.url} is a file. Name a folder.")
@@ -106,8 +110,8 @@ class Collector:
                 for row in rows:
                     groups[_Kind(model, frozenset(row), types)].append(row)
             for kind, records in groups.items():
-                with hard_rows(self._outbox, kind.model) as write:
-                    write(pa.Table.from_pylist(records, kind.types) if kind.types else _as_text(records))
+                with hard_rows(self._outbox, kind.model, self._decimal) as write:
+                    write(pa.Table.from_pylist(records, kind.types) if kind.types else _as_text(records, kind.model))
                 self._has_files.set()
 
     def _try_sending(self) -> None:
@@ -119,11 +123,11 @@ class Collector:
             self._report(f"Hard rows wait in {self._outbox.url}, and are sent later.", error)
 
     def _send(self, storage: Storage) -> None:
-        """Move the files on this machine to the store. Their names follow from their content, so twice does no harm."""
+        """Move the files on this machine to the store. One of the same name has the same rows, and perhaps labels."""
         folder = storage.open(self._url)
         for entry in self._outbox.files():
             if (content := self._outbox.get(entry.name)) is not None:  # another server may share the work folder
-                folder.put(entry.name, content)
+                folder.create(entry.name, content)
                 self._outbox.delete([entry.name])
 
     def _report(self, what: str, error: Exception) -> None:
@@ -132,11 +136,17 @@ class Collector:
         self.problem = redact(f"{what} {error}")
 
 
-def _as_text(records: Sequence[Record]) -> pa.Table:
+def _as_text(records: Sequence[Record], model: Model) -> pa.Table:
     """Records with the same keys as a table of text, since in JSON a column may mix types."""
+    numeric = set()
+    if isinstance(model, TableModel):
+        kinds = model.schema.inputs or {name: model.schema.kind_of(name) for name in model.schema.columns}
+        numeric = {key_of(name) for name, kind in kinds.items() if kind == "number"}
     columns = {}
     for name in filter(str.strip, records[0]):
         cells = [_encodable(text_of(record[name])) for record in records]
+        if key_of(name) in numeric:  # one client may send true and another 1, and the reader refuses both in one file
+            cells = [text_of(numbers.TRUTHS.get(str(cell).strip().lower(), cell)) for cell in cells]
         columns[_encodable(name)] = pa.array(cells, pa.string())
     return pa.table(columns)
 

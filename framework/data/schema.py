@@ -124,6 +124,12 @@ class Schema:
         return list(self.inputs) if self.transforms else self.columns
 
     @cached_property
+    def numeric_inputs(self) -> Sequence[str]:
+        """Those of `input_columns` that hold numbers."""
+        kind_of = self.inputs.__getitem__ if self.transforms else self.kind_of
+        return [name for name in self.input_columns if kind_of(name) == "number"]
+
+    @cached_property
     def _dates(self) -> frozenset[str]:
         return frozenset(self.dates)
 

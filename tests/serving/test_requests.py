@@ -96,6 +96,7 @@ def test_a_bad_request_gets_a_4xx_that_names_the_cause(client, records, expected
     cases = [
         ([without], "application/json", 400, "'distance'"),
         ([row | {"distance": "far"}], "application/json", 400, "'distance'"),
+        ([row | {"distance": "579,671"}], "application/json", 400, "'distance' has a number such as 1,234"),
         ([row | {"distance": 1e300}], "application/json", 400, "'distance'"),
         ([row | {"distance": 10**400}], "application/json", 400, "'distance'"),
         ([row | {"origin": ["JFK"]}], "application/json", 400, "'origin'"),

@@ -138,10 +138,7 @@ class Collector:
 
 def _as_text(records: Sequence[Record], model: Model) -> pa.Table:
     """Records with the same keys as a table of text, since in JSON a column may mix types."""
-    numeric = set()
-    if isinstance(model, TableModel):
-        kinds = model.schema.inputs or {name: model.schema.kind_of(name) for name in model.schema.columns}
-        numeric = {key_of(name) for name, kind in kinds.items() if kind == "number"}
+    numeric = set(map(key_of, model.schema.numeric_inputs)) if isinstance(model, TableModel) else set()
     columns = {}
     for name in filter(str.strip, records[0]):
         cells = [_encodable(text_of(record[name])) for record in records]

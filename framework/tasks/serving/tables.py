@@ -13,8 +13,9 @@ from framework.contracts.settings import Reading
 from framework.core.errors import ConfigError
 from framework.core.scratch import temporary_folder
 from framework.data import numbers
+from framework.data.columns import assumed_thousands
 from framework.data.errors import InputError
-from framework.data.header import counts_columns, key_of
+from framework.data.header import counts_columns, key_of, spelled_as
 from framework.data.model import TableModel, read_as_written
 from framework.data.text_model import TextModel
 from framework.storage import Storage
@@ -123,9 +124,27 @@ class TableReader:
             file = folder / "request"
             file.write_bytes(content)
             try:
-                return list(read_as_written(self._model, Source(Storage().open(file), "", reading)))
+                batches = list(read_as_written(self._model, Source(Storage().open(file), "", reading)))
             except InputError as error:
                 raise ConfigError(error.problem.replace(str(file), "the body")) from error
+        for rows in batches:
+            self._check_commas(rows)
+        return batches
+
+    def _check_commas(self, rows: pa.Table) -> None:
+        """Refuse a number such as `1,234`. `task=predict` only warns of it, but no client reads the log."""
+        if not isinstance(self._model, TableModel):
+            return
+        schema = self._model.schema
+        if schema.conventions.decimal:
+            return
+        rows = spelled_as(rows, schema.numeric_inputs)
+        for name in set(schema.numeric_inputs).intersection(rows.column_names):
+            if any(assumed_thousands(rows, name)):
+                raise ConfigError(
+                    f"The column '{name}' has a number such as 1,234, which may hold decimals or thousands. "
+                    "Send it without the comma, or start the server with data.decimal."
+                )
 
 
 def _input_columns(model: Model, reading: Reading) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from framework.contracts import Job, Model, Task
 from framework.contracts.settings import Names
-from framework.core import signals, urls
+from framework.core import logs, signals, urls
 from framework.core.annotations import InputUrl, OutputUrl
 from framework.core.errors import ConfigError, require_extra
 
@@ -70,6 +70,8 @@ class Serve(Task):
 
         # From here on there is work to lose, so a signal only tells the server to stop.
         with signals.deferred(), ExitStack() as stack:
+            for package in ("framework.data", "framework.models"):  # or each request would repeat a warning
+                stack.enter_context(logs.without_repeats(package))
             stack.enter_context(follower.following(self._poll_seconds))
             if collector:
                 stack.enter_context(collector.storing(self._hard_seconds))

@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import framework
+from devtools.serving import Client
 
 
 def files_of(folder):
@@ -350,3 +351,15 @@ def test_the_champion_is_scored_on_a_renamed_column(cli, on_texts, reviews, tmp_
     pd.read_csv(reviews).rename(columns={"review": "body"}).to_csv(tmp_path / "rows.csv", index=False)
     done = cli(*settings, "data.train=rows.csv", "data.text=body", "trainer.epochs=8")
     assert done.json["published"]["registry"]["promoted"] and "logloss_delta" in done.err
+
+
+def test_a_classifier_is_served(command, trained):
+    run, _ = trained
+    texts = ["a great film, 10", "NA"]
+    expected = framework.load(run).predict({"review": texts}).to_pylist()
+    client = Client.of(command.start("task=serve", f"task.model={run}", "task.port=0"))
+
+    assert client.predict([{"review": text} for text in texts]) == expected
+    assert client.post({"inputs": texts}).json["predictions"] == expected
+    assert client.post('review\n"a great film, 10"\nNA\n', "text/csv").json["predictions"] == expected
+    assert "'review'" in client.post([{"text": "good"}]).json["message"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from framework.core import records
 from framework.core.errors import DamageError
-from framework.runs import claim, deletion_mark, heartbeat, layout
+from framework.runs import claim, deletion_mark, heartbeat, layout, study_heartbeat
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.claim import attempt_numbers
 from framework.runs.heartbeat import Beat
@@ -56,17 +56,13 @@ def of_run(run: Store) -> Activity:
     return _judged(claimed_at, has_ended, heartbeat.DEAD_AFTER_SECONDS) if claimed_at else Activity()
 
 
-def of_study(runs: Iterable[Store], is_finished: bool) -> Activity:
-    """A study's activity, from that of its trials' runs.
-
-    A study records no end of its own. So just after a trial has finished, an unfinished one may not have ended.
-    """
-    seen = [(activity, run) for run in runs if (activity := of_run(run)).last_seen]
-    if not seen:
-        return Activity()
-    latest, run = max(seen, key=lambda pair: pair[0].last_seen or 0)
-    may_be_between_trials = not is_finished and Ledger.latest(run).closed and _is_recent(latest.last_seen or 0)
-    return Activity(any(activity.alive for activity, _ in seen), latest.last_seen, not may_be_between_trials)
+def of_study(study: Store, runs: Iterable[Store]) -> Activity:
+    """A study's activity: that of its own process, and of its trials' runs, which may outlive that."""
+    signs = [of_run(run) for run in runs]
+    if beat := study_heartbeat.latest(study):
+        signs.append(_judged(beat.time, beat.ended, heartbeat.DEAD_AFTER_SECONDS))
+    last_seen = max(filter(None, (sign.last_seen for sign in signs)), default=None)
+    return Activity(any(sign.alive for sign in signs), last_seen, has_ended=not beat or beat.ended)
 
 
 def runs_of_study(study: str, names: Iterable[str]) -> list[str]:
@@ -95,7 +91,3 @@ def _newest_attempt(run: Store) -> tuple[int, float | None]:
 def _judged(last_seen: float, has_ended: bool, dead_after: float) -> Activity:
     # A time in the future counts as recent, so a clock that runs ahead never makes a live run look dead.
     return Activity(not has_ended and time.time() - last_seen < dead_after, last_seen, has_ended)
-
-
-def _is_recent(last_seen: float) -> bool:
-    return time.time() - last_seen < heartbeat.DEAD_AFTER_SECONDS

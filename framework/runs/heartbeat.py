@@ -7,8 +7,8 @@ beaten lately knows without a request that its run is still there.
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ DEAD_AFTER_SECONDS = 30.0
 LEASE_SECONDS = 10.0
 """How long an attempt relies on a beat. `task=delete` watches a doubtful run for longer than this."""
 
-_REQUEST_SECONDS = 5.0
+REQUEST_SECONDS = 5.0
 _WAIT_FOR_LAST_BEAT = 1.0
 
 
@@ -47,6 +47,22 @@ class Beat:
             return cls(float(fields["time"]), bool(fields["ended"]))
         return None
 
+    def write(self, run: Store, attempt: int) -> None:
+        run.put(layout.heartbeat(attempt), records.encode(asdict(self)))
+
+
+@contextmanager
+def on_a_thread(beat_until: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Run a loop of beats during the block. Its end sets the event, and waits a moment for the last beat."""
+    stop = threading.Event()
+    thread = threading.Thread(target=beat_until, args=[stop], name="heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(_WAIT_FOR_LAST_BEAT)
+
 
 class Heartbeat:
     """Beats for one attempt, and notices if its run is deleted under it."""
@@ -56,30 +72,22 @@ class Heartbeat:
         self.claim_record = claim.run.get(layout.claim(claim.attempt))
         """The stored claim. A new run under the same name reuses the attempt's number, but never this content."""
         # Retries would hold up the next beat, and once they gave up, the run's own requests would fail with them.
-        self._run = claim.run.trying_once(_REQUEST_SECONDS)
+        self._run = claim.run.trying_once(REQUEST_SECONDS)
         self._renewed_at = claimed_at
-        self._stop = threading.Event()
 
-    @contextmanager
-    def beating(self) -> Iterator[None]:
-        """Beat until the block ends, and then record the end, unless the store takes too long over that."""
-        thread = threading.Thread(target=self._beat_until_stopped, name="heartbeat", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            self._stop.set()
-            thread.join(_WAIT_FOR_LAST_BEAT)
+    def beating(self) -> AbstractContextManager[None]:
+        """Beat until the block ends, and then record the end."""
+        return on_a_thread(self._beat_until)
 
     def check_not_deleted(self) -> None:
         """Raise TakenOverError if the run was deleted while this attempt stalled. It is free while the beats land."""
         if not self._has_lease() and self._is_deleted(self._claim.run):
             raise TakenOverError(f"{self._claim.run.url} was deleted while this process was stalled.")
 
-    def _beat_until_stopped(self) -> None:
+    def _beat_until(self, stop: threading.Event) -> None:
         with suppress(TakenOverError):
             self._try_beat(fence=False)  # the claim is a moment old
-            while not self._stop.wait(BEAT_SECONDS):
+            while not stop.wait(BEAT_SECONDS):
                 self._try_beat(fence=True)
             self._try_beat(fence=True, ended=True)
 
@@ -89,7 +97,7 @@ class Heartbeat:
             if fence or not self._has_lease():
                 self._fence()
             started = time.time()
-            self._run.put(layout.heartbeat(self._claim.attempt), records.encode(asdict(Beat(started, ended))))
+            Beat(started, ended).write(self._run, self._claim.attempt)
             if not self._has_lease():  # a deletion may have begun before this beat was there to prevent it
                 self._take_back_if_deleted()
                 self._fence()

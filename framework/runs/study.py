@@ -86,11 +86,11 @@ class Study:
         """The name of a trial's run."""
         return f"{self.name}-trial-{number}"
 
-    def has_runs(self) -> bool:
-        """Whether any run has the name of one of this study's trials or folds."""
+    def first_run(self) -> str | None:
+        """The first run that has the name of one of this study's trials or folds, if there is one."""
         pattern = re.compile(rf"{re.escape(self.name)}-trial-\d+(-fold-\d+)?")
         parent = self.folder.parent
-        return any(pattern.fullmatch(name) and parent.files(name) for name in parent.folders())
+        return next((name for name in parent.folders() if pattern.fullmatch(name) and parent.files(name)), None)
 
     def identity(self) -> dict[str, Any] | None:
         """The stored identity's values, with secrets masked. None if there is no study here.

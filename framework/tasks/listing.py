@@ -22,7 +22,7 @@ def about_study(root: Store, study: dict[str, Any]) -> dict[str, Any]:
     """Whether a study is alive."""
     runs = (root / name for name in activity.runs_of_study(study["name"], root.folders()))
     with suppress(ConfigError):  # a trial of a later release
-        return activity.of_study(runs, is_finished=study["status"] != "unfinished").summary()
+        return activity.of_study(root / study["name"], runs).summary()
     return activity.Activity().summary()
 
 

@@ -194,8 +194,8 @@ def test_a_study_keeps_its_winner_and_goes_as_a_whole(study, copy_run, cli, dele
 
 def test_an_unfinished_study_keeps_its_trials(study, delete, runs, age):
     runs.delete(["s/best.json"])
-    assert "between two trials" in delete("run.name=s", code=4).err
-    age("s-trial-0", DAY), age("s-trial-1", DAY)
+    for name in ("s", "s-trial-0", "s-trial-1"):
+        age(name, DAY)
     assert names(delete("task.match=s-*").json["kept"]) == ["s-trial-0", "s-trial-1"]
     delete("task.older_than=1h")
     assert runs.folders() == []

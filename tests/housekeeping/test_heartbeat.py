@@ -14,6 +14,7 @@ from framework import StorageError
 from framework.runs import activity
 from framework.runs.claim import Claim
 from framework.runs.heartbeat import Beat
+from framework.runs.study import Study
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -141,3 +142,21 @@ def test_a_real_process_is_alive_until_it_is_killed(command, train, shown, s3, t
     assert not shown("storage=s3", "run.name=a")["alive"]
     command("task=delete", "storage=s3", "run.name=a", "task.confirm=true")
     assert s3.files() == []
+
+
+def test_a_study_is_alive_and_stays_between_its_trials(study, cli, command, runs, monkeypatch):
+    seen = []
+    propose = Study.propose
+
+    def look_first(self, *arguments):
+        wait_for(lambda: not Beat.of(runs / "s", 1).ended)
+        seen.append(command("task=status", "run.name=s", "task.format=json").json["alive"])
+        seen.append(command("task=delete", "run.name=s", "task.confirm=true", code=None).code)
+        return propose(self, *arguments)
+
+    monkeypatch.setattr(Study, "propose", look_first)
+    cli(*study, "task.trials=3")
+
+    assert seen == [True, 4]
+    wait_for(lambda: not is_beating())
+    assert not cli("task=status", "run.name=s", "task.format=json").json["alive"]

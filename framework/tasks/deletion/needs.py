@@ -37,7 +37,7 @@ class Needs:
         """Why a run or a study must stay, if all of `going` are deleted with it. None if nothing needs it."""
         return next(self._reasons(name, going), None)
 
-    def is_finished(self, study: str) -> bool:
+    def _is_finished(self, study: str) -> bool:
         """False also for a study whose winner cannot be read, since its command is then still to be run."""
         stored = Study(self._root / study)
         with suppress(DamageError):
@@ -51,7 +51,7 @@ class Needs:
         if is_marked(self._root / name):  # it is of no use to anyone
             return
         if (study := self._study_of.get(name)) and study not in going and not is_marked(self._root / study):
-            if not self.is_finished(study):
+            if not self._is_finished(study):
                 yield f"it is a trial of the unfinished study {study}. Finish that, or delete the whole study"
             elif study_status.winning_run(Study(self._root / study)) == self._root / name:
                 yield f"it is the winner of the study {study}. Delete the whole study"
@@ -77,7 +77,7 @@ class Needs:
             study = self._study_of.get(name)
             with suppress(ConfigError):  # a ledger of a later release, which may be an unfinished run's
                 is_done = Ledger.latest(run).closed and not activity.of_run(run).alive
-                if is_marked(run) or (is_done and (not study or self.is_finished(study))):
+                if is_marked(run) or (is_done and (not study or self._is_finished(study))):
                     return []
             settings = status.settings(run)
             values = ((f"{section}.{key}", _setting(settings, section, key)) for section, key in _STARTS_FROM)

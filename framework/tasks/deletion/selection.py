@@ -57,9 +57,6 @@ class Selection:
                 self._keep(name, f"{link} is a link, and links are not followed. Remove the link first")
             elif self.activity_of(name).alive:
                 self._keep_alive(name)
-            elif self.kinds[name] == "study" and not self.activity_of(name).has_ended:
-                self.live.add(name)
-                self._keep(name, f"it may be between two trials. Try again in {heartbeat.DEAD_AFTER_SECONDS:g} s")
         self._keep_what_is_needed()
 
     def watch_the_silent(self) -> None:
@@ -71,17 +68,20 @@ class Selection:
         log.info("Watching for %g s that %s is dead, since it has not recorded its end.", seconds, ", ".join(silent))
         time.sleep(seconds)
         now = remembering(self._root)
-        for name, found in zip(silent, each_at_once(lambda name: activity.of_run(now / name), silent), strict=True):
+        for name, found in zip(silent, each_at_once(lambda name: self._activity_in(now, name), silent), strict=True):
             if found != self.activities[name]:
                 self._keep_alive(name)
         self._keep_what_is_needed()
 
     def activity_of(self, name: str) -> Activity:
         if name not in self.activities:  # a study
-            runs = (self.seen / run for run in self._needs.trials[name])
-            has_ended = is_marked(self.seen / name) or self._needs.is_finished(name)
-            self.activities[name] = activity.of_study(runs, has_ended)
+            self.activities[name] = self._activity_in(self.seen, name)
         return self.activities[name]
+
+    def _activity_in(self, root: Store, name: str) -> Activity:
+        if self.kinds[name] == "run":
+            return activity.of_run(root / name)
+        return activity.of_study(root / name, (root / run for run in self._needs.trials[name]))
 
     def _look_at(self, name: str) -> None:
         folder = self.seen / name

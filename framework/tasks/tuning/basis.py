@@ -63,10 +63,8 @@ def find_basis(job: RunnableJob, parts: Parts, space: Space, design: Design) -> 
         return basis
     if summarise(study.folder):
         raise ConfigError(f"'{study.name}' is a run, and not a study. Choose another run.name.")
-    if study.has_runs():
-        raise ConfigError(
-            f"Runs such as {study.run_of(0)} are left from another study. Delete them, or choose another run.name."
-        )
+    if left := study.first_run():
+        raise ConfigError(f"Runs such as {left} are left from another study. Delete them, or choose another run.name.")
     return basis
 
 

@@ -1,6 +1,7 @@
 """`task=tune`: the story of a study, from top to bottom."""
 
 import logging
+from contextlib import ExitStack
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -13,6 +14,7 @@ from framework.contracts.settings import MOST_FOLDS
 from framework.core import logs
 from framework.core.errors import ConfigError, FrameworkError, Interrupted, require_extra
 from framework.core.printable import escaped
+from framework.runs import study_heartbeat
 from framework.runs.study import Trial, ranked
 from framework.tasks.launching.parts import parts_of
 from framework.tasks.rankings import print_trials
@@ -51,7 +53,7 @@ class Tune(LaunchingTask):
         if job.data.folds and self._design.folds:
             raise ConfigError("task.folds sets data.fold and data.folds for each run. Remove those two.")
 
-        with parts_of(job) as parts, logs.without_repeats("framework.data"):
+        with parts_of(job) as parts, logs.without_repeats("framework.data"), ExitStack() as stack:
             # 1. Find the study, and refuse all that can be refused. Nothing is written before `establish`.
             find = partial(find_basis, job, parts, job.command.space, self._design)
             basis = find()
@@ -63,6 +65,7 @@ class Tune(LaunchingTask):
 
             # 2. Run the trials that have not ended.
             if has_work:
+                stack.enter_context(study_heartbeat.beating(basis.study))
                 search.run()
             else:
                 log.info("The study %s is already finished, so there is nothing to train.", basis.study.name)

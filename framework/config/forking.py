@@ -19,7 +19,7 @@ from framework.core.errors import ConfigError
 from framework.core.secrets import MASK, mask
 from framework.core.validation import construct
 from framework.registry import TRAINERS
-from framework.storage import Storage, Store
+from framework.storage import Storage
 
 KEY = "run.from"
 
@@ -37,8 +37,11 @@ def is_set_in(config: DictConfig) -> bool:
     return isinstance(written, dict) and written.get("from") is not None
 
 
-def named_folder(config: DictConfig) -> Store | None:
-    """The folder that `run.from` names, if it is set."""
+def source_in(config: DictConfig, known: dict[str, StoredRun]) -> StoredRun | None:
+    """The run that `run.from` names, if it is set. `known` has those that were read before, and gets this one.
+
+    A named fork keeps the source as it first found it, since that may be extended or deleted before the fork ends.
+    """
     reference = OmegaConf.select(config, KEY)
     if reference is None:
         return None
@@ -49,7 +52,17 @@ def named_folder(config: DictConfig) -> Store | None:
     urls.check_spelling(str(reference), KEY)
     settings = OmegaConf.to_container(config.storage, resolve=True) if config.get("storage") else {}
     mask({"storage": settings, "from": reference})  # before any error can show a secret
-    return source_folder(str(reference), construct(Storage, settings, "storage"))
+    storage = construct(Storage, settings, "storage")
+    name = OmegaConf.select(config, "run.name", throw_on_resolution_failure=False)
+    folder = source_folder(str(reference), storage)
+    key = f"{folder.url} for {name}"
+    if key not in known:
+        pinned = StoredRun.pinned_in(storage.root / str(name), str(reference)) if name else None
+        if not pinned and folder.url not in known:
+            known[folder.url] = StoredRun.at(folder)
+            known[folder.url].announce()
+        known[key] = pinned or known[folder.url]
+    return known[key]
 
 
 @dataclass(frozen=True)
@@ -134,7 +147,7 @@ class Fork:
 
 def is_locating(key: str) -> bool:
     """Whether a setting may bear on which run is meant."""
-    return key == "run" or is_under(key, KEY, "storage", "vars")
+    return key == "run" or is_under(key, KEY, "run.name", "storage", "vars")
 
 
 def idle_variables(keys: Iterable[str], config: DictConfig) -> list[str]:

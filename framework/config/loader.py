@@ -67,7 +67,7 @@ class Loader(ConfigLoaderImpl):
         """The `hydra.*` keys that were given, and that Hydra lacks."""
         self._composed: dict[str, DictConfig] = {}
         self._stored_runs: dict[str, StoredRun] = {}
-        """The runs that `run.from` has named, by URL. Each is read once, so that all jobs start from the same."""
+        """The runs that `run.from` has named. Each is read once, so that all jobs start from the same."""
         with self.composing():
             version.setbase("1.3")
             setup_globals()
@@ -161,12 +161,8 @@ class Loader(ConfigLoaderImpl):
         for setting in settings:
             if forking.is_locating(setting.key) and setting.key not in choices:
                 precedence.apply(located, setting, is_checked_later=True)
-        folder = forking.named_folder(located)
-        if not folder:
-            return None
-        if folder.url not in self._stored_runs:
-            self._stored_runs[folder.url] = StoredRun.at(folder)
-        return forking.Fork(self._stored_runs[folder.url], self._chosen_files(choices))
+        source = forking.source_in(located, self._stored_runs)
+        return forking.Fork(source, self._chosen_files(choices)) if source else None
 
     def _chosen_files(self, choices: Mapping[str, Any]) -> forking.Files:
         """The files that these choices name or bring along, and any that sets `run.from` itself."""

@@ -1,15 +1,18 @@
 """Reads the run that `run.from` names, and picks the settings that another run can start from."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from framework.core.errors import ConfigError, suggest
+from framework.core import records
+from framework.core.errors import ConfigError, DamageError, suggest
+from framework.core.secrets import public_url
 from framework.runs import deletion_mark, layout
+from framework.runs.activity import runs_of_study
 from framework.runs.identity import Identity
 from framework.runs.study import Study
 from framework.storage import Store
@@ -32,6 +35,32 @@ class StoredRun:
     """The sections that are taken over."""
     is_cycle: bool
     """Whether it is a cycle of `task=incremental`, whose input was temporary."""
+    left_out: Sequence[str] = ()
+    """The keys of what it had that might act on the world."""
+
+    @classmethod
+    def pinned_in(cls, fork: Store, reference: str) -> "StoredRun | None":
+        """The source as it was when a fork began. None unless that run exists, and began with this `run.from`."""
+        file = fork / layout.SOURCE
+        with suppress(DamageError):  # it is absent or damaged, and the source itself stands in
+            record = records.decode_sealed(file.get() or b"", file.url)
+            parent, _, name = public_url(reference).rstrip("/").rpartition("/")
+            is_named = name == record["name"] or runs_of_study(name, [record["name"]])
+            if is_named and parent == record["parent"]:
+                return cls(record["name"], yaml.safe_load(record["settings"]), record["is_cycle"])
+        return None
+
+    def as_pin(self, reference: str) -> bytes:
+        """The content of the file that `pinned_in` reads. The settings stay YAML, which has more kinds of key."""
+        parent = public_url(reference).rstrip("/").rpartition("/")[0]
+        settings = yaml.safe_dump(dict(self.settings), sort_keys=False)
+        return records.encode_sealed(
+            {"name": self.name, "parent": parent, "settings": settings, "is_cycle": self.is_cycle}
+        )
+
+    def announce(self) -> None:
+        note = f" It had {', '.join(self.left_out)}, which must be given anew to apply." if self.left_out else ""
+        log.info("Starting from the settings of %s.%s", self.name, note)
 
     @classmethod
     def at(cls, folder: Store) -> "StoredRun":
@@ -59,10 +88,8 @@ class StoredRun:
 
         left_out = ["publishing"] if stored.get("publishing") else []
         left_out += [f"hooks.{name}" for name in hooks if name not in settings["hooks"]]
-        note = f" It had {', '.join(left_out)}, which must be given anew to apply." if left_out else ""
-        log.info("Starting from the settings of %s.%s", folder.url, note)
         imports = {"custom_imports": stored["custom_imports"]} if stored.get("custom_imports") else {}
-        return cls(folder.name, settings | imports, is_cycle)
+        return cls(folder.name, settings | imports, is_cycle, left_out)
 
 
 def _winner_of(study: Study) -> Store:

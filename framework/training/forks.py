@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.config.job import source_of
+from framework.config.stored_run import StoredRun
 from framework.contracts import Job
 from framework.core.errors import ConfigError
 from framework.core.records import without_nan
@@ -23,16 +24,27 @@ _LEAVE_HASHES_ALONE = (*_INPUTS, "test", "options", "valid_fraction", "seed", "f
 """The `data` settings that do not bear on how rows are read."""
 
 
-def check_against_source(job: Job, identified: Identified) -> None:
-    """Refuse to write to the source, and say in what the new run differs from it."""
+def check_against_source(job: Job, identified: Identified) -> bytes | None:
+    """Refuse to write to the source, and say in what a new run differs from it.
+
+    Returns the record of the source for the run to store, or None if the job has no `run.from`.
+    """
     source = source_of(job)
     if not source:
-        return
+        return None
     if _is_same_folder(source, identified.folder):
         raise ConfigError(
             f"This command would go on with '{source.name}' itself, which run.from never changes. "
             "Add a new run.name for the copy."
         )
+    reference = str(job.config["run"]["from"])
+    if pinned := StoredRun.pinned_in(identified.folder, reference):
+        return pinned.as_pin(reference)
+    _log_differences(job, identified, source)
+    return StoredRun.at(source).as_pin(reference)
+
+
+def _log_differences(job: Job, identified: Identified, source: Store) -> None:
     theirs = Identity.stored_in(source, layout.IDENTITY) or {}
     ours = {key: _as_stored(key, value) for key, value in identified.identity.values.items()}
     different = sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))

@@ -88,6 +88,8 @@ def attempt(planned: Planned, *, restore_if_finished: bool = False) -> Iterator[
         with finalizer.guarded():
             planned.log_file.open(run.output_dir / layout.log(run.attempt))
             _store_settings(run)
+            if planned.source_record:
+                run.store({layout.SOURCE: planned.source_record})
             hooks.start(run)
             yield steps.step_done if run.has_steps_left else None
             steps.end()

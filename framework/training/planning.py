@@ -41,6 +41,8 @@ class Planned:
     """The highest attempt of which a ledger or a checkpoint tells."""
     last_stored_step: int
     """The step that a checkpoint should exist for, judging by the ledger and the newest checkpoint file."""
+    source_record: bytes | None
+    """For a run that `run.from` has set up, the content of `layout.SOURCE`."""
 
 
 @contextmanager
@@ -73,7 +75,7 @@ def check_length(run: LiveRun, steps_done: int) -> None:
 
 def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile) -> Planned:
     """Compare the job with what its run has stored, and let the hooks check it."""
-    check_against_source(job, identified)
+    source_record = check_against_source(job, identified)
     folder = identified.folder
     seen = remembering(folder)
     identified.identity.check(seen)
@@ -107,4 +109,5 @@ def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile)
         log_file=log_file,
         last_attempt=max([ledger.attempt, *(name.attempt for name in stored)]),
         last_stored_step=max(ledger.stored_step or 0, stored[-1].step if stored else 0),
+        source_record=source_record,
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from devtools.saboteur import sabotage
 from framework.config import Composer
 from framework.runs import provenance, status
 from framework.runs.deletion_mark import Mark
@@ -227,3 +228,18 @@ def test_a_half_deleted_run_is_no_source(cli, runs, source):
     Mark().write(runs / "007")
 
     assert "half deleted" in cli("run.from=007", "run.name=copy", code=2).err
+
+
+def test_a_fork_keeps_its_source_as_it_first_found_it(cli, runs, source):
+    fork = ("run.from=007", "run.name=fork", "task.format=json")
+    cli(*fork, *sabotage("SIGTERM", 2), code=143)
+    unbroken = model(runs / "007")
+    cli(*SOURCE, "run.name=007", "trainer.rounds=30")
+
+    steps = cli(*fork).json["step"]
+
+    assert model(runs / "fork") == unbroken != model(runs / "007")
+    cli("task=delete", "run.name=007", "task.confirm=true")
+    assert "already finished" in cli(*fork).err
+    assert cli(*fork, f"trainer.rounds={steps + 1}").json["step"] == steps + 1
+    assert "no run 'other'" in cli("run.from=other", "run.name=fork", code=2).err

@@ -21,7 +21,7 @@ Kind = Literal["run", "study"]
 _RECORDS = {
     "run": (
         *(layout.SETTINGS, layout.IDENTITY, layout.RESULT, layout.METRICS),
-        *(layout.REPORT, layout.INSIGHTS, layout.PUBLISHED),
+        *(layout.REPORT, layout.INSIGHTS, layout.PUBLISHED, layout.SOURCE),
     ),
     "study": (study.IDENTITY, study.WINNER, study.REPORT),
 }

@@ -11,7 +11,18 @@ from hydra.core.override_parser.types import Glob
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from framework.config import arguments, forking, grammar, hydra_section, ignored, limits, primary, sealing, values
+from framework.config import (
+    arguments,
+    forking,
+    grammar,
+    hydra_section,
+    ignored,
+    limits,
+    presets,
+    primary,
+    sealing,
+    values,
+)
 from framework.config.arguments import Argument
 from framework.config.command import Command, Composed, Mode
 from framework.config.grammar import REMOVED, Setting
@@ -173,6 +184,11 @@ class Composer:
         ignored.by_task(keys, [unresolved(config) for config in configs])
         if variables := forking.idle_variables(keys, configs[0]):
             log.warning("A stored run keeps values, and no references, so these are unused: %s.", ", ".join(variables))
+        if Argument(presets.GROUP, presets.NONE) in typed and forking.is_set_in(configs[0]):
+            raise ConfigError(
+                "preset=none cannot undo a preset under run.from, since a run stores only the values. "
+                "Remove it, and set the keys that you want changed."
+            )
         hydras = [*keys, *ignored.hydra_keys_in(loader.loaded)]
         launches = bool(task and issubclass(task, LaunchingTask))
         idle = hydra_section.without_effect(

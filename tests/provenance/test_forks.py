@@ -210,6 +210,7 @@ def test_what_cannot_be_forked_is_refused(cli, source):
     assert "takes a run, and not a model" in cli("run.from=models:/m@champion", code=2).err
     assert "run.from begins with" in cli("run.from=s3:/bucket/a", code=2).err
     assert "a program of its own" in cli(f"run.from={DATA}/format-2-own-loop/runs/run", code=2).err
+    assert "cannot undo a preset" in cli("run.from=007", "preset=none", code=2).err
     edit(source, task={"type": "incremental"})
     assert "Add data.train" in cli("run.from=007", code=2).err
     (source / "config.yaml").write_text("data: [")

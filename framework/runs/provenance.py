@@ -64,12 +64,24 @@ def latest(run: Store) -> dict[str, Any] | None:
     return next(filter(None, environments), None)
 
 
+def of_training(run: Store) -> dict[str, Any] | None:
+    """The environment of the attempt that ended the training, or until then of the newest.
+
+    A later attempt may only have tagged, published or repaired the run, and perhaps with other code.
+    """
+    result = Ledger.latest(run).result
+    record = _first_to_reach(run, result.step) if result.status == "finished" else None
+    return record["environment"] if record else latest(run)
+
+
 def versions_at(run: Store, step: int) -> dict[str, str] | None:
     """The versions of the attempt that first reached this step. None if no attempt has recorded that step yet."""
-    for ledger in Ledger.every(run):
-        if ledger.result.step == step:
-            return dict((of_attempt(run, ledger.attempt)["environment"] or {}).get("versions") or {})
-    return None
+    record = _first_to_reach(run, step)
+    return dict((record["environment"] or {}).get("versions") or {}) if record else None
+
+
+def _first_to_reach(run: Store, step: int) -> dict[str, Any] | None:
+    return next((of_attempt(run, each.attempt) for each in Ledger.every(run) if each.result.step == step), None)
 
 
 def tags(run: Store) -> dict[str, str]:

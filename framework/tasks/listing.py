@@ -15,7 +15,7 @@ from framework.storage import Store
 
 def about_run(run: Store) -> dict[str, Any]:
     """Whether a run is alive, who started it and how, and its tags."""
-    return {**activity.of_run(run).summary(), "environment": provenance.latest(run), "tags": provenance.tags(run)}
+    return {**activity.of_run(run).summary(), "environment": provenance.of_training(run), "tags": provenance.tags(run)}
 
 
 def about_study(root: Store, study: dict[str, Any]) -> dict[str, Any]:

@@ -123,3 +123,16 @@ def test_a_card_has_the_versions_that_trained_and_nothing_of_the_machine(cli, hu
     cli("task=publish", "task.model=b", "publishing=huggingface", "publishing.repo_id=a")
     assert hub.repos["me/a"].refs["main"] == head
     assert [entry.name for entry in runs.files("models/m/versions")] == ["1.json"]
+
+
+def test_tagging_a_run_does_not_change_who_trained_it(cli, penguins, monkeypatch):
+    command = (f"data.train={penguins}", "data.label=species", "run.name=r", "hooks.report=null")
+
+    def user_after(user, *settings):
+        monkeypatch.setenv("LOGNAME", user)
+        cli(*command, *settings)
+        return cli("task=status", "run.name=r", "task.format=json").json["environment"]["user"]
+
+    assert user_after("first", "trainer.rounds=2") == "first"
+    assert user_after("tagger", "trainer.rounds=2", "run.tags.stage=live") == "first"
+    assert user_after("extender", "trainer.rounds=3") == "extender"

@@ -68,12 +68,16 @@ class Tracker:
         return self._id
 
     def _log_tags(self, known: Mapping[str, str]) -> None:
-        """Show the run's tags, and how this attempt was started, in place of an earlier attempt's."""
+        """Show the run's tags, and how the latest attempt that trained it was started."""
         environment = self._run.environment
         own = {_tag_name(key): text for key, text in _flat(self._run.settings["run"].get("tags") or {})}
         shown_by_mlflow = {"mlflow.user": environment.get("user")}
         shown_by_mlflow["mlflow.source.git.commit"] = (environment.get("git") or {}).get("commit")
-        tags = own | dict(_flat(environment, _ENVIRONMENT)) | dict(_flat(shown_by_mlflow))
+        started = dict(_flat(environment, _ENVIRONMENT)) | dict(_flat(shown_by_mlflow))
+        run = self._run
+        if self.is_finished and (run.result.stopped_early or run.step == run.plan.total_steps):  # it trains nothing
+            started = {key: known[key] for key in known if key.startswith(_ENVIRONMENT) or key in shown_by_mlflow}
+        tags = own | started
         earlier = {*known.get(_OWN_TAGS, "").split(","), *shown_by_mlflow}
         for key in known.keys() - tags.keys():
             if key in earlier or key.startswith(_ENVIRONMENT):

@@ -31,6 +31,8 @@ class Facts:
     date_columns: Sequence[str] = ()
     training_rows: int | None = None
     validation_rows: int | None = None
+    validation_digest: str | None = None
+    """A hash of the validation rows' places in their input, and of their labels."""
     test_digest: str | None = None
     """The number of rows in `data.test`, and a hash of them."""
     split: Mapping[str, Any] | None = None

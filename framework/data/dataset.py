@@ -54,6 +54,8 @@ class Dataset:
     test_digest: str | None = None
     trained_until: float | None = None
     """Under `data.split=time`, the time of the latest training row."""
+    validation_digest: str | None = None
+    """A hash of the validation rows' places in their input, and of their labels. No feature bears on it."""
 
     def _split(self) -> dict[str, Any] | None:
         """All that decides whether a row is for training or validation, or None if the input is not split."""
@@ -92,6 +94,7 @@ class Dataset:
             "numeric_columns": [n for n in schema.columns if schema.kind_of(n) == "number"],
             "category_columns": list(schema.categories),
             "date_columns": list(schema.dates),
+            **({"validation_digest": self.validation_digest} if self.validation_digest else {}),
             **({"test_digest": self.test_digest} if self.test else {}),
         }
 
@@ -194,6 +197,7 @@ def _read(
         held_out=HeldOut.of_model(schema, partial(held_rows, spool, selection, schema)) if valid else None,
         sizes=(len(train), len(valid or ())),
         trained_until=sides.trained_until(main.keys, chosen),
+        validation_digest=sha256(selection.tobytes() + valid.labels.tobytes()).hexdigest()[:16] if valid else None,
     )
     dataset = with_test(dataset, setup, notes, main)
     return dataset, warnings_about(dataset, unseen, notes, counts)

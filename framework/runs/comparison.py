@@ -1,12 +1,13 @@
 """Says which runs can be ranked against each other: those whose metric was measured on the same rows."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
+from framework.contracts.facts import Facts
 from framework.core.errors import ConfigError, DamageError
-from framework.runs import layout
+from framework.runs import layout, status
 from framework.runs.identity import Identity
 from framework.runs.ledger import Ledger
 from framework.storage import Store
@@ -15,39 +16,64 @@ T = TypeVar("T")
 
 _MEANING = ("data.label", "data.classes", "data.weight", "data.group")
 _SPLIT = ("data.valid_fraction", "data.split", "data.split_by", "data.time", "data.seed", "data.folds", "data.fold")
+_SHAPED_BY = {
+    "quantile": ("quantile_alpha", "alpha"),
+    "expectile": ("expectile_alpha",),
+    "mphe": ("huber_slope",),
+    "huber": ("alpha",),
+    "fair": ("fair_c",),
+    "tweedie": ("tweedie_variance_power",),
+    "aft-nloglik": ("aft_loss_distribution", "aft_loss_distribution_scale"),
+}
+"""The metrics whose formula has one of the trainer's parameters in it, as XGBoost and LightGBM name them."""
 
 
-def rows_behind(run: Store, metric: str) -> str | None:
-    """A text that two runs share only if they measure this metric on the same rows, with the same label.
+def rows_behind(run: Store, metric: str) -> frozenset[str]:
+    """Texts that stand for this metric on the run's rows. Two runs that share any of them can be ranked together.
 
-    It is None if the run's identity has no hash of its rows, as with a program's own data loader.
+    There is none if the run has no hash of its rows, as with a program's own data loader.
     """
     identity = {}
     with suppress(ConfigError, DamageError):
         identity = Identity.stored_in(run, layout.IDENTITY) or {}
-    side = metric.partition("/")[0]
-    rows: object
+    facts = Facts.of(Ledger.latest(run).facts)
+    side, _, name = metric.partition("/")
+    rows: list[object]
     if f"evals.{side}" in identity:  # a script's own matrix
-        rows = identity[f"evals.{side}"]
+        rows = [identity[f"evals.{side}"]]
     elif side == "test":
-        rows = Ledger.latest(run).facts.get("test_digest")
+        rows = [facts.test_digest]
     elif side != "train" and "data.valid" in identity:
-        rows = identity["data.valid"]
+        rows = [identity["data.valid"]]
     else:
-        rows = identity.get("data.train") and [identity.get(key) for key in ("data.train", *_SPLIT)]
-    return json.dumps([rows, *map(identity.get, _MEANING)]) if rows else None
+        rows = [identity.get("data.train") and [identity.get(key) for key in ("data.train", *_SPLIT)]]
+    if side == "valid" and facts.validation_digest:
+        # The hashes above cover the features, so they differ for runs that drop or transform columns of one input.
+        data = status.settings(run).get("data") or {}
+        rows.append([data.get("valid") or data.get("train"), facts.validation_digest])
+    meaning = [
+        *map(identity.get, _MEANING),
+        *(identity.get(f"trainer.params.{key}") for key in _SHAPED_BY.get(name, ())),
+    ]
+    return frozenset(json.dumps([each, *meaning]) for each in rows if each)
 
 
-def in_groups(items: Iterable[T], key: Callable[[T], Hashable | None]) -> tuple[list[list[T]], list[T]]:
-    """The groups of items that share a key, the largest first, and then the other items.
+def in_groups(items: Iterable[T], keys: Callable[[T], Collection[Hashable]]) -> tuple[list[list[T]], list[T]]:
+    """The groups of items that are linked by shared keys, the largest first, and then the other items.
 
-    An item that is alone with its key has nothing to be ranked against, unless no other item has a key.
+    An item that shares no key has nothing to be ranked against, unless no other item has any.
     """
-    by_key: dict[Hashable | None, list[T]] = {}
-    for item in items:
-        by_key.setdefault(key(item), []).append(item)
-    rest = by_key.pop(None, [])
-    groups = sorted(by_key.values(), key=len, reverse=True)
+    from scipy.cluster.hierarchy import DisjointSet
+
+    listed = list(items)
+    linked = DisjointSet(range(len(listed)))
+    first_with: dict[Hashable, int] = {}
+    for number, item in enumerate(listed):
+        for key in keys(item):
+            linked.merge(first_with.setdefault(key, number), number)
+    members = [[listed[number] for number in sorted(each)] for each in sorted(linked.subsets(), key=min)]
+    groups = sorted((group for group in members if keys(group[0])), key=len, reverse=True)
+    rest = [item for item in listed if not keys(item)]
     if len(groups) == 1:
         return groups, rest
     return [group for group in groups if len(group) > 1], [group[0] for group in groups if len(group) == 1] + rest

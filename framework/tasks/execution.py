@@ -32,7 +32,7 @@ class Score(NamedTuple):
     run: str
     monitor: Monitor
     value: float | None
-    rows: str | None = None
+    rows: frozenset[str] = frozenset()
     """Stands for the rows on which it was measured, if those are known."""
 
 

@@ -30,14 +30,14 @@ def score_of(job: RunnableJob, result: Any) -> Score | None:
         return None
     rows = comparison.rows_behind(run, monitor.metric)
     # A mean over folds is not the first fold's figure.
-    return Score(name, monitor, metrics.get(monitor.metric), rows and f"{task} {rows}")
+    return Score(name, monitor, metrics.get(monitor.metric), frozenset(f"{task} {each}" for each in rows))
 
 
 def print_ranking(jobs: Sequence[Ended]) -> None:
     """Print the jobs from the best down, in a table for each metric and set of rows, and then those without a rank."""
     if not any(outcome.score for _, outcome in jobs):
         return
-    groups, rest = comparison.in_groups(jobs, _measure)
+    groups, rest = comparison.in_groups(jobs, _measures)
     keys = list(dict.fromkeys(key for params, _ in jobs for key in params))
     if len(groups) == 1 and not any(outcome.score for _, outcome in rest):  # failed jobs need no table of their own
         groups, rest = [groups[0] + rest], []
@@ -52,10 +52,10 @@ def print_ranking(jobs: Sequence[Ended]) -> None:
         print_table(title, ["metric", "value", *keys, "run"], rows)
 
 
-def _measure(job: Ended) -> Hashable | None:
+def _measures(job: Ended) -> list[Hashable]:
     """What the jobs of one ranking share."""
     score = job[1].score
-    return (score.monitor, score.rows) if score and score.rows else None
+    return [(score.monitor, rows) for rows in score.rows] if score else []
 
 
 def _print_group(jobs: Sequence[Ended], keys: Sequence[str]) -> None:

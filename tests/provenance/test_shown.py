@@ -136,3 +136,12 @@ def test_tagging_a_run_does_not_change_who_trained_it(cli, penguins, monkeypatch
     assert user_after("first", "trainer.rounds=2") == "first"
     assert user_after("tagger", "trainer.rounds=2", "run.tags.stage=live") == "first"
     assert user_after("extender", "trainer.rounds=3") == "extender"
+
+
+def test_runs_with_other_columns_are_ranked_on_the_same_file_and_other_losses_are_not(cli, penguins):
+    sweep = ("-m", f"data.train={penguins}", f"data.valid={penguins}", "trainer.rounds=2", "hooks.report=null")
+    quantiles = ("trainer.params.objective=reg:quantileerror", "trainer.params.quantile_alpha=0.05,0.5")
+
+    assert "2 jobs, lowest valid/mlogloss first" in cli(*sweep, "data.label=species", "data.drop=[island],[year]").out
+    unranked = cli(*sweep, "data.label=body_mass_g", *quantiles).out
+    assert "Not ranked" in unranked and "lowest" not in unranked

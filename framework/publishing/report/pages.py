@@ -89,7 +89,7 @@ def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
             stored = (each for each in monitors if each and each.metric == metric)
             monitors = [stated or next(stored, None)] * len(summaries)
         runs = list(pool.map(partial(_listed, root), summaries, settings, monitors))
-    groups, rest = comparison.in_groups(runs, lambda run: run["measure"])
+    groups, rest = comparison.in_groups(runs, lambda run: run["measures"])
     rankings = [_ranking(root, group, has_curves=number < _MOST_CHARTS) for number, group in enumerate(groups)]
     rest.sort(key=lambda run: run["name"])
     return render("sweep.html", url=root.url, count=len(runs), rankings=rankings, rest=rest, rest_varied=_varied(rest))
@@ -98,21 +98,22 @@ def sweep_page(root: Store, metric: str | None, mode: str | None) -> str:
 def _listed(
     root: Store, summary: Mapping[str, Any], settings: Mapping[str, Any], monitor: Monitor | None
 ) -> dict[str, Any]:
-    """A run as that page lists it. Its `measure` is the monitor with the rows behind it, if it can be ranked."""
-    rows = None
+    """A run as that page lists it. Its `measures` are the monitor with the rows behind it, if it can be ranked."""
+    rows: frozenset[str] = frozenset()
     if monitor and summary["metrics"].get(monitor.metric) is not None:
         rows = comparison.rows_behind(root / summary["name"], monitor.metric)
     return {
         **summary,
         "settings": dict(_flat({name: settings.get(name) for name in ("trainer", "data")})),
         "tags": provenance.tags_in(settings),
-        "measure": (monitor, rows) if rows else None,
+        "monitor": monitor,
+        "measures": [(monitor, each) for each in rows],
     }
 
 
 def _ranking(root: Store, runs: Sequence[Mapping[str, Any]], has_curves: bool) -> dict[str, Any]:
     """One group of runs, from the best down."""
-    monitor, _ = runs[0]["measure"]
+    monitor = runs[0]["monitor"]
     runs = sorted(runs, key=lambda run: -monitor.score(run["metrics"][monitor.metric]))
     drawn = runs[:_MOST_CURVES] if has_curves else []
     lines = {run["name"]: _points(status.history(root / run["name"], run["step"]), monitor.metric) for run in drawn}

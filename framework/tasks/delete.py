@@ -70,6 +70,8 @@ class Delete(Task):
             print_table(f"\nKept: {len(kept)}", ["name", "because"], [[each["name"], each["reason"]] for each in kept])
         if foreign := [[run["name"], name] for run in runs for name in run["foreign"]]:
             print_table("\nThese files stay, since no record shows them to be ours", ["in", "file"], foreign)
+            if result["confirmed"]:
+                print("They belong to no run now, so remove them yourself once you no longer need them.")
         if runs and not result["confirmed"]:
             if any(name.startswith("output/") for _, name in foreign):
                 print("\nAdd task.with_output=true to include all of output/.", end="")
@@ -84,7 +86,7 @@ class Delete(Task):
                 "task.older_than=<age>. For every run, use task.match='*'."
             )
         if job.model.name:
-            raise ConfigError("task=delete deletes runs, and never a model's versions. Remove model.name.")
+            raise ConfigError("task=delete deletes runs, and never a model's versions. Set model.name=null.")
         selection = Selection(root)
         known = sorted([*selection.kinds, *selection.unreadable])
         if not name:
@@ -92,6 +94,8 @@ class Delete(Task):
             selection.choose(matching, None if self._age is None else time.time() - self._age)
         elif name in known:
             selection.choose([name])
+        elif any(each.startswith(f"{name}-fold-") for each in known):
+            raise ConfigError(f"'{name}' is a cross-validation. Choose its runs with task.match='{name}-fold-*'.")
         else:
             raise ConfigError(f"run.name: there is no run '{name}' in {root.url}. {suggest(name, known)}")
         if self._confirm:

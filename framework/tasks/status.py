@@ -48,7 +48,7 @@ class Status(Task):
 
     def run(self, job: Job) -> dict[str, Any]:
         if (self._match or self._sort) and (job.run.name or job.model.name):
-            raise ConfigError("task.match and task.sort are for the listing. Remove them, or run.name and model.name.")
+            raise ConfigError("task.match and task.sort are for the listing. Add run.name=null model.name=null.")
         root = job.storage.root
         seen = remembering(root)  # a run's summary, its activity and its environment come from the same few records
         runs: Entries = []

@@ -79,7 +79,7 @@ def _reading(frames: Mapping[str, Any], job: RunnableJob) -> Iterator[RunnableJo
     if not frames:
         yield job
         return
-    from framework.embedded.frames import save
+    from framework.data.frames import save
 
     data = job.data
     if data.format not in (None, "parquet"):

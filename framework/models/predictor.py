@@ -103,20 +103,10 @@ class Predictor:
                 log.warning("%s", note)
 
     def _batches(self, data: Any) -> Iterable[pa.Table]:
-        import pyarrow as pa
-
-        from framework.data import missing
+        from framework.data import frames, missing
         from framework.data.model import TableModel
-        from framework.data.views import without_views
 
         if isinstance(data, str | os.PathLike):
             return self.model.read(Source(self._storage.open(data), "data"))
-        if isinstance(data, list):  # each row may leave out other columns
-            data = {name: [row.get(name) for row in data] for name in {name: None for row in data for name in row}}
-        if isinstance(data, dict):  # among texts, pandas' `to_dict` gives NaN for a missing value
-            data = {
-                name: pa.array(cells, from_pandas=True) if isinstance(cells, list) else cells
-                for name, cells in data.items()
-            }
-        rows = without_views(pa.table(data))
+        rows = frames.as_table(data, "data")
         return [missing.nulled(rows, self.model.schema.conventions) if isinstance(self.model, TableModel) else rows]

@@ -91,6 +91,20 @@ def test_string_views_can_be_scored_and_read_from_a_file(frame):
     assert train("views.parquet").evaluate(views) == train(frame).evaluate(frame)
 
 
+def test_rows_that_are_no_table_are_refused_by_predict_too(frame):
+    model = train(frame)
+    cases = [
+        (frame[:2].assign(carrier=["UA", 7]), "'carrier' has values of mixed types"),
+        ({"carrier": "UA"}, "'carrier' is a str"),
+        (frame.to_dict(), "is a dict. Give a list"),
+        (np.zeros((2, 3)), "got ndarray"),
+    ]
+    for rows, cause in cases:
+        with pytest.raises(ConfigError, match=cause):
+            model.predict(rows)
+    assert model.predict(frame.set_index("carrier")) == model.predict(frame)
+
+
 def test_calls_on_frames_share_one_local_note(frame, tmp_path):
     train(frame)
     train(frame)

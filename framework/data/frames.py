@@ -1,4 +1,4 @@
-"""Saves a program's rows as a Parquet file, so that they are trained on exactly as such a file is."""
+"""Takes a program's rows: a frame, an Arrow table, a dict of columns or a list of dicts. Errors name them by `key`."""
 
 import logging
 import sys
@@ -17,8 +17,13 @@ log = logging.getLogger(__name__)
 _UNCONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
+def as_table(rows: Any, key: str) -> pa.Table:
+    """The rows as an Arrow table. Each named level of a pandas index becomes a column."""
+    return without_views(_as_table(rows, key, declared=None))
+
+
 def save(rows: Any, path: Path, key: str, declared: Collection[str]) -> None:
-    """Write a frame, an Arrow table, a dict of columns or a list of dicts. Errors name the rows by `key`.
+    """Write the rows as a Parquet file, so that they are trained on exactly as such a file is.
 
     `declared` are the columns that the settings name. A level of a pandas index is kept only if it is among them.
     """
@@ -33,7 +38,7 @@ def save(rows: Any, path: Path, key: str, declared: Collection[str]) -> None:
         raise
 
 
-def _as_table(rows: Any, key: str, declared: Collection[str]) -> pa.Table:
+def _as_table(rows: Any, key: str, declared: Collection[str] | None) -> pa.Table:
     pandas = sys.modules.get("pandas")  # it is optional, and whoever has such a frame has imported it
     if pandas and isinstance(rows, pandas.DataFrame):
         return _from_pandas(rows, key, declared)
@@ -44,24 +49,24 @@ def _as_table(rows: Any, key: str, declared: Collection[str]) -> pa.Table:
         if isinstance(rows, Mapping):
             columns = [_column(values, name, key) for name, values in rows.items()]
             return pa.table(columns, names=[str(name) for name in rows])
-        if hasattr(rows, "__arrow_c_stream__"):
+        if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__"):
             return pa.table(rows)
     except _UNCONVERTIBLE as error:
         raise ConfigError(f"{key}: this {type(rows).__name__} is not a table: {_reason(error)}.") from error
-    fix = "Call its collect() first." if hasattr(rows, "collect") else "Give one table that has the label as a column."
+    fix = "Call its collect() first." if hasattr(rows, "collect") else "Give one table with named columns."
     raise ConfigError(
         f"{key}: expected a data frame, an Arrow table, a path or a URL, and got {type(rows).__name__}. {fix}"
     )
 
 
-def _from_pandas(frame: Any, key: str, declared: Collection[str]) -> pa.Table:
-    # These are the names that Arrow gives, and so the ones that `predict` looks for.
+def _from_pandas(frame: Any, key: str, declared: Collection[str] | None) -> pa.Table:
+    # These are the names that Arrow gives, and so the ones in a Parquet file of the frame.
     names = [str(tuple(map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
     columns = [_column(values, name, key) for name, values in frame.items()]
     for level, name in enumerate(frame.index.names):
         if name is None or str(name) in names:
             continue
-        if str(name) in declared:
+        if declared is None or str(name) in declared:
             names.append(str(name))
             columns.append(_column(frame.index.get_level_values(level), name, key))
         else:

@@ -72,7 +72,7 @@ def test_a_model_without_that_form_is_logged_as_files(cli, few_flights, tracking
     assert [file.path for file in logged] == ["model/model.ubj", "model/schema.json"]
 
 
-def test_tags_and_provenance_follow_the_newest_attempt(cli, few_flights, tracking, uri):
+def test_tags_follow_the_newest_attempt_and_provenance_the_one_that_trained(cli, few_flights, tracking, uri):
     settings = [*few_flights, *tracking, "run.name=a", "trainer.rounds=2", "storage.options.secret=very-secret-value"]
     tracked = cli(*settings, "run.tags.team=search", "run.tags.stage=draft", "task.format=json").json["mlflow_run_id"]
     client = MlflowClient(uri)
@@ -81,7 +81,10 @@ def test_tags_and_provenance_follow_the_newest_attempt(cli, few_flights, trackin
     tags = client.get_run(tracked).data.tags
     assert tags.items() >= {"team": "search", "owner": "kim", "reviewed": "yes"}.items()
     assert "stage" not in tags
-    assert "run.tags.owner=kim" in tags["framework.environment.command"]
+    assert "run.tags.stage=draft" in tags["framework.environment.command"]
     assert tags["framework.environment.host"] == socket.gethostname()
     assert tags["framework.environment.versions.python"] == platform.python_version()
     assert "very-secret-value" not in str(tags)
+
+    cli(*settings, "trainer.rounds=3")
+    assert client.get_run(tracked).data.tags["framework.environment.command"].endswith("trainer.rounds=3")

@@ -244,3 +244,11 @@ def test_a_fork_keeps_its_source_as_it_first_found_it(cli, runs, source):
     assert "already finished" in cli(*fork).err
     assert cli(*fork, f"trainer.rounds={steps + 1}").json["step"] == steps + 1
     assert "no run 'other'" in cli("run.from=other", "run.name=fork", code=2).err
+
+
+def test_a_stored_source_of_format_1_stands_in_for_the_run(cli, runs, trained, tmp_path):
+    shutil.copytree(DATA / "format-1-fork", tmp_path / "runs/fork")
+
+    cli("run.from=007", "run.name=fork")
+
+    assert model(runs / "fork") == (trained / "007/model/model.ubj").read_bytes()

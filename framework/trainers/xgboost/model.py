@@ -18,7 +18,7 @@ from framework.data.model import TableModel
 from framework.data.portable import Engine, Forest
 from framework.data.schema import Schema
 from framework.models.scoring import Scored
-from framework.trainers.xgboost import evaluator, scorer, ubj
+from framework.trainers.xgboost import evaluator, inplace, scorer, ubj
 from framework.trainers.xgboost.forest import forest_of
 from framework.trainers.xgboost.library import plain_message, xgboost
 from framework.trainers.xgboost.params import RAW_OBJECTIVES, problem_of
@@ -81,8 +81,7 @@ class XGBoostModel(TableModel):
         if self.config["gradient_booster"]["name"] == "gblinear":
             scores = self.booster.predict(xgboost.DMatrix(features), output_margin=is_margin, validate_features=False)
         else:
-            kind = "margin" if is_margin else "value"
-            scores = self.booster.inplace_predict(features, predict_type=kind, validate_features=False)
+            scores = inplace.predict(self.booster, features, is_margin=is_margin)
         if is_margin:
             scores = probabilities_of(scores)
         return np.column_stack([1 - scores, scores]) if self.problem == "binary" else np.asarray(scores)

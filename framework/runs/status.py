@@ -29,6 +29,8 @@ from framework.storage.remembering import remembering
 log = logging.getLogger(__name__)
 
 _RUNS_AT_ONCE = 32
+_YAML_LOADERS = (yaml.CSafeLoader, yaml.SafeLoader) if yaml.__with_libyaml__ else (yaml.SafeLoader,)
+"""The one in Python would take a third of a listing's time. The one in C refuses a path that is not UTF-8."""
 
 
 def summarise(run: Store) -> dict[str, Any] | None:
@@ -120,8 +122,10 @@ def verify(run: Store) -> list[str]:
 
 def settings(run: Store) -> dict[str, Any]:
     """A run's settings, as its latest attempt had them. Empty if the file is damaged."""
-    with suppress(yaml.YAMLError, TypeError, ValueError):
-        return dict(yaml.safe_load(run.get(layout.SETTINGS) or b""))
+    content = run.get(layout.SETTINGS) or b""
+    for loader in _YAML_LOADERS:
+        with suppress(yaml.YAMLError, TypeError, ValueError):
+            return dict(yaml.load(content, loader))
     return {}
 
 

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+import yaml
 
 from devtools.stored import local
 from framework.runs import provenance
@@ -47,6 +48,12 @@ def test_a_runs_page_shows_its_attempts_and_tags_as_text(cli, runs):
 def test_the_page_of_an_older_run_says_that_it_has_no_record(cli, tmp_path):
     cli("task=report", f"storage.url={DATA}/format-1/runs", "run.name=finished")
     assert "has no record of how it was started" in (tmp_path / "report.html").read_text()
+
+
+def test_tags_are_read_beside_a_path_that_is_not_utf_8(runs):
+    settings = {"run": {"tags": {"team": "birds"}}, "data": {"train": "caf\udce9.csv"}}
+    runs.put("a/config.yaml", yaml.safe_dump(settings).encode())
+    assert provenance.tags(runs / "a") == {"team": "birds"}
 
 
 def test_a_stored_claim_of_format_2_is_read():

@@ -23,6 +23,8 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stopping = threading.Event()
     monkeypatch.setattr("framework.core.signals.received", lambda: Interrupted(15) if stopping.is_set() else None)
+    # Here `cli` shares the server's process. The server's threads must not borrow a folder that ends with such a job.
+    monkeypatch.setattr("framework.core.scratch._current_area", lambda: None)
 
     def start(model, **settings):
         with socket.create_server(("127.0.0.1", 0)) as free:

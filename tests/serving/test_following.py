@@ -54,6 +54,7 @@ def test_promotions_and_rollbacks_under_load_give_no_failed_or_mixed_reply(cli, 
 
     assert expected["1"] != expected["2"]
     for count, reply in replies:
+        assert reply.status == 200, reply.json
         assert reply.json == {"predictions": expected[reply.version][:count]}
 
 

@@ -163,6 +163,7 @@ def test_workers_hold_out_what_one_machine_does(cli, runs, cluster, flights, tmp
     cli(*settings, *cluster, "run.name=spread")
 
     alone, spread = (json.loads(runs.get(f"{name}/attempts/1.ledger.json")) for name in ("alone", "spread"))
+    del alone["facts"]["validation_digest"]  # it needs all rows in one place
     assert spread["facts"] == alone["facts"]
     assert "note" not in spread["facts"]["category_columns"]
     assert spread["result"]["metrics"]["valid/logloss"] == pytest.approx(

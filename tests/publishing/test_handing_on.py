@@ -76,6 +76,7 @@ def test_the_card_of_a_plain_model_says_none_of_it(train, runs):
     train("a", 1, *REGISTRY)
     card = card_of(runs)
     assert "schema.json.\n\n## Metrics\n\n| Metric | Value |" in card
+    card = card.replace("transformers", "")  # its version is listed if an earlier test has imported it
     assert [word for word in ("threshold", "transform", "Test", "split:") if word in card] == []
 
 

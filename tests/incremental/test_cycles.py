@@ -144,6 +144,7 @@ def test_a_champion_from_plain_training_and_fixed_rows(cli, arrive, few_flights,
     assert hub.files("me/m")["model.ubj"] == RegisteredModel(runs, "m").files(2)["model.ubj"]
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_operation_gives_the_versions_of_an_unbroken_cycle(cli, arrive, runs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = [*FLIGHTS, ALWAYS, "trainer.params.subsample=0.7", "hooks.sync=null", "hooks.report=null"]

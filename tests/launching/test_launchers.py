@@ -156,6 +156,7 @@ def test_a_killed_command_leaves_no_job_in_the_way_of_its_rerun(command, runs, b
     assert "Another process" not in again.err
 
 
+@pytest.mark.slow
 def test_a_requeued_trial_saves_first_and_resumes(command, cli, base, tmp_path):
     study = ["task=tune", *base, "run.name=a", "task.trials=1", "trainer.params.eta=interval(0.01,1)"]
     assert command(*study, *SUBMITIT, *sabotage("SIGUSR2", 3)).json == cli(*study, "storage.url=serial").json

@@ -24,6 +24,7 @@ class TestMMCV(TrainerContract):
         return [*few_digits, AUGMENTED]
 
 
+@pytest.mark.slow
 def test_a_folder_of_digits_from_training_to_prediction(cli, runs, digits, tmp_path):
     done = cli("trainer=mmcv", f"data.train={digits}", "run.name=a", "trainer.epochs=4", "trainer.export_pth=true")
     assert "validation images" in done.err

@@ -54,6 +54,7 @@ def test_an_old_config_is_refused(cli, tmp_path):
     assert "mmcv 1.x config" in cli("trainer=mmcv", "trainer.config=old.py", code=2).err
 
 
+@pytest.mark.slow
 def test_one_hook_makes_a_runner_durable(command, runs, tmp_path):
     def train(name, *overrides, code=0):
         settings = {key.lstrip("+"): value for key, value in (each.split("=") for each in [CONFIG[2], *overrides])}

@@ -72,6 +72,7 @@ def test_if_all_are_damaged_the_run_stops_and_keeps_them(command, run, settings)
 
 
 @pytest.mark.usefixtures("run")
+@pytest.mark.slow
 def test_verify_finds_damage_in_every_hashed_file(command, cli, runs):
     run, verify = runs / "unbroken", ["task=status", "task.verify=true", "run.name=unbroken"]
     assert "Every stored hash matches" in command(*verify).out

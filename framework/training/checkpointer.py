@@ -61,7 +61,12 @@ class Checkpointer:
         reader = CheckpointReader(run.folder)
         folder = self._scratch / "restored"
         journal = self._scratch / "journal"
-        if manifest := interruptible(lambda: reader.restore(folder, journal)):
+        try:
+            manifest = interruptible(lambda: reader.restore(folder, journal))
+        except DamageError:
+            run.fence()  # a newer attempt may have pruned the checkpoints since they were listed
+            raise
+        if manifest:
             assert self._introduction
             self._compare(contents.lines(folder / contents.ATTEMPTS)[-1], self._introduction)
             if manifest.record.step < run.plan.total_steps:

@@ -4,6 +4,8 @@ import pytest
 
 from devtools import stored
 from devtools.saboteur import sabotage
+from framework.runs.checkpoints.reader import CheckpointReader
+from framework.runs.claim import Claim
 
 DAMAGE = {
     "missing": lambda content: None,
@@ -59,6 +61,18 @@ def test_no_one_file_costs_more_than_one_checkpoint(cli, run, runs, prepared, se
         err = cli(*settings, "run.name=a").err
         assert "from step 29 " in err or "from step 30 " in err
         assert stored.outcome(run) == stored.outcome(runs / "unbroken")
+
+
+def test_checkpoints_that_a_newer_attempt_has_pruned_are_no_damage(cli, run, settings, monkeypatch):
+    unpack = CheckpointReader.unpack
+
+    def unpack_after_a_takeover(self, *arguments):
+        Claim.take(run)
+        self.store.delete([entry.name for entry in self.store.files()])
+        return unpack(self, *arguments)
+
+    monkeypatch.setattr(CheckpointReader, "unpack", unpack_after_a_takeover)
+    assert "has taken over" in cli(*settings, "run.name=a", code=4).err
 
 
 def test_if_all_are_damaged_the_run_stops_and_keeps_them(command, run, settings):

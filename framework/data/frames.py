@@ -1,4 +1,7 @@
-"""Takes a program's rows: a frame, an Arrow table, a dict of columns or a list of dicts. Errors name them by `key`."""
+"""Converts a data frame, a dict of columns or a list of dicts to an Arrow table or a Parquet file.
+
+Errors name the rows by `key`.
+"""
 
 import logging
 import sys

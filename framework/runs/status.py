@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _RUNS_AT_ONCE = 32
 _YAML_LOADERS = (yaml.CSafeLoader, yaml.SafeLoader) if yaml.__with_libyaml__ else (yaml.SafeLoader,)
-"""The one in Python would take a third of a listing's time. The one in C refuses a path that is not UTF-8."""
+"""The YAML loaders to try, in order. The one in C is quicker, but refuses a path that is not UTF-8."""
 
 
 def summarise(run: Store) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""`Booster.inplace_predict`, straight through XGBoost's C API where the features are a plain matrix.
+"""Fast prediction: what `Booster.inplace_predict` gives, straight from XGBoost's C API for a dense matrix.
 
 For one row, the Python method takes longer to inspect its arguments and wrap its result than the trees take to score.
 """

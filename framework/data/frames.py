@@ -21,7 +21,13 @@ _UNCONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 def as_table(rows: Any, key: str) -> pa.Table:
-    """The rows as an Arrow table. Each named level of a pandas index becomes a column."""
+    """The rows as an Arrow table. Each named level of a pandas index becomes a column, unless it is a mere range."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(rows, pandas.DataFrame):
+        if rows.columns.has_duplicates:
+            raise ConfigError(f"{key}: two columns are named '{rows.columns[rows.columns.duplicated()][0]}'. Drop one.")
+        if isinstance(rows.index, pandas.RangeIndex):  # a model that takes features by position would count it
+            rows = rows.rename_axis(None)
     return without_views(_as_table(rows, key, declared=None))
 
 

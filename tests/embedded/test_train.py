@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import xgboost
 from pyarrow import parquet
 
 import framework
@@ -95,6 +96,7 @@ def test_rows_that_are_no_table_are_refused_by_predict_too(frame):
     model = train(frame)
     cases = [
         (frame[:2].assign(carrier=["UA", 7]), "'carrier' has values of mixed types"),
+        (pd.concat([frame, frame.carrier], axis=1), "two columns are named 'carrier'"),
         ({"carrier": "UA"}, "'carrier' is a str"),
         (frame.to_dict(), "is a dict. Give a list"),
         (np.zeros((2, 3)), "got ndarray"),
@@ -103,6 +105,13 @@ def test_rows_that_are_no_table_are_refused_by_predict_too(frame):
         with pytest.raises(ConfigError, match=cause):
             model.predict(rows)
     assert model.predict(frame.set_index("carrier")) == model.predict(frame)
+
+
+def test_named_row_numbers_are_no_feature():
+    rows = np.random.default_rng(0).normal(size=(50, 3))
+    xgboost.train({}, xgboost.DMatrix(rows, rows[:, 0]), 2).save_model("model.ubj")
+    model = framework.load("model.ubj")
+    assert model.predict(pd.DataFrame(rows).rename_axis("row")) == model.predict(pd.DataFrame(rows))
 
 
 def test_calls_on_frames_share_one_local_note(frame, tmp_path):

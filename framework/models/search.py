@@ -22,14 +22,11 @@ from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.manifest import Name
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.deletion_mark import refuse_marked
-from framework.runs.ledger import Ledger
+from framework.runs.ledger import WAITS_FOR_HASHES, Ledger
 from framework.storage import Store
 from framework.storage.remembering import remembering
 
 log = logging.getLogger(__name__)
-
-# A live export replaces the files a moment before their hashes.
-_WAITS_FOR_LEDGER = (0.2, 0.5, 1.0)
 
 
 def model_at(location: Store) -> ModelFiles | None:
@@ -53,7 +50,7 @@ def model_at(location: Store) -> ModelFiles | None:
 
 def _of_run(run: Store) -> ModelFiles | None:
     """A run's export. It is fetched at once, since an attempt that is under way may replace it."""
-    waits = list(_WAITS_FOR_LEDGER)
+    waits = list(WAITS_FOR_HASHES)
     while True:
         seen = remembering(run)
         refuse_marked(seen)
@@ -120,6 +117,8 @@ def _of_checkpoint(run: Store, step: int, attempt: int | None = None) -> ModelFi
         try:
             reader.unpack(names[-1], folder, scratch / "journal")
         except DamageError as error:
+            if reader.was_pruned(names[-1]):
+                return _of_checkpoint(run, step, attempt)  # which says what the run keeps now
             raise DamageError(f"The checkpoint of step {step} is damaged: {error}. Choose another.") from error
         trainer = TRAINERS.get(contents.lines(folder / contents.ATTEMPTS)[-1]["trainer"])
         snapshot = folder / contents.TRAINER

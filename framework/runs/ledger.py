@@ -23,6 +23,9 @@ from framework.storage.hashing import sha256_of
 
 log = logging.getLogger(__name__)
 
+WAITS_FOR_HASHES = (0.2, 0.5, 1.0)
+"""The seconds that a reader waits between tries, since a live attempt replaces its files a moment before its ledger."""
+
 
 @dataclass(frozen=True)
 class Ledger:

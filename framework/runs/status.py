@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,13 +17,13 @@ from framework.core import records
 from framework.core.errors import ConfigError, DamageError, suggest
 from framework.core.scratch import temporary_folder
 from framework.registry import RETENTION
-from framework.runs import deletion_mark, identity, layout
+from framework.runs import activity, deletion_mark, identity, layout
 from framework.runs.checkpoints import contents
 from framework.runs.checkpoints.manifest import Manifest, Name
 from framework.runs.checkpoints.reader import CheckpointReader
 from framework.runs.checkpoints.retention import kept
 from framework.runs.claim import attempt_numbers
-from framework.runs.ledger import Ledger, check_result_format
+from framework.runs.ledger import WAITS_FOR_HASHES, Ledger, check_result_format
 from framework.storage import Store
 from framework.storage.remembering import remembering
 
@@ -102,6 +103,7 @@ def describe(run: Store) -> dict[str, Any] | None:
             "damaged": manifest is None,
         }
         for name, manifest in manifests.items()
+        if manifest or not reader.was_pruned(name)
     ]
     return {**summary, "attempts": len(attempt_numbers(run)), "checkpoints": checkpoints}
 
@@ -110,7 +112,7 @@ def verify(run: Store) -> list[str]:
     """Check every stored hash. Returns one line for each damaged file."""
     if deletion_mark.is_marked(run):
         return [f"{layout.DELETION_MARK} shows that it is half deleted. {deletion_mark.advice(run.name)}"]
-    faults = [*Ledger.latest(run).verify(run), *CheckpointReader(run).verify()]
+    faults = [*_faults_of_delivered_files(run), *CheckpointReader(run).verify()]
     names = [layout.IDENTITY, *(layout.ledger(number) for number in attempt_numbers(run, layout.LEDGER_SUFFIX))]
     for name in names:
         try:
@@ -145,6 +147,20 @@ def history(run: Store, step: int = 0) -> list[dict[str, Any]]:
         if CheckpointReader(run).restore(Path(scratch, "files"), Path(scratch, "journal")):
             return contents.lines(Path(scratch, "files", contents.METRICS))
     return []
+
+
+def _faults_of_delivered_files(run: Store) -> list[str]:
+    """What is wrong with the files that the ledger lists. If an attempt may be replacing them, it looks again."""
+    waits = list(WAITS_FOR_HASHES)
+    while True:
+        ledger = Ledger.latest(run)
+        if not (faults := ledger.verify(run)):
+            return []
+        if not activity.of_run(run).alive and Ledger.latest(run) == ledger:
+            return faults
+        if not waits:
+            return [f"{fault}. The run is alive and may be replacing it, so check again later" for fault in faults]
+        time.sleep(waits.pop(0))
 
 
 def _files_of(name: Name, manifest: Manifest | None) -> list[str]:

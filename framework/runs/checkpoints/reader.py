@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import file_digest
@@ -38,6 +39,10 @@ class CheckpointReader:
         """The names of the manifests, one for each checkpoint, oldest first."""
         return [name for name in self.names() if name.is_manifest]
 
+    def was_pruned(self, name: Name) -> bool:
+        """Whether a checkpoint has been deleted since it was listed. Its manifest goes before its parts do."""
+        return self.store.size(str(name)) is None
+
     def manifests(self, names: Iterable[Name]) -> dict[Name, Manifest | None]:
         """Read these manifests. None stands for a checkpoint that is known to be damaged."""
 
@@ -59,7 +64,10 @@ class CheckpointReader:
             try:
                 return self.unpack(name, folder, journal)
             except DamageError as error:
-                log.warning("The checkpoint of step %d is damaged (%s). Falling back past it.", name.step, error)
+                if self.was_pruned(name):
+                    log.warning("The checkpoint of step %d was pruned while it was being read.", name.step)
+                else:
+                    log.warning("The checkpoint of step %d is damaged (%s). Falling back past it.", name.step, error)
                 shutil.rmtree(folder, ignore_errors=True)
                 journal.unlink(missing_ok=True)
         if names:
@@ -89,20 +97,23 @@ class CheckpointReader:
 
     def verify(self) -> list[str]:
         """Check every hash of every checkpoint, and return one line for each file that is damaged or missing."""
-        faults = []
-        parts: set[Part] = set()
+        faults: dict[str, list[Name]] = {}  # each with the checkpoints that it harms
+        needed_by: dict[Part, list[Name]] = defaultdict(list)
         for name in self.committed():
             try:
-                parts.update(self._read(name)[0].parts)
+                for part in self._read(name)[0].parts:
+                    needed_by[part].append(name)
             except DamageError as error:
-                faults.append(f"{layout.CHECKPOINTS}/{error}")
+                faults[str(error)] = [name]
         with temporary_folder() as scratch:
-            for part in sorted(parts):
+            for part in sorted(needed_by):
                 try:
                     self._fetch(part, Path(scratch)).unlink()
                 except DamageError as error:
-                    faults.append(f"{layout.CHECKPOINTS}/{error}")
-        return faults
+                    faults[str(error)] = needed_by[part]
+        return [
+            f"{layout.CHECKPOINTS}/{fault}" for fault, names in faults.items() if not all(map(self.was_pruned, names))
+        ]
 
     def _read(self, name: Name) -> tuple[Manifest, Inline]:
         if (stored := self.store.get(str(name))) is None:

@@ -80,7 +80,13 @@ class Delete(Task):
     def _select(self, root: Store, job: Job) -> Selection:
         """Choose what goes. A run that is named and has to stay is an error."""
         name = job.run.name
-        if bool(name) == (self._match is not None or self._age is not None):
+        has_filter = self._match is not None or self._age is not None
+        if name and has_filter:  # the name may come from a config.yaml, and so not show in the command
+            raise ConfigError(
+                f"task=delete takes either run.name, which is '{name}', or task.match and task.older_than. "
+                "To choose by those, add run.name=null."
+            )
+        if not name and not has_filter:
             raise ConfigError(
                 "task=delete takes either run.name=<name>, or one or both of task.match=<glob> and "
                 "task.older_than=<age>. For every run, use task.match='*'."

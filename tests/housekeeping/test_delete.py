@@ -71,6 +71,16 @@ def test_mistakes_delete_nothing(copy_run, delete, runs, settings, complaint):
     assert stored.everything(runs) == before
 
 
+def test_a_name_from_the_users_config_is_named_and_can_be_set_aside(copy_run, delete, runs, tmp_path):
+    copy_run("a"), copy_run("b")
+    (tmp_path / "config.yaml").write_text("run: {name: a}")
+    refusal = delete("task.match=b", "--config-dir", str(tmp_path), code=2).err
+    assert "run.name, which is 'a'" in refusal
+    assert "add run.name=null" in refusal
+    delete("task.match=b", "run.name=null", "--config-dir", str(tmp_path))
+    assert runs.folders() == ["a"]
+
+
 @pytest.mark.parametrize("with_output", [False, True])
 def test_foreign_files_stay(copy_run, delete, runs, with_output):
     copy_run("a")

@@ -111,9 +111,10 @@ class CheckpointReader:
                     self._fetch(part, Path(scratch)).unlink()
                 except DamageError as error:
                     faults[str(error)] = needed_by[part]
-        return [
-            f"{layout.CHECKPOINTS}/{fault}" for fault, names in faults.items() if not all(map(self.was_pruned, names))
-        ]
+        if not faults:
+            return []
+        remaining = set(self.committed())  # a live run may have pruned some meanwhile
+        return [f"{layout.CHECKPOINTS}/{fault}" for fault, names in faults.items() if remaining.intersection(names)]
 
     def _read(self, name: Name) -> tuple[Manifest, Inline]:
         if (stored := self.store.get(str(name))) is None:

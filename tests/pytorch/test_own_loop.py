@@ -1,59 +1,27 @@
-"""`durable` around a plain loop."""
+"""`durable` around a plain loop: what it stores, and that it resumes exactly."""
 
 import pickle
 import random
-import re
 import shutil
 import signal
 import time
 from contextlib import suppress
 from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load
 from torch import nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
-from torchmetrics import MeanMetric
-from tqdm import tqdm
 
 from devtools.stored import everything, history, outcome, read, result, steps
 from framework import ConfigError
 from framework.embedded.torch import durable
+from tests.pytorch import own_loops
 from tests.pytorch.own_loop_program import ROWS, main
-
-EVERY_STEP = {"hooks.checkpoint.every_n_steps": 1}
-
-
-def small(url, name, make_loader, settings=None, epochs=3, before=None, after=None, state=None):
-    """A loop whose loader, and whose code before and after each epoch's batches, a test chooses."""
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(6, 4), nn.Dropout(0.2), nn.Linear(4, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    loader = make_loader()
-    objects = {"model": model, "optimizer": optimizer, **(state or {})}
-    with durable(url, name, objects, settings={**EVERY_STEP, **(settings or {})}) as run:
-        for epoch in run.epochs(epochs):
-            if before:
-                before(epoch, model, optimizer)
-            for rows in run.batches(loader):
-                optimizer.zero_grad()
-                loss = model(rows).square().mean()
-                loss.backward()
-                optimizer.step()
-                run.log({"train/loss": loss})
-            if after and after(epoch, run):
-                break
-    return model
-
-
-def shuffled():
-    return DataLoader(ROWS[:32], 8, shuffle=True)
+from tests.pytorch.own_loops import Stream, convolving, shuffled, small
 
 
 @pytest.fixture
@@ -118,16 +86,6 @@ def test_a_stored_run_of_format_2_resumes_to_its_model(tmp_path, runs):
     torch.testing.assert_close(dict(model.state_dict()), load((tmp_path / "unbroken.safetensors").read_bytes()))
 
 
-def test_other_starting_weights_get_a_warning(runs, stop_at, caplog):
-    with pytest.raises(SystemExit):
-        main(runs.url, epochs=1, settings=stop_at(4))
-    assert "starting weights" not in caplog.text
-    main(runs.url, epochs=1, seed=1)
-    assert "starting weights" in caplog.text
-    main(runs.url, "unbroken", epochs=1)
-    assert outcome(runs / "run") == outcome(runs / "unbroken")
-
-
 @pytest.mark.parametrize(("rows", "stops"), [(32, [2, 4, 6]), (8, [1, 2])])
 def test_code_at_the_start_of_an_epoch_counts_once(resumes_exactly, rows, stops):
     def before(epoch, model, optimizer):
@@ -181,13 +139,6 @@ def test_settings_turn_on_early_stopping_sync_and_publishing(runs, cli):
     assert cli("task=status", "model.name=m", "task.format=json").json["champion"] == 1
 
 
-class Stream(IterableDataset):
-    def __iter__(self):
-        worker = get_worker_info()
-        for row in ROWS[worker.id : 36 : worker.num_workers] if worker else ROWS[:36]:
-            yield row + torch.randn(6) + random.random()
-
-
 class PlacedStream(IterableDataset):
     """States its position, and counts the rows that it reads."""
 
@@ -239,71 +190,6 @@ def test_a_stream_that_states_its_position_is_not_replayed(runs, stop_at):
     assert PlacedStream.reads == 36 - 3 * 8
 
 
-def test_a_generator_that_cannot_be_seeded_is_named_at_the_start(runs, caplog):
-    class Noisy(TensorDataset):
-        def __init__(self):
-            super().__init__(ROWS)
-            self.chance = random.Random()
-
-        def __getitem__(self, index):
-            return ROWS[index] + self.chance.random()
-
-    small(runs.url, "run", lambda: DataLoader(Noisy(), 44), epochs=1)
-    assert "Noisy.chance" in caplog.text
-
-
-CHANCE = np.random.default_rng()
-
-
-class UnseededStream(IterableDataset):
-    def __iter__(self):
-        return (row + CHANCE.random() for row in ROWS)
-
-
-class SharingStream(IterableDataset):
-    chance = random.Random()
-
-    def __iter__(self):
-        return (row + self.chance.random() for row in ROWS)
-
-
-class InnocentStream(IterableDataset):
-    CHANCE = 2
-
-    def __iter__(self):
-        return iter(ROWS * self.CHANCE)
-
-
-def unseeded_batches():
-    yield ROWS + CHANCE.random()
-
-
-def batches_from(given):
-    yield ROWS + given.random()
-
-
-def with_closure(generator):
-    return DataLoader(Stream(), 8, collate_fn=lambda rows: torch.stack(rows) + torch.rand(1, generator=generator))
-
-
-@pytest.mark.parametrize(
-    ("make_loader", "named"),
-    [
-        (lambda: DataLoader(UnseededStream(), 44), ["CHANCE"]),
-        (lambda: DataLoader(SharingStream(), 44), ["SharingStream.chance"]),
-        (lambda: DataLoader(InnocentStream(), 44), []),
-        (unseeded_batches, ["CHANCE"]),
-        (lambda: islice(batches_from(random.Random()), 1), ["given"]),
-        (lambda: islice(DataLoader(ROWS, 8, shuffle=True, num_workers=1), 2), []),
-        (lambda: with_closure(torch.Generator()), ["generator"]),
-        (lambda: with_closure(torch.default_generator), []),
-    ],
-)
-def test_a_generator_that_a_stream_takes_from_outside_is_named(runs, caplog, make_loader, named):
-    small(runs.url, "run", make_loader, epochs=1)
-    assert re.findall("since (.*) is a random generator", caplog.text) == named
-
-
 class Unstorable:
     def state_dict(self):
         return {"lock": object()}
@@ -317,43 +203,6 @@ def test_state_that_cannot_be_kept_is_refused_before_anything_is_stored(runs, en
     with pytest.raises(ConfigError, match=message):
         small(runs.url, "run", shuffled, state={"mine": entry})
     assert not everything(runs)
-
-
-def convolving(url, name, settings=None, make=torch.optim.AdamW, dtype=torch.float32, seed=0, **options):
-    """A loop with a channels-last layer, a running mean of torchmetrics, and an attribute that it anneals."""
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(3, 4, 2), nn.Dropout(0.5)).to(dtype, memory_format=torch.channels_last)
-    torch.manual_seed(seed)
-    optimizer = make(model.parameters(), lr=0.05)
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_up)
-    ema = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(options.get("decay", 0.9)))
-    mean = MeanMetric()
-    loader = DataLoader(ROWS.reshape(-1, 3, 2, 2)[:32].to(dtype), 8, shuffle=True)
-    state = {"model": model, "optimizer": optimizer, "scheduler": scheduler, "ema": ema, "mean": mean}
-    state.pop(options.get("forgotten"), None)
-    with durable(url, name, state, settings=settings) as run:
-        for _ in run.epochs(2):
-            mean.reset()
-            for images in run.batches(tqdm(loader) if options.get("has_bar") else loader):
-                optimizer.zero_grad()
-                loss = model(images).square().mean()
-                loss.backward()
-                optimizer.step()
-                scheduler.step()
-                mean.update(loss.detach())
-                model[1].p *= 0.8
-            run.log({"train/loss": mean.compute()})
-            if options.get("breaks"):
-                break
-        model[0].weight.data *= 2
-    return model
-
-
-WARM_UP = 3
-
-
-def warm_up(step):
-    return min(1, (step + 1) / WARM_UP)
 
 
 @pytest.mark.parametrize(
@@ -396,19 +245,6 @@ def test_code_after_one_pass_is_not_stored(runs, last_batch):
     assert load(read(runs / "run", "model/model.safetensors"))["weight"] == trained
 
 
-@pytest.mark.parametrize("is_held", [False, True])
-def test_the_warning_says_if_code_after_a_left_loop_is_stored(runs, caplog, is_held):
-    model = nn.Linear(1, 1)
-    with durable(runs.url, "run", {"model": model}) as run:
-        bar = tqdm(run.epochs(2)) if is_held else None
-        for _ in bar if is_held else run.epochs(2):
-            list(run.batches(shuffled()))
-            break
-        nn.init.zeros_(model.weight)
-    assert (load(read(runs / "run", "model/model.safetensors"))["weight"] == 0) == is_held
-    assert ("is stored too" in caplog.text) == is_held
-
-
 def test_a_signal_after_one_pass_redoes_its_last_step(runs):
     def program(name, is_stopped=False):
         torch.manual_seed(0)
@@ -440,100 +276,6 @@ def test_settings_in_functions_and_the_seed_are_compared(runs, caplog, monkeypat
     assert "other values for the seed" in caplog.text
     with pytest.raises(ConfigError, match=r"ema\.decay"):
         convolving(runs.url, "run", decay=0.5)
-    monkeypatch.setitem(globals(), "WARM_UP", 5)
+    monkeypatch.setattr(own_loops, "WARM_UP", 5)
     with pytest.raises(ConfigError, match=r"scheduler\.lr_lambdas"):
         convolving(runs.url, "run")
-
-
-@pytest.mark.parametrize(("forgotten", "kind"), [("optimizer", "AdamW"), ("scheduler", "LambdaLR")])
-def test_what_the_state_lacks_is_named(runs, caplog, forgotten, kind):
-    convolving(runs.url, "run", forgotten=forgotten)
-    assert f"{kind} is not in the state" in caplog.text
-
-
-def test_a_count_a_hidden_generator_and_a_caught_error_are_named(runs, caplog):
-    chance = random.Random(0)
-    loader = DataLoader(ROWS, 8, collate_fn=lambda rows: torch.stack(rows) + chance.random())
-    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run, suppress(OSError):
-        bar = tqdm(run.batches(loader))
-        for number, _ in enumerate(bar):
-            if number == 2:
-                raise OSError
-    for words in ("A count of run.batches", "another batch under the same seed", "for good at step 3"):
-        assert words in caplog.text
-
-
-@pytest.mark.parametrize("epoch", [0, 1])
-@pytest.mark.parametrize("place", ["last batch", "validation"])
-def test_an_error_that_is_caught_at_the_end_of_an_epoch_is_named(runs, caplog, epoch, place):
-    def fail(*now):
-        if now == (epoch, place):
-            raise OSError
-
-    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run, suppress(OSError):
-        for number in run.epochs(2):
-            for _ in run.batches(shuffled()):
-                fail(number, "last batch" if run.batch == 3 else "earlier batch")
-            fail(number, "validation")
-    assert f"for good at step {4 * (epoch + 1)}" in caplog.text
-
-
-@pytest.mark.parametrize("fails", [False, True])
-def test_one_pass_is_named_only_if_it_is_left(runs, caplog, fails):
-    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run:
-        with suppress(OSError):
-            for _ in run.batches(shuffled()):
-                if fails and run.batch == 3:
-                    raise OSError
-        run.log({"valid/loss": 2})
-    assert ("for good" in caplog.text) == fails
-    assert history(runs / "run")[-1] == {"step": 4, "valid/loss": 2}
-    assert result(runs / "run")["status"] == "finished"
-
-
-@pytest.mark.parametrize(
-    ("for_epoch", "epochs", "is_named"),
-    [
-        (lambda lasting: lasting, 2, True),
-        (lambda lasting: islice(lasting, 2), 2, True),
-        (lambda lasting: (next(lasting) for _ in range(2)), 2, True),
-        (lambda lasting: islice(lasting, 2), 1, False),
-        (lambda lasting: islice(cycle(shuffled()), 2), 2, False),
-    ],
-)
-def test_an_iterator_that_outlasts_an_epoch_is_named(runs, caplog, for_epoch, epochs, is_named):
-    lasting = cycle(shuffled())
-    with durable(runs.url, "run", {"model": nn.Linear(6, 1)}) as run:
-        for _ in run.epochs(epochs):
-            for _ in run.batches(for_epoch(lasting)):
-                assert ("made before the loop" in caplog.text) == is_named
-                if run.batch == 1:
-                    break
-    assert result(runs / "run")["step"] == 2 * epochs
-
-
-class KeptChance:
-    def __init__(self, chance):
-        self.chance = chance
-
-    def state_dict(self):
-        return {"state": self.chance.getstate()}
-
-    def load_state_dict(self, state):
-        self.chance.setstate(state["state"])
-
-
-def test_the_generators_that_a_loop_draws_from_are_named(runs, caplog):
-    own, kept, old, mixing = random.Random(0), random.Random(0), np.random.RandomState(0), torch.Generator()
-    shuffling = torch.Generator()
-    with durable(runs.url, "run", {"model": nn.Linear(6, 1), "kept": KeptChance(kept)}) as run:
-        for _ in run.batches(DataLoader(ROWS, 44, shuffle=True, generator=shuffling)):
-            run.log({"mixed": CHANCE.random() + own.random() + kept.random() + old.rand()})
-            run.log({"noise": torch.rand(1, generator=mixing)})
-    [named] = re.findall("The loop draws from (.*), which", caplog.text)
-    assert sorted(named.split(" and ")) == ["CHANCE", "mixing", "old", "own"]
-
-
-def test_a_metric_named_step_does_not_replace_the_rows_own(runs):
-    small(runs.url, "run", shuffled, epochs=1, after=lambda epoch, run: run.log({"step": 99}))
-    assert [row["step"] for row in history(runs / "run")] == [1, 2, 3, 4]

@@ -192,6 +192,12 @@ class Trainer(ABC):
         """
         return {}
 
+    def check_fresh_start(self) -> None:  # noqa: B027
+        """Raise ConfigError for what matters only to a run without a checkpoint, such as its starting weights.
+
+        Called after `prepare`, and before the attempt stores anything.
+        """
+
     def remember_step(self, step: int) -> None:  # noqa: B027
         """Under `Plan.rewinds`: the current step is now the best, so keep what `export` needs to go back to it."""
 

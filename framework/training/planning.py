@@ -94,6 +94,8 @@ def _checked(job: Job, identified: Identified, scratch: Path, log_file: LogFile)
         check_length(run, committed[-1])
     if ledger.result.status == "finished":
         check_length(run, ledger.result.step)
+    elif not (committed or identified.preparation.is_put_off):
+        job.trainer.check_fresh_start()
 
     hooks = Hooks(job.hooks)
     hooks.call_all("check", run)

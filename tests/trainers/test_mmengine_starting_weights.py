@@ -16,12 +16,14 @@ import pytest
 import safetensors.torch
 import torch
 from mmengine.config import Config, ConfigDict
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
 from mmengine.runner import CheckpointLoader, Runner
 
 from devtools.loopback import Reply, serving
 from framework.core.errors import ConfigError
 from framework.embedded.mmengine import DurableHook
-from framework.trainers.mmcv import checkpoint_files, starting_weights
+from framework.trainers.mmcv import checkpoint_files, session, starting_weights
 from framework.trainers.mmcv.arrivals import Load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*instance named of")
@@ -256,6 +258,41 @@ def test_a_checkpoint_that_gives_nothing_is_refused(cli, configure, checkpoint, 
     assert "the model has 'layers.1.weight' of shape (1, 4)" in said
 
 
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("content", [saved({"bias": torch.ones(1)}).read(), b"damaged"], ids=["misfit", "damaged"])
+def test_refused_weights_leave_the_name_free(cli, configure, written, checkpoint, runs, tmp_path, setting, content):
+    (tmp_path / "theirs.pth").write_bytes(content)
+    settings = configure(setting, "theirs.pth")
+    cli(*settings, code=2)
+    assert not (tmp_path / "runs/a").exists()
+
+    shutil.copy(written, tmp_path / "theirs.pth")
+    cli(*settings)
+    assert_exported(runs, checkpoint["state_dict"])
+
+
+def test_the_trial_load_changes_no_random_weight(cli, configure, runs, tmp_path, monkeypatch):
+    torch.save({"layers.1.bias": torch.ones(1)}, tmp_path / "theirs.pth")
+    settings = configure("load_from", "theirs.pth")
+    settings.append("trainer.cfg_options.model.init_cfg={type:Normal,layer:Linear}")
+    cli(*settings)
+    monkeypatch.setattr(session, "trial_load", lambda runner: [])
+    cli(*settings, "run.name=b")
+    assert runs.get("a/model/model.safetensors") == runs.get("b/model/model.safetensors")
+
+
+@HOOKS.register_module(force=True)
+class Unwrapping(Hook):
+    def after_load_checkpoint(self, runner, checkpoint):
+        checkpoint["state_dict"] = checkpoint.pop("model", None) or checkpoint["state_dict"]
+
+
+def test_a_hook_may_make_a_checkpoint_fit(cli, configure, checkpoint, runs, tmp_path):
+    torch.save({"model": checkpoint["state_dict"]}, tmp_path / "theirs.pth")
+    cli(*configure("load_from", "theirs.pth"), "trainer.cfg_options.custom_hooks=[{type:Unwrapping}]")
+    assert_exported(runs, checkpoint["state_dict"])
+
+
 def test_a_checkpoint_that_fits_in_part_is_taken(cli, configure, runs, tmp_path):
     torch.save({"layers.1.bias": torch.ones(1)}, tmp_path / "theirs.pth")
     cli(*configure("load_from", "theirs.pth"))
@@ -272,6 +309,7 @@ def test_a_programs_runner_is_refused_a_checkpoint_that_gives_nothing(configure,
     configure("load_from", "theirs.pth")
     with chdir(tmp_path), pytest.raises(ConfigError, match="No tensor of"):
         own_runner(tmp_path).train()
+    assert not (tmp_path / "runs/a").exists()
 
 
 def test_a_backbone_that_loads_by_itself_is_seen_too():

@@ -40,8 +40,7 @@ class Load:
             raise ConfigError(
                 f"No tensor of {self.name} fits the model, so it would train from random weights. "
                 f"The checkpoint has {self.their_key or 'no keys'}, and the model has {self.our_key}. "
-                "Save the weights under the model's keys, or give a Pretrained init_cfg the right prefix. "
-                "That makes another run, so change run.name if you have set it."
+                "Save the weights under the model's keys, or give a Pretrained init_cfg the right prefix."
             )
 
 

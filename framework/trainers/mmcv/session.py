@@ -24,6 +24,7 @@ from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
 from framework.trainers.mmcv.inputs import FileAccess
 from framework.trainers.mmcv.stepping import Stepping, named
+from framework.trainers.mmcv.trial_load import trial_load
 from framework.trainers.torch import ranks, state, workers
 from framework.trainers.torch.identity import environment
 from framework.trainers.torch.snapshots import Snapshots
@@ -111,6 +112,13 @@ class Session:
         if inference.never_scores(self._model, self._description):
             return replace(plan, facts={**plan.facts, "can_score": False})
         return plan
+
+    def check_fresh_start(self) -> None:
+        """Refuse starting weights that cannot be read, or that give the model nothing."""
+        has_loaded = self.run_loop is not None
+        to_come = [] if has_loaded else trial_load(self._runner)
+        if not self._start:  # a base model would replace them
+            starting_weights.check_arrival(self._runner, to_come)
 
     def train(self, step_done: StepDone) -> None:
         """Train as rank 0, after sending the starting state to the other ranks."""

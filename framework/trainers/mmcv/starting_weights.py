@@ -35,9 +35,9 @@ def load_safely(runner: Runner, earlier: Sequence[Load] = ()) -> None:
     runner.load_or_resume = weights_only(loads)(runner.load_or_resume)
 
 
-def check_arrival(runner: Runner) -> None:
-    """Raise ConfigError if one of the Runner's checkpoints gave its model nothing."""
-    for load in _loads.get(runner, ()):
+def check_arrival(runner: Runner, to_come: Sequence[Load] = ()) -> None:
+    """Raise ConfigError if one of the Runner's checkpoints gave its model nothing, or one of `to_come` would."""
+    for load in (*_loads.get(runner, ()), *to_come):
         load.check()
 
 

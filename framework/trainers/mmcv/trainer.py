@@ -27,6 +27,9 @@ class RunnerTrainer(Trainer):
 
     session: Session | None = None
 
+    def check_fresh_start(self) -> None:
+        self._session.check_fresh_start()
+
     def train(self, first_step: int, step_done: StepDone) -> None:
         self._session.train(step_done)
 

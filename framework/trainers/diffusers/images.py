@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from io import BytesIO
@@ -20,17 +20,16 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from framework.contracts import Setup
-from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.data import images, split
 from framework.data.files import name_of
+from framework.data.image_keys import warn_of_ignored
 from framework.data.images import Image
 
 log = logging.getLogger(__name__)
 
 _LARGEST_DEFAULT_SIZE = 64
 _DECODED_AT_ONCE = 256
-_USED_KEYS = ("train", "valid", "valid_fraction", "split", "seed", "options", "slice_of")
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Images:
                 f"{unit}. Set it to {size + -size % unit}."
             )
         data = setup.data
-        _warn_of_unused(data)
+        warn_of_ignored(data, "trainer=diffusers learns from the images alone.", classifies=False)
         if not data.train:
             log.info("data.train is not set, so this run uses the bundled handwritten digits.")
         source = setup.source(data.train or str(images.SAMPLE), "data.train")
@@ -143,10 +142,3 @@ def _refused_by_name(image: Image) -> Iterator[None]:
 
 def _digest(hashes: split.Hashes) -> str:
     return f"{len(hashes)} images, {sha256(hashes.astype('<u8').tobytes()).hexdigest()[:32]}"
-
-
-def _warn_of_unused(data: DataSettings) -> None:
-    defaults = DataSettings()
-    for name in (field.name for field in fields(DataSettings) if field.name not in _USED_KEYS):
-        if getattr(data, name) not in (getattr(defaults, name), [], ()):
-            log.warning("data.%s is ignored: trainer=diffusers learns from the images alone.", name)

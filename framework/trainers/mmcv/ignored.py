@@ -1,15 +1,11 @@
 """Warnings about settings that are set and have no effect."""
 
 import logging
-from collections.abc import Collection, Mapping
-from dataclasses import fields
+from collections.abc import Mapping
 from typing import Any
 
 from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
-
-from framework.contracts.settings import DataSettings
-from framework.data.images import LABEL
 
 log = logging.getLogger(__name__)
 
@@ -65,16 +61,6 @@ def recipe_keys(given: Mapping[str, Any]) -> None:
                 name,
                 _IN_A_CONFIG[name],
             )
-
-
-def data_keys(data: DataSettings, used: Collection[str], reason: str) -> None:
-    """Warn of each `data` setting that is set and is not among the `used` ones."""
-    defaults = DataSettings()
-    true_anyway = {"label": LABEL, "problem": "classification"}
-    for name in (field.name for field in fields(DataSettings) if field.name not in (*used, "options", "slice_of")):
-        value = getattr(data, name)
-        if value not in (getattr(defaults, name), true_anyway.get(name), [], ()):
-            log.warning("data.%s is ignored: %s", name, reason)
 
 
 def overridden_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:

@@ -119,12 +119,12 @@ class MMCVTrainer(RunnerTrainer):
         return self._prepare_config(setup, self._config) if self._config else self._prepare_classifier(setup)
 
     def _prepare_classifier(self, setup: Setup) -> Plan:
-        from framework.trainers.mmcv import exports, ignored, recipe
+        from framework.data.image_keys import warn_of_ignored
+        from framework.trainers.mmcv import exports, recipe
         from framework.trainers.torch import ranks
 
         if self.leads:
-            used = ("train", "valid", "valid_fraction", "split", "seed")
-            ignored.data_keys(setup.data, used, "it is for tables, and an image's class is its folder or index entry.")
+            warn_of_ignored(setup.data)
         base = setup.base_model
         images = recipe.Images(setup, ranks.from_leader(exports.Description.load(base).classes if base else None))
         plan = self._plan(recipe.config(images, **self._recipe), images.name, setup)
@@ -134,6 +134,7 @@ class MMCVTrainer(RunnerTrainer):
         return replace(plan, identity=identity, facts=facts, held_out=images.held_out if images.valid else None)
 
     def _prepare_config(self, setup: Setup, path: Path) -> Plan:
+        from framework.data.image_keys import warn_of_ignored
         from framework.trainers.mmcv import configs, ignored, recipe
 
         plan = self._plan(configs.read(path.expanduser()), path.stem, setup)
@@ -141,7 +142,7 @@ class MMCVTrainer(RunnerTrainer):
             return plan
         is_used = {"pipeline": self._session.pipeline == self._pipeline, "train_pipeline": not self._has_train_pipeline}
         ignored.recipe_keys({name: value for name, value in self._recipe.items() if not is_used.get(name)})
-        ignored.data_keys(setup.data, ["valid"], "trainer.config brings its own data. Set trainer.cfg_options.")
+        warn_of_ignored(setup.data, "trainer.config brings its own data. Set trainer.cfg_options.", used=["valid"])
         if not setup.data.valid:
             return plan
         # The config brings its own data, so `data.valid` can only be meant for the gate.

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,17 @@ import torch
 from PIL import Image
 
 from framework.contracts import Setup
-from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.data import images, split, suspects
 from framework.data.errors import InputError
 from framework.data.files import find_files, name_of
+from framework.data.image_keys import warn_of_ignored
 from framework.data.schema import Schema
 from framework.data.spool import Spool
 from framework.trainers.transformers import pixels
 
 log = logging.getLogger(__name__)
 
-_USED = ("train", "valid", "valid_fraction", "split", "seed", "options", "slice_of")
-_TRUE_ANYWAY = {"label": images.LABEL, "problem": "classification"}
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".gz")
 _FOR_TEXT = "For text, add data.text=<column>, or data.format=lines if each line is one."
 
@@ -85,7 +83,7 @@ def load_images(setup: Setup, base: Schema | None, augment: Collection[str]) -> 
     found, hashes = _read(setup, url, "data.train")
     if doubt := images.splits_as_classes(setup.source(url, "data.train"), found):
         raise ConfigError(doubt)
-    _warn_of_ignored(data)
+    warn_of_ignored(data)
     classes = list(base.classes) if base else sorted({str(image.label) for image in found})
     if len(classes) < 2:
         raise ConfigError(f"data.train has only the class '{classes[0]}'. Give each class its own subfolder.")
@@ -130,12 +128,3 @@ def _read(setup: Setup, url: str, key: str) -> tuple[list[images.Image], split.H
 
     with ThreadPoolExecutor() as pool:
         return found, np.array(list(pool.map(hash_of, found)), np.uint64)
-
-
-def _warn_of_ignored(data: DataSettings) -> None:
-    defaults = DataSettings()
-    for name in (field.name for field in fields(DataSettings) if field.name not in _USED):
-        if getattr(data, name) not in (getattr(defaults, name), _TRUE_ANYWAY.get(name), [], ()):
-            log.warning(
-                "data.%s is ignored: it is for tables, and an image's class is its folder or index entry.", name
-            )

@@ -120,6 +120,13 @@ def test_a_sample_has_every_row_of_the_rare_class(cli, rare, runs, tmp_path, mon
     assert said in runs.get("a/report.html").decode()
 
 
+def test_a_large_validation_set_is_not_scored_whole_again(cli, rare, runs, tmp_path):
+    pd.concat([pd.read_parquet(tmp_path / "valid.parquet")] * 2).to_parquet(tmp_path / "valid.parquet", index=False)
+    cli(*rare)
+    found = json.loads(runs.get("a/insights.json"))
+    assert (found["rows"], found["total"]) == (20_000, 24_000)
+
+
 @pytest.mark.parametrize("most", [100, 100_000])
 @pytest.mark.parametrize("change", ["y = 'no'", "y = 'yes'", "w = w * (y == 'no')"])
 def test_rows_of_one_class_get_no_curves(cli, rare, runs, tmp_path, monkeypatch, change, most):

@@ -17,8 +17,8 @@ from framework.models.metrics import Array
 
 _MOST_ROWS = 5000
 _MOST_IMAGES = 500
-_MOST_TABLE_ROWS_OF_TWO_CLASSES = 100_000
-"""Curves need many rows of the rarer class, and a row of a table is cheap to score."""
+_MOST_TABLE_ROWS_OF_TWO_CLASSES = 20_000
+"""Curves need many rows of the rarer class. Scoring all rows again would add about 6% to a run of boosting."""
 
 
 @dataclass(frozen=True)

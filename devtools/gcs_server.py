@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
-from devtools.front import Request, Response, forward, front
+from devtools.loopback import Call, Reply, forward, serving_at_port
 from devtools.programs import free_port, listens, running
 
 BUCKET = "bucket"
@@ -38,7 +38,7 @@ def gcs_server(is_public: bool = False) -> Iterator[GCSServer]:
     port = free_port()
     command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--host=127.0.0.1", f"--port={port}"]
     command += ["--in-memory", "--quiet", f"--default-bucket={BUCKET}"]
-    with running(command, listens(port)), front(_Service(port, is_public).answer) as front_port:
+    with running(command, listens(port)), serving_at_port(_Service(port, is_public).answer) as front_port:
         yield GCSServer(front_port, "anon" if is_public else TOKEN)
 
 
@@ -47,9 +47,9 @@ class _Service:
         self._port = port
         self._is_public = is_public
         self._lock = threading.Lock()
-        self._finished_uploads: dict[str, Response] = {}
+        self._finished_uploads: dict[str, Reply] = {}
 
-    def answer(self, request: Request) -> Response:
+    def answer(self, request: Call) -> Reply:
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
         if token == POWERLESS_TOKEN:
             return _error(403, "The caller does not have access to the object, or it may not exist.")
@@ -70,7 +70,7 @@ class _Service:
                 return replace(response, headers={**response.headers, "x-goog-generation": generation})
             return _page(request, response) if request.path.endswith("/o") else response
 
-    def _upload(self, request: Request) -> Response:
+    def _upload(self, request: Call) -> Reply:
         query = request.query
         if finished := self._finished_uploads.get(query.get("upload_id", "")):
             return finished
@@ -83,7 +83,7 @@ class _Service:
         if "upload_id" in query and response.status == 400:
             # The service ignores bytes that it has kept already, and says how many it has.
             state = {"content-range": f"bytes */{request.headers['content-range'].rpartition('/')[2]}"}
-            response = forward(Request("PUT", request.target, state), self._port)
+            response = forward(Call("PUT", request.target, state), self._port)
         if response.status == 200 and "x-goog-hash" in request.headers:
             assert request.headers["x-goog-hash"] == f"md5={json.loads(response.body)['md5Hash']}"
         if "upload_id" in query and response.status == 200:
@@ -92,11 +92,11 @@ class _Service:
 
     def _generation(self, path: str) -> str:
         """That of an absent object is 0."""
-        found = forward(Request("GET", path), self._port)
+        found = forward(Call("GET", path), self._port)
         return str(json.loads(found.body)["generation"]) if found.status == 200 else "0"
 
 
-def _page(request: Request, whole: Response) -> Response:
+def _page(request: Call, whole: Reply) -> Reply:
     """The part of a listing that follows the request's `pageToken`. Empty lists are left out."""
     listing = json.loads(whole.body)
     named = [(item["name"], "items", item) for item in listing["items"]]
@@ -106,12 +106,11 @@ def _page(request: Request, whole: Response) -> Response:
     page: dict[str, Any] = {"nextPageToken": rest[size - 1][0]} if len(rest) > size else {}
     for _, kind, value in rest[:size]:
         page.setdefault(kind, []).append(value)
-    return replace(whole, body=json.dumps(page).encode())
+    return Reply(content=page)
 
 
-def _error(status: int, message: str) -> Response:
-    body = json.dumps({"error": {"code": status, "message": message}}).encode()
-    return Response(status, body, {"content-type": "application/json"})
+def _error(status: int, message: str) -> Reply:
+    return Reply(status, {"error": {"code": status, "message": message}})
 
 
 _PRECONDITION_FAILED = _error(412, "A condition of the request does not hold.")

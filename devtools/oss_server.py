@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from devtools.front import Request, Response, forward, front
+from devtools.loopback import Call, Reply, forward, serving_at_port
 from devtools.s3_server import DOMAIN, KEY, SECRET
 
 
@@ -19,7 +19,7 @@ class OSSServer:
     def options(self, port: int | None = None) -> dict[str, Any]:
         return {"endpoint_url": f"http://{DOMAIN}:{port or self.port}", "key": KEY, "secret": SECRET}
 
-    def answer(self, request: Request) -> Response:
+    def answer(self, request: Call) -> Reply:
         headers = request.headers
         if f".{DOMAIN}" not in headers["host"]:
             return _error(403, "SecondLevelDomainForbidden", "Please use virtual hosted style to access.")
@@ -40,9 +40,9 @@ class OSSServer:
 @contextmanager
 def oss_server(minio_port: int) -> Iterator[OSSServer]:
     server = OSSServer(minio_port)
-    with front(server.answer) as server.port:
+    with serving_at_port(server.answer) as server.port:
         yield server
 
 
-def _error(status: int, code: str, message: str) -> Response:
-    return Response(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode())
+def _error(status: int, code: str, message: str) -> Reply:
+    return Reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode())

@@ -36,7 +36,7 @@ class Api:
 
     def route(self, call: Call) -> Reply:
         """The answer to a request. Raises RefusalError for one that fails."""
-        given = call.headers.get("Authorization", "").removeprefix("Bearer ")
+        given = call.headers.get("authorization", "").removeprefix("Bearer ")
         token = self.tokens.get(given)
         if not token and (given or call.path in ("/api/whoami-v2", "/api/repos/create")):
             raise RefusalError(401, "Invalid credentials in Authorization header")

@@ -55,7 +55,7 @@ class LargeFiles:
                 self._parts[etag] = call.body
                 return Reply(content=b"", headers={"ETag": etag})
             case "GET" | "HEAD", ["blobs", oid]:
-                return _ranged(self.objects[oid], call.headers.get("Range", ""))
+                return _ranged(self.objects[oid], call.headers.get("range", ""))
             case "POST", ["v1", "xorbs", "default", _]:
                 return Reply(content={"was_inserted": True})
             case "POST", ["v1", "shards"]:

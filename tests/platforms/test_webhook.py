@@ -32,7 +32,7 @@ def test_failures_that_may_pass_are_retried_with_growing_pauses(pauses):
     calls = []
     with serving(lambda call: calls.append(call) or replies.pop(0)) as url:
         report(url, tries=9, headers={"X-Team": "blue"})
-    assert [(call.json["result"], call.headers["X-Team"]) for call in calls] == [({"step": 2}, "blue")] * 7
+    assert [(call.json["result"], call.headers["x-team"]) for call in calls] == [({"step": 2}, "blue")] * 7
     assert pauses == [0.5, 1, 2, 4, 8, 8]
 
 

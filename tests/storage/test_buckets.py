@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from devtools.front import Request, Response, forward, front
+from devtools.loopback import Call, Reply, forward, serving_at_port
 from devtools.proxy import proxy
 from framework import Storage, StorageError
 
@@ -107,7 +107,7 @@ def test_a_delete_that_lands_late_spares_a_later_file_or_is_warned_of(proxied, c
     store.delete(["x"])
     store.put("x", b"new")
     late = next(request for request in link.requests if request.method == "DELETE")
-    forward(Request("DELETE", late.path, late.headers), int(link.endpoint.rpartition(":")[2]))
+    forward(Call("DELETE", late.path, late.headers), int(link.endpoint.rpartition(":")[2]))
     if store.protocol == "s3":
         assert "may still remove the file" in caplog.text
     else:
@@ -152,7 +152,7 @@ def test_a_url_that_names_a_version_asks_for_it(proxied, suffix, query):
 def test_an_endpoint_that_answers_with_a_web_page_does_not_look_empty(request, kind):
     page = b"<html><body>Log in</body></html>"
     tested = request.getfixturevalue(f"on_{kind}")
-    with front(lambda _: Response(200, page, {"content-type": "text/html"})) as port:
+    with serving_at_port(lambda _: Reply(200, page, {"content-type": "text/html"})) as port:
         options = {name: value.replace(f":{tested.link.port}", f":{port}") for name, value in tested.options.items()}
         store = replace(tested, options=options).open()
         for operation in (store.files, lambda: store.put("x", b"x")):

@@ -8,8 +8,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from devtools.front import Response, front
 from devtools.gcs_server import POWERLESS_TOKEN, TOKEN
+from devtools.loopback import Reply, serving_at_port
 from devtools.proxy import proxy
 from framework import StorageError
 from framework.storage import Storage
@@ -22,10 +22,10 @@ def with_service_account(on_gcs, tmp_path):
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     replies = []
-    with front(lambda request: replies.pop(0)) as port:
+    with serving_at_port(lambda request: replies.pop(0)) as port:
 
         def connect(*answers):
-            replies.extend(Response(status, json.dumps(content).encode()) for status, content in answers)
+            replies.extend(Reply(status, json.dumps(content).encode()) for status, content in answers)
             account = {"type": "service_account", "client_email": "dummy@localhost", "private_key": key.decode()}
             (tmp_path / "key.json").write_text(json.dumps({**account, "token_uri": f"http://127.0.0.1:{port}/token"}))
             return Storage(on_gcs.url, {**on_gcs.options, "token": str(tmp_path / "key.json")}, 20).root

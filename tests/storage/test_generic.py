@@ -10,7 +10,7 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from devtools.front import Response, front
+from devtools.loopback import Reply, serving_at_port
 from framework import STORES, ConfigError, Storage, StorageError
 from framework.storage.backends.generic import GenericBackend
 from framework.testing import Link
@@ -48,9 +48,9 @@ def test_an_abandoned_write_never_lands_after_a_newer_one(stalls_in):
 @pytest.mark.slow
 def test_a_slow_download_over_http_outlasts_the_retry_budget():
     content = os.urandom(2**21)
-    reply = Response(200, content)
-    head = Response(200, headers={"content-length": str(len(content))})
-    with front(lambda request: head if request.method == "HEAD" else reply) as port, Link(port) as link:
+    reply = Reply(200, content)
+    head = Reply(200, b"", {"content-length": str(len(content))})
+    with serving_at_port(lambda request: head if request.method == "HEAD" else reply) as port, Link(port) as link:
         link.bytes_per_second = len(content) / 6
         assert Storage(retry_seconds=4).open(f"http://127.0.0.1:{link.port}/rows.csv").get() == content
 

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import pytest
 
-from devtools.front import Response, forward, front
+from devtools.loopback import Reply, forward, serving_at_port
 from devtools.s3_server import BUCKET
 from framework import StorageError
 from framework.storage import Storage
@@ -18,13 +18,13 @@ LARGE = 17 * 2**20
 @contextmanager
 def behind(minio, answer, **options):
     """A store behind a front. `answer` gives None for the requests that it leaves to MinIO."""
-    with front(lambda request: answer(request) or forward(request, minio.port)) as port:
+    with serving_at_port(lambda request: answer(request) or forward(request, minio.port)) as port:
         options = {**minio.options, "endpoint_url": f"http://127.0.0.1:{port}", **options}
         yield Storage(f"s3://{BUCKET}/{uuid4().hex}", options).root
 
 
 def error(status, code):
-    return Response(status, f"<Error><Code>{code}</Code><Message>No</Message></Error>".encode())
+    return Reply(status, f"<Error><Code>{code}</Code><Message>No</Message></Error>".encode())
 
 
 @pytest.mark.parametrize("algorithm", [None, "CRC32", "SHA256"])
@@ -91,7 +91,7 @@ def test_a_server_without_conditions_warns_once_and_keeps_what_exists(minio, man
         if manner == "rejects":
             return error(501, "NotImplemented")
         minio.client().put_object(Bucket=BUCKET, Key=request.path.split("/", 2)[2], Body=request.body)
-        return Response(200, headers={"etag": '"any"'})
+        return Reply(200, b"", {"etag": '"any"'})
 
     with behind(minio, answer) as store:
         store.put("old", b"first")

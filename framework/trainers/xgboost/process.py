@@ -7,10 +7,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 
-# An OpenMP thread that is done polls 300,000 times before it sleeps, which is several milliseconds. That takes time
-# from the thread that shares its core, and from the uploads. This many polls still bridge the gaps within a round.
+# An OpenMP thread that is done polls 300,000 times before it sleeps, which is several milliseconds. Under
+# hyper-threading that takes time from the thread that shares its core, so there it gets only this many.
+# With a core for each thread, sleeping sooner is a loss: a virtual machine can be slow to wake an idle core.
 _POLLS = 10_000
+_HYPER_THREADING = Path("/sys/devices/system/cpu/smt/active")
 
 # glibc learns to keep freed blocks of up to 32 MiB for each thread, and a saved model passes through several threads.
 _LARGEST_KEPT_BLOCK = 8 * 2**20
@@ -31,7 +34,8 @@ def import_xgboost() -> None:
     if platform.libc_ver()[0] == "glibc":
         _tuned_allocators.append(ctypes.CDLL(None))
         _keep(_LARGEST_KEPT_BLOCK, _LARGEST_KEPT_BLOCK)
-    if "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ:  # the user's own choice
+    has_user_chosen = "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ
+    if has_user_chosen or not _threads_share_cores():
         return
     os.environ["GOMP_SPINCOUNT"] = str(_POLLS)  # it is read once, when the library is loaded
     try:
@@ -51,6 +55,10 @@ def keeping_histograms() -> Iterator[None]:
         yield
     finally:
         _keep(_LARGEST_KEPT_BLOCK, _LARGEST_KEPT_BLOCK)
+
+
+def _threads_share_cores() -> bool:
+    return _HYPER_THREADING.exists() and _HYPER_THREADING.read_bytes().strip() == b"1"
 
 
 def _keep(largest_block: int, in_all: int) -> None:

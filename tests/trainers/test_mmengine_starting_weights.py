@@ -5,6 +5,8 @@ import errno
 import io
 import pickle
 import shutil
+import subprocess
+import sys
 from collections import defaultdict, deque
 from contextlib import chdir
 from hashlib import sha256
@@ -21,6 +23,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import CheckpointLoader, Runner
 
 from devtools.loopback import Reply, serving
+from devtools.programs import free_port
 from framework.core.errors import ConfigError
 from framework.embedded.mmengine import DurableHook
 from framework.trainers.mmcv import checkpoint_files, session, starting_weights
@@ -279,6 +282,18 @@ def test_the_trial_load_changes_no_random_weight(cli, configure, runs, tmp_path,
     monkeypatch.setattr(session, "trial_load", lambda runner: [])
     cli(*settings, "run.name=b")
     assert runs.get("a/model/model.safetensors") == runs.get("b/model/model.safetensors")
+
+
+@pytest.mark.slow
+def test_two_processes_start_from_a_url(configure, written, checkpoint, runs, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(MINE), prepend=":")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    with serving(lambda call: Reply(content=written.read_bytes())) as endpoint:
+        settings = configure("load_from", f"{endpoint}/theirs.pth")
+        subprocess.run(
+            [*launcher, f"--master-port={free_port()}", "-m", "framework", *settings], cwd=tmp_path, check=True
+        )
+    assert_exported(runs, checkpoint["state_dict"])
 
 
 @HOOKS.register_module(force=True)

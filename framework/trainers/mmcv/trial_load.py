@@ -14,6 +14,7 @@ from torch import nn
 
 from framework.trainers.mmcv.arrivals import Load
 from framework.trainers.mmcv.starting_weights import weights_only
+from framework.trainers.torch import ranks
 from framework.trainers.torch.seeds import random_state_kept
 
 _LEAVE_A_CHECKPOINT_ALONE = (Hook.after_load_checkpoint, EMAHook.after_load_checkpoint)
@@ -21,6 +22,9 @@ _LEAVE_A_CHECKPOINT_ALONE = (Hook.after_load_checkpoint, EMAHook.after_load_chec
 
 def trial_load(runner: Runner) -> list[Load]:
     """What would become of each checkpoint in `init_cfg` and `load_from`. Raises ConfigError if one is unreadable."""
+    if ranks.count() > 1:  # MMEngine's loader for URLs waits for all ranks, and only the leader comes here
+        return []
+
     # A hook may rename the keys of `load_from`, and only the real load calls hooks.
     is_loaded_as_saved = all(type(hook).after_load_checkpoint in _LEAVE_A_CHECKPOINT_ALONE for hook in runner.hooks)
     load_from = runner._load_from if is_loaded_as_saved else None

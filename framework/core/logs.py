@@ -119,8 +119,9 @@ def report(error: BaseException) -> None:
 @contextmanager
 def silenced() -> Iterator[None]:
     """Within this block, only errors are logged."""
+    disabled_before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled_before)

@@ -3,15 +3,15 @@
 The Runner's own model cannot serve. It gets its weights inside `Runner.train`, after hooks that belong to the run.
 """
 
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping
+from contextlib import redirect_stdout
 from io import StringIO
 
 from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import Runner, load_checkpoint
 from torch import nn
 
+from framework.core.logs import silenced
 from framework.trainers.mmcv.arrivals import Load
 from framework.trainers.mmcv.starting_weights import weights_only
 from framework.trainers.torch import ranks
@@ -32,7 +32,8 @@ def trial_load(runner: Runner) -> list[Load]:
         return []
 
     loads: list[Load] = []
-    with random_state_kept(), _silenced(), weights_only(loads):
+    # The real load prints and logs all of it again.
+    with random_state_kept(), silenced(), redirect_stdout(StringIO()), weights_only(loads):
         spare = runner.build_model(runner.cfg.model)
         spare._dump_init_info = lambda: None  # it writes straight into the log file
         if hasattr(spare, "init_weights"):
@@ -46,15 +47,3 @@ def _names_a_checkpoint(layer: nn.Module) -> bool:
     init_cfg = getattr(layer, "init_cfg", None)
     entries = init_cfg if isinstance(init_cfg, list) else [init_cfg]
     return any(isinstance(entry, Mapping) and "checkpoint" in entry for entry in entries)
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """Drop what MMEngine prints and logs. The real load says all of it again."""
-    disabled_before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with redirect_stdout(StringIO()):
-            yield
-    finally:
-        logging.disable(disabled_before)

@@ -72,7 +72,7 @@ class Speed:
 
 @contextmanager
 def serving_at_port(answer: Answer, speed: Speed | None = None, *, keeps_alive: bool = True) -> Iterator[int]:
-    """Yields the server's port. Where `answer` gives None, the connection is cut without a reply."""
+    """Run an HTTP server, and yield its port. Where `answer` gives None, the connection is cut without a reply."""
     pieces = (speed or Speed()).pieces
 
     class Handler(BaseHTTPRequestHandler):
@@ -112,7 +112,7 @@ def serving_at_port(answer: Answer, speed: Speed | None = None, *, keeps_alive: 
 
 @contextmanager
 def serving(answer: Answer, speed: Speed | None = None) -> Iterator[str]:
-    """Yields the URL of a server that hangs up after each reply, so that a test can wait for all threads to end."""
+    """Run an HTTP server, and yield its URL. It hangs up after each reply, so a test can wait for its threads."""
     with serving_at_port(answer, speed, keeps_alive=False) as port:
         yield f"http://127.0.0.1:{port}"
 

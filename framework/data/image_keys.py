@@ -18,7 +18,10 @@ _FOR_TABLES = "it is for tables, and an image's class is its folder or index ent
 def warn_of_ignored(
     data: DataSettings, reason: str = _FOR_TABLES, *, used: Collection[str] = _FOR_SIDES, classifies: bool = True
 ) -> None:
-    """Give the `reason` for each such setting. One that only states what holds for any classifier is let pass."""
+    """Warn of each `data` setting that is set and is not among the `used` ones, with the `reason`.
+
+    For a trainer that `classifies`, a setting that only states what is true anyway gets no warning.
+    """
     defaults = DataSettings()
     true_anyway = _TRUE_OF_A_CLASSIFIER if classifies else {}
     for name in (field.name for field in fields(DataSettings) if field.name not in (*used, *_FOR_READING)):

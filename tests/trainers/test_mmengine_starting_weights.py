@@ -308,6 +308,21 @@ def test_a_hook_may_make_a_checkpoint_fit(cli, configure, checkpoint, runs, tmp_
     assert_exported(runs, checkpoint["state_dict"])
 
 
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_load_from_may_make_up_for_an_init_cfg_that_gives_nothing(cli, configure, checkpoint, runs, tmp_path, is_whole):
+    weights = checkpoint["state_dict"]
+    torch.save(weights if is_whole else {"layers.1.weight": weights["layers.1.weight"]}, tmp_path / "good.pth")
+    torch.save({"other": torch.zeros(1)}, tmp_path / "inherited.pth")
+    settings = configure("init_cfg", "inherited.pth")
+    with (tmp_path / "config.py").open("a") as config:
+        config.write("\nload_from = 'good.pth'")
+    if is_whole:
+        cli(*settings)
+        assert_exported(runs, weights)
+    else:
+        assert "No tensor of inherited.pth" in cli(*settings, code=2).err
+
+
 def test_a_checkpoint_that_fits_in_part_is_taken(cli, configure, runs, tmp_path):
     torch.save({"layers.1.bias": torch.ones(1)}, tmp_path / "theirs.pth")
     cli(*configure("load_from", "theirs.pth"))
@@ -340,6 +355,6 @@ def test_a_run_that_began_without_its_starting_weights_goes_on(cli, configure, t
     torch.save({"bias": torch.ones(1)}, tmp_path / "theirs.pth")
     settings = configure("load_from", "theirs.pth")
     with monkeypatch.context() as before_the_check:
-        before_the_check.setattr(Load, "check", lambda load: None)
+        before_the_check.setattr(Load, "check", lambda load, later: None)
         cli(*settings)
     assert "Resum" in cli(*settings, "trainer.cfg_options.train_cfg.max_epochs=3").err

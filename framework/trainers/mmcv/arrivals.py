@@ -1,8 +1,8 @@
 """Sees whether a checkpoint's tensors arrive in the model. MMEngine trains on if not one of them does."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -18,7 +18,10 @@ class Load:
     """What became of one checkpoint."""
 
     name: str
-    has_arrived: bool = False
+    offered: set[int] = field(default_factory=set)
+    """The `id` of each tensor of the layers that it was offered to."""
+    filled: set[int] = field(default_factory=set)
+    """Those of them for which it had values."""
     their_key: str | None = None
     our_key: str | None = None
     """It stays None if the checkpoint is never offered to a layer. The model's own code may copy from it by hand."""
@@ -32,11 +35,14 @@ class Load:
                 continue
             self.our_key = self.our_key or _shown(prefix + name, ours)
             theirs = weights.get(prefix + name)
-            self.has_arrived |= isinstance(theirs, Tensor) and theirs.shape == ours.shape
+            self.offered.add(id(ours))
+            if isinstance(theirs, Tensor) and theirs.shape == ours.shape:
+                self.filled.add(id(ours))
 
-    def check(self) -> None:
-        """Raise ConfigError if the checkpoint was offered to the model, and nothing in it fitted."""
-        if self.our_key and not self.has_arrived:
+    def check(self, later: Sequence["Load"] = ()) -> None:
+        """Raise ConfigError if nothing in the checkpoint fitted, unless `later` ones fill all that it was meant for."""
+        left_random = self.offered.difference(*(load.filled for load in later))
+        if left_random and not self.filled:
             raise ConfigError(
                 f"No tensor of {self.name} fits the model, so it would train from random weights. "
                 f"The checkpoint has {self.their_key or 'no keys'}, and the model has {self.our_key}. "

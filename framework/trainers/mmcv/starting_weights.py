@@ -37,8 +37,9 @@ def load_safely(runner: Runner, earlier: Sequence[Load] = ()) -> None:
 
 def check_arrival(runner: Runner, to_come: Sequence[Load] = ()) -> None:
     """Raise ConfigError if one of the Runner's checkpoints gave its model nothing, or one of `to_come` would."""
-    for load in (*_loads.get(runner, ()), *to_come):
-        load.check()
+    loads = [*_loads.get(runner, ()), *to_come]
+    for number, load in enumerate(loads):
+        load.check(later=loads[number + 1 :])
 
 
 @contextmanager

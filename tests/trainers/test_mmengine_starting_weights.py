@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict, deque
 from contextlib import chdir
 from hashlib import sha256
+from itertools import count
 from pathlib import Path
 
 import addict
@@ -22,8 +23,10 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import CheckpointLoader, Runner
 
-from devtools.loopback import Reply, serving
+from devtools.loopback import Reply, serving, serving_at_port
 from devtools.programs import free_port
+from devtools.proxy import proxy
+from framework import StorageError
 from framework.core.errors import ConfigError
 from framework.embedded.mmengine import DurableHook
 from framework.trainers.mmcv import checkpoint_files, session, starting_weights
@@ -219,18 +222,54 @@ def test_the_machines_fault_is_not_called_damage(error, good_reads):
         checkpoint_files.read(Failing(saved({}).read()), "cpu", "theirs.pth")
 
 
-def test_urls_never_share_a_cached_file(tmp_path, monkeypatch):
+@pytest.fixture
+def download(tmp_path, monkeypatch):
+    """Loads a URL as MMEngine does, and gives the checkpoint's `value`."""
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    asked = []
 
-    def answer(call):
-        asked.append(call.path)
-        return Reply(content=saved({"download": len(asked)}).read())
+    def download(url):
+        with starting_weights.weights_only([]):
+            return CheckpointLoader.load_checkpoint(url)["value"]
 
+    return download
+
+
+def holding(value, **headers):
+    return Reply(content=saved({"value": value}).read(), headers=headers)
+
+
+def test_urls_never_share_a_cached_file(download):
+    numbers = count(1)
     paths = ["one/epoch_1.pth", "two/epoch_1.pth", "two/epoch_1.pth?version=2", "one/epoch_1.pth"]
-    with serving(answer) as endpoint, starting_weights.weights_only([]):
-        found = [CheckpointLoader.load_checkpoint(f"{endpoint}/{path}")["download"] for path in paths]
-    assert found == [1, 2, 3, 1]
+    with serving(lambda _: holding(next(numbers), ETag="same")) as endpoint:
+        assert [download(f"{endpoint}/{path}") for path in paths] == [1, 2, 3, 1]
+
+
+@pytest.mark.parametrize("header", ["ETag", "Last-Modified", "Unrelated"])
+def test_replaced_weights_are_downloaded_again(download, header):
+    replies = iter([holding(1, **{header: "old"}), holding(2, **{header: "new"})])
+    with serving(lambda _: next(replies)) as endpoint:
+        assert [download(f"{endpoint}/latest.pth") for _ in range(2)] == [1, 2]
+
+
+def test_a_cut_download_is_not_kept(download):
+    with serving_at_port(lambda _: holding(1, ETag="same")) as port, proxy(port) as link:
+        link.rule = lambda request: "cut reply" if request.number == 0 else None
+        with pytest.raises(StorageError, match="bytes early"):
+            download(f"{link.endpoint}/latest.pth")
+        assert download(f"{link.endpoint}/latest.pth") == 1
+
+
+@pytest.mark.parametrize(("status", "error"), [(404, ConfigError), (503, StorageError)])
+def test_a_failing_server_is_named_or_else_the_copy_is_used(download, caplog, status, error):
+    replies = iter([Reply(status), holding(1), Reply(status)])
+    with serving(lambda _: next(replies)) as endpoint:
+        url = f"{endpoint}/latest.pth?signature=hunter2hunter2"
+        with pytest.raises(error, match=f"Could not download .*{status}") as raised:
+            download(url)
+        assert [download(url), download(url)] == [1, 1]
+    assert "may be out of date" in caplog.text
+    assert "hunter2" not in caplog.text + str(raised.value)
 
 
 @pytest.mark.parametrize("matches", [True, False])

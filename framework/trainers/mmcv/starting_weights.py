@@ -1,12 +1,9 @@
 """Oversees how MMEngine loads the checkpoints that `load_from` and `init_cfg` name."""
 
-import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,13 +11,12 @@ from mmengine.runner import CheckpointLoader, Runner
 from mmengine.runner import checkpoint as loaders
 
 from framework.core.errors import ConfigError
+from framework.trainers.mmcv import downloads
 from framework.trainers.mmcv.arrivals import Load, observed
 from framework.trainers.mmcv.checkpoint_files import read
 from framework.trainers.torch.overrides import overridden
 
 _NO_SUCH_PREFIX = " is not in the pretrained model"  # how MMEngine's assertion ends
-_HASH_IN_NAME = re.compile(r"-([0-9a-f]{8,})\.")  # as in resnet50-0676ba61.pth
-
 
 _loads: WeakKeyDictionary[Runner, list[Load]] = WeakKeyDictionary()
 
@@ -75,16 +71,6 @@ def weights_only(loads: list[Load]) -> Iterator[None]:
 
 
 def _load_url(url: str, model_dir: str | None = None, **options: Any) -> Any:
-    """Load a URL through a cache folder of its own. PyTorch would take any cached file of the same base name."""
-    folder = Path(model_dir or Path(torch.hub.get_dir(), "checkpoints"))
-    if not _matches_its_name(folder / Path(urlsplit(url).path).name):
-        folder /= hashlib.sha256(url.encode()).hexdigest()[:32]  # which gives away no credentials
-    return torch.hub.load_state_dict_from_url(url, str(folder), **options)
-
-
-def _matches_its_name(path: Path) -> bool:
-    """Whether a file has the hash that its name states. So a model zoo's file, once cached, needs no network."""
-    if not (path.is_file() and (stated := _HASH_IN_NAME.search(path.name))):
-        return False
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest().startswith(stated[1])
+    """Have PyTorch load a URL from our copy of it."""
+    copy = downloads.local_copy(url, Path(model_dir or Path(torch.hub.get_dir(), "checkpoints")))
+    return torch.hub.load_state_dict_from_url(url, str(copy.parent), **options)

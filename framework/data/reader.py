@@ -32,7 +32,7 @@ from framework.storage import Store
 log = logging.getLogger(__name__)
 
 _BATCH_ROWS = 2**17
-_UNREADABLE = (
+UNREADABLE = (
     pa.ArrowException,
     OSError,
     ValueError,
@@ -42,6 +42,7 @@ _UNREADABLE = (
     zlib.error,
     csv.Error,
 )
+"""What the parsers raise for a file that they cannot read."""
 
 
 def read_batches(source: Source, files: Iterable[Store] | None = None) -> Iterator[pa.Table]:
@@ -90,6 +91,11 @@ def _with_mixed_columns_as_text(tables: list[pa.Table]) -> list[pa.Table]:
     ]
 
 
+def is_unnamed_index(column: str) -> bool:
+    """Whether a Parquet file's column is what pandas makes of an index without a name."""
+    return column.startswith("__index_level_")
+
+
 @contextmanager
 def naming(source: Source) -> Iterator[None]:
     """Add the input's key and URL to the errors about its columns and cells, unless they name it already."""
@@ -107,7 +113,7 @@ def _explained(source: Source, file: Store) -> Iterator[None]:
     """Turn a parser's failure into an `InputError` that names the file. A full disk is not the input's fault."""
     try:
         yield
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         if is_disk_full(error):
             raise
         reason = str(error)[:400].rstrip(".")
@@ -122,7 +128,7 @@ def _read_as_trained(path: Path, source: Source, partition: Mapping[str, str | N
     reading = source.reading
     if not (isinstance(reading, Inheriting) and reading.inherited.layout and reading.expected_columns):
         return _read_file(path, source, partition)
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         batches = _read_file(path, source, partition)
         start = next(batches)
         if _has_expected_columns(start, reading):
@@ -185,7 +191,7 @@ def _format_of(path: Path) -> str:
 def _read_parquet(path: Path, reading: Reading) -> Iterator[pa.Table]:
     """An empty table with the file's columns, and then its rows in batches. The index of pandas is left out."""
     with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-        kept = [n for n, name in enumerate(file.schema_arrow.names) if not name.startswith("__index_level_")]
+        kept = [n for n, name in enumerate(file.schema_arrow.names) if not is_unnamed_index(name)]
         names = [str(n) if reading.header is False else file.schema_arrow.names[n] for n in kept]
         yield without_views(file.schema_arrow.empty_table().select(kept).rename_columns(names))
         for batch in file.iter_batches(_BATCH_ROWS):

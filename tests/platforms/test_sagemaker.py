@@ -1,9 +1,11 @@
 """`platform=sagemaker`, in a folder laid out as the platform does it."""
 
+import gzip
 import json
 import re
 import threading
 import time
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -325,6 +327,40 @@ def test_parquet_columns_are_matched_by_name(cli, job, other):
         job.check_model()
     loss = log_loss(job.rows.late[:300], job.model().predict(job.matrix)[:300])
     assert scraped(last, built_in_regex("logloss")) == pytest.approx([loss], abs=1e-5)
+
+
+@pytest.mark.parametrize("index", [["row"], ["row", "day"]])
+def test_a_saved_index_is_no_feature(cli, job, index):
+    def save(rows, path):
+        rows.assign(**dict.fromkeys(index, rows.late * 7)).set_index(index).to_parquet(path)
+
+    job.channels(PARQUET, save)
+    cli(PLATFORM)
+    job.check_model()
+
+
+@pytest.mark.parametrize("compression", ["gzip", "zip"])
+def test_packed_parquet_files_are_matched_by_name_too(cli, job, compression):
+    def save(rows, path):
+        content = (rows.iloc[:, ::-1] if path.endswith("/b") else rows).to_parquet()
+        if compression == "gzip":
+            Path(path).write_bytes(gzip.compress(content))
+        else:
+            with zipfile.ZipFile(path, "w") as archive:
+                archive.writestr("rows.parquet", content)
+
+    job.channels(PARQUET, save)
+    cli(PLATFORM)
+    job.check_model()
+
+
+@pytest.mark.parametrize("key", ["data.valid", "data.test"])
+def test_another_order_outside_the_channels_is_refused(cli, job, tmp_path, key):
+    job.channels(PARQUET, SAVERS[PARQUET])
+    job.rows.iloc[:, [0, 2, 1, 3, 4]].to_parquet(tmp_path / "own.parquet")
+    assert "in another order than the training file a" in cli(PLATFORM, f"{key}=own.parquet", code=2).err
+    job.rows.to_parquet(tmp_path / "own.parquet")
+    cli(PLATFORM, f"{key}=own.parquet")
 
 
 @pytest.mark.parametrize("other", ["b", "c"])

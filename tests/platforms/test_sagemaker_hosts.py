@@ -1,6 +1,7 @@
 """Jobs with several hosts. Each host is a process of the image's entry point, and they meet on loopback."""
 
 import inspect
+import re
 import shutil
 import signal
 from functools import partial
@@ -141,9 +142,11 @@ def test_parquet_columns_are_matched_by_name_across_hosts(command, tmp_path, sha
     files = {"part-9": table(TRAIN[:400]).to_parquet, "part-10": table(TRAIN[400:]).iloc[:, ::-1].to_parquet}
     job.channel("train", files, PARQUET, sharded_from=sharded_from)
     job.channel("validation", {"c": table(VALID).sort_index(axis=1, ascending=False).to_parquet}, PARQUET)
-    first, _ = finish(job.start(command, *LEAN))
+    table(VALID).iloc[:, ::-1].to_parquet(tmp_path / "test.parquet")
+    first, _ = finish(job.start(command, *LEAN, f"data.test={tmp_path}/test.parquet"))
     check_like_one_machine(job)
     loss = log_loss(VALID[:, 0], emulated(job.first.model, VALID[:, 1:]))
+    assert float(re.search(r"test/logloss ([\d.]*\d)", first.err)[1]) == pytest.approx(loss, abs=1e-4)
     assert scraped(first.out, built_in_regex("logloss"))[-1] == pytest.approx(loss, abs=1e-5)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.contracts import Source
+from framework.contracts.settings import DataSettings
 from framework.core.errors import ConfigError
 from framework.storage import Storage
 from framework.tasks.serving.sagemaker.content_types import format_of
@@ -49,6 +50,19 @@ def with_columns_aligned(base: Path, data: Mapping[str, Any]) -> dict[str, Any]:
     if not wanted:
         return dict(data)
     return {**data, **{side: parquet.aligned(each, wanted, base / "work/channels") for side, each in sources.items()}}
+
+
+def check_columns_aligned(data: DataSettings, storage: Storage) -> None:
+    """Raise ConfigError if an input that the command line has named holds Parquet files in another order."""
+    if data.header is not False or data.format not in ("parquet", None) or not data.train:
+        return
+    from framework.platforms.sagemaker import parquet
+
+    urls = {"data.train": data.train, "data.valid": data.valid, "data.test": data.test}
+    sources = [Source(storage.open(url), key) for key, url in urls.items() if url]
+    if wanted := parquet.first_columns(sources[0]):
+        for source in sources:
+            parquet.check_aligned(source, wanted)
 
 
 def sharded_sides(channels: Mapping[str, Any]) -> list[str]:

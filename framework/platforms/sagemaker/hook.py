@@ -12,7 +12,7 @@ from framework.core.annotations import OutputPath
 from framework.core.errors import ConfigError, Interrupted
 from framework.core.secrets import redact
 from framework.platforms.sagemaker import metrics, servable
-from framework.platforms.sagemaker.channels import SIDES
+from framework.platforms.sagemaker.channels import SIDES, check_columns_aligned
 from framework.platforms.sagemaker.hosts import HostsTrainer
 from framework.publishing.needs import Needs
 from framework.storage import Storage
@@ -65,6 +65,8 @@ class SageMaker(Hook):
                 "A SageMaker job delivers one model, and a fold's only serves to estimate a score. "
                 "Cross-validate without platform=sagemaker."
             )
+        if not isinstance(job.trainer, HostsTrainer):  # several hosts align every input, once they have met
+            check_columns_aligned(job.data, job.storage)
 
     def check(self, run: Run) -> None:
         servable.check(run.plan)

@@ -19,7 +19,7 @@ from framework.data.held_out import HeldOut
 from framework.data.schema import Schema
 from framework.data.sides import is_split
 from framework.data.spool import Spool
-from framework.platforms.sagemaker import servable
+from framework.platforms.sagemaker import parquet, servable
 from framework.platforms.sagemaker.channels import SIDES
 from framework.platforms.sagemaker.shard import Summary
 from framework.trainers.xgboost.collective import Collective
@@ -42,7 +42,9 @@ def load(
         raise ConfigError("On several hosts no rows are split off for validation. Give the job a validation channel.")
     if problem == "multiclass" and not (base or class_count):
         raise ConfigError("The hyperparameter num_class is missing. No host sees all labels, so set it.")
-    _align_columns(hosts)
+    wanted = _align_columns(hosts)
+    if wanted and data.test:  # only the leader reads it
+        data = replace(data, test=parquet.aligned(setup.source(data.test, "data.test"), wanted, setup.scratch))
     # With the number of classes given, a shard may well lack some of them.
     found = hosts.on_all("read", problem, base, 2 if problem == "binary" else class_count)
     schema = _agreed({host: each for host, each in zip(hosts.hosts, found, strict=True) if each}, base)
@@ -74,10 +76,14 @@ def load(
     return dataset, dict(zip(hosts.hosts, train, strict=True))
 
 
-def _align_columns(hosts: Collective) -> None:
-    """Have all hosts order the columns of Parquet files as the channel's first file does, whoever has got that."""
-    if firsts := {columns.file: columns for columns in hosts.on_all("first_columns") if columns}:
-        hosts.on_all("align", firsts[in_order(firsts)[0]])
+def _align_columns(hosts: Collective) -> parquet.Columns | None:
+    """Have all hosts order the columns of Parquet files as the channel's first file does, and return that order."""
+    firsts = {columns.file: columns for columns in hosts.on_all("first_columns") if columns}
+    if not firsts:
+        return None
+    wanted: parquet.Columns = firsts[in_order(firsts)[0]]
+    hosts.on_all("align", wanted)
+    return wanted
 
 
 def _agreed(schemas: dict[str, Schema], base: Schema | None) -> Schema:

@@ -12,6 +12,7 @@ from azure.storage.blob._shared.authentication import SharedKeyCredentialPolicy
 
 from devtools import stored
 from devtools.azure_server import ACCOUNT, CONTAINER, KEY
+from devtools.proxy import proxy
 from framework import StorageError
 from framework.storage import Entry, Storage
 
@@ -51,6 +52,27 @@ def test_a_file_that_is_stored_compressed(on_azure, azurite):
     content = os.urandom(2**20) * 9
     blob.upload_blob(gzip.compress(content, 1), content_settings=ContentSettings(content_encoding="gzip"))
     assert store.get("x") == content
+
+
+@pytest.mark.usefixtures("quick_retries")
+def test_a_cut_download_of_a_compressed_file_starts_again(on_azure, azurite):
+    blob = azurite.client().get_blob_client(CONTAINER, f"{on_azure.open().name}/x")
+    content = os.urandom(2**20)
+    blob.upload_blob(gzip.compress(content, 1), content_settings=ContentSettings(content_encoding="gzip"))
+    with proxy(azurite.port) as link:
+        link.rule = lambda request: "cut reply" if request.number == 0 else None
+        direct = f"http://127.0.0.1:{on_azure.link.port}"
+        options = {name: value.replace(direct, link.endpoint) for name, value in on_azure.options.items()}
+        assert Storage(on_azure.url, options).root.get("x") == content
+    assert len(link.requests) == 2
+
+
+def test_a_file_that_is_wrongly_marked_as_compressed(on_azure, azurite):
+    store = on_azure.open()
+    blob = azurite.client().get_blob_client(CONTAINER, f"{store.name}/x")
+    blob.upload_blob(b"a,b\n1,2\n", content_settings=ContentSettings(content_encoding="gzip"))
+    with pytest.raises(StorageError, match="not compressed as its Content-Encoding says"):
+        store.get("x")
 
 
 @pytest.mark.parametrize(

@@ -213,6 +213,8 @@ class AzureBackend(BucketBackend):
     def _translated(self, what: str, error: Exception) -> Exception | None:
         if isinstance(error, azure.DeserializationError | azure.DecodeError):
             return not_the_store(what)
+        if isinstance(error, zlib.error):
+            return RefusedError(f"Could not {what}: it is not compressed as its Content-Encoding says. Correct that.")
         if not isinstance(error, azure.AzureError | aiohttp.ClientError | _StatusError):
             return None
         message = public_url(str(error).partition("\n")[0]).rstrip(".")  # it may quote a signed URL

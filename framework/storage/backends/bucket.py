@@ -220,6 +220,8 @@ class BucketBackend(Backend):
 
         def has_finished(progress: Progress) -> bool:
             furthest = download.furthest
+            if download.offset and not download.tag:
+                download.start_again()
             try:
                 self._once(what, lambda _: download.take(self._stream(path, download.offset, progress)), progress)
             except ConflictError as error:

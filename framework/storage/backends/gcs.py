@@ -40,6 +40,7 @@ from framework.storage.retry import Retry, TransientError
 
 _INCOMPLETE = 308
 """The status of a resumable upload that waits for more."""
+_DAMAGED_ON_ITS_WAY = "match calculated MD5 hash"  # its status is 400, as for any bad request
 _BINARY = {"Content-Type": "application/octet-stream"}
 _CREDENTIALS_FIX = (
     "Check the credentials (GOOGLE_APPLICATION_CREDENTIALS or storage.options.token) and what they may do."
@@ -236,7 +237,7 @@ class GCSBackend(BucketBackend):
             return not_the_store(what)
         if not isinstance(error, _StatusError):
             return None
-        if may_pass(error.status):
+        if may_pass(error.status) or _DAMAGED_ON_ITS_WAY in str(error):
             return TransientError(str(error))
         kinds = {403: DeniedError, 404: NotFoundError, 410: ConflictError, 412: ConflictError, 416: ConflictError}
         fix = _CREDENTIALS_FIX if error.status in (401, 403) else "Check the URL and storage.options."

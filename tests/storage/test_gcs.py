@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from devtools.gcs_server import POWERLESS_TOKEN, TOKEN
-from devtools.loopback import Reply, serving_at_port
+from devtools.loopback import Reply, forward, serving_at_port
 from devtools.proxy import proxy
 from framework import StorageError
 from framework.storage import Storage
@@ -51,6 +51,28 @@ def test_a_token_server_that_is_busy_is_asked_again(with_service_account):
     busy = [(503, {"error": "temporarily_unavailable"})] * 3  # Google's client itself tries three times
     store = with_service_account(*busy, (200, {"access_token": TOKEN, "expires_in": 3600}))
     assert store.create("x", b"x") == b"x"
+
+
+def test_an_empty_reply_is_no_empty_listing(on_gcs):
+    with serving_at_port(lambda _: Reply(200, b"")) as port:
+        store = Storage(on_gcs.url, {**on_gcs.options, "endpoint_url": f"http://127.0.0.1:{port}"}).root
+        with pytest.raises(StorageError, match="not that of a store"):
+            store.files()
+
+
+@pytest.mark.usefixtures("quick_retries")
+def test_a_damaged_upload_is_repeated_with_its_condition(on_gcs, gcs):
+    calls = []
+    damaged = {"error": {"message": 'Provided MD5 hash "a" doesn\'t match calculated MD5 hash "b".'}}
+
+    def answer(call):
+        calls.append(call)
+        return Reply(400, damaged) if len(calls) == 1 else forward(call, gcs.port)
+
+    with serving_at_port(answer) as port:
+        Storage(on_gcs.url, {**on_gcs.options, "endpoint_url": f"http://127.0.0.1:{port}"}).root.put("x", b"x")
+    assert [call.query.get("ifGenerationMatch") for call in calls] == ["0", "0"]
+    assert on_gcs.open().get("x") == b"x"
 
 
 def test_a_report_is_stored_as_html_with_its_checksum(on_gcs, gcs):

@@ -203,7 +203,8 @@ class GCSBackend(BucketBackend):
         """Make a request with a small reply, once."""
         async with self._open(method, url, headers, ReportingBody(body, progress) if body else body) as reply:
             content = await reply.read()
-            return _Reply(reply.status, reply.headers, json.loads(content) if content and reply.status == 200 else {})
+            has_json = reply.status == 200 and (content or method == "GET")  # an empty reply must not list as empty
+            return _Reply(reply.status, reply.headers, json.loads(content) if has_json else {})
 
     @asynccontextmanager
     async def _open(

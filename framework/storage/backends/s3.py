@@ -74,6 +74,7 @@ _ALWAYS_IN_REPLY = {
     "put_object": "ETag",
     "create_multipart_upload": "UploadId",
     "upload_part": "ETag",
+    "complete_multipart_upload": "ETag",
 }
 """For each operation, a field that a true reply has. The client takes any page with the status 200 for a success."""
 _NETWORK = (aiohttp.ClientError, aws.ConnectionError, aws.HTTPClientError, aws.IncompleteReadError)
@@ -137,7 +138,7 @@ class S3Backend(BucketBackend):
 
         try:
             completion = {"UploadId": upload, "MultipartUpload": {"Parts": send_parts(content, send)}, **condition}
-            return self._request("write", "complete_multipart_upload", path, **completion).get("ETag")
+            return str(self._request("write", "complete_multipart_upload", path, **completion)["ETag"])
         except BaseException:
             with suppress(StorageError):
                 self._request("write", "abort_multipart_upload", path, UploadId=upload)

@@ -79,6 +79,8 @@ class _Service:
             path = f"{request.path.removeprefix('/upload')}/{quote(query['name'], safe='')}"
             if query["ifGenerationMatch"] != self._generation(path):
                 return _PRECONDITION_FAILED
+        if query.get("uploadType") == "media":  # the body is the file, but the emulator would parse one of type JSON
+            request = replace(request, headers={**request.headers, "content-type": "application/octet-stream"})
         response = forward(request, self._port)
         if "upload_id" in query and response.status == 400:
             # The service ignores bytes that it has kept already, and says how many it has.

@@ -75,6 +75,12 @@ def test_a_damaged_upload_is_repeated_with_its_condition(on_gcs, gcs):
     assert on_gcs.open().get("x") == b"x"
 
 
+def test_a_json_file_is_stored_byte_for_byte(on_gcs):
+    store = on_gcs.open()
+    store.put("identity.json", b'{"a":   1}')
+    assert store.get("identity.json") == b'{"a":   1}'
+
+
 def test_a_report_is_stored_as_html_with_its_checksum(on_gcs, gcs):
     with proxy(gcs.port) as link:
         store = Storage(on_gcs.url, {**on_gcs.options, "endpoint_url": link.endpoint}).root

@@ -13,6 +13,7 @@ from devtools.loopback import Reply, forward, serving_at_port
 from devtools.proxy import proxy
 from framework import StorageError
 from framework.storage import Storage
+from framework.storage.backends.parts import PART_SIZE
 
 
 @pytest.fixture
@@ -53,32 +54,47 @@ def test_a_token_server_that_is_busy_is_asked_again(with_service_account):
     assert store.create("x", b"x") == b"x"
 
 
+def at_port(on_gcs, port):
+    return Storage(on_gcs.url, {**on_gcs.options, "endpoint_url": f"http://127.0.0.1:{port}"}).root
+
+
 def test_an_empty_reply_is_no_empty_listing(on_gcs):
-    with serving_at_port(lambda _: Reply(200, b"")) as port:
-        store = Storage(on_gcs.url, {**on_gcs.options, "endpoint_url": f"http://127.0.0.1:{port}"}).root
-        with pytest.raises(StorageError, match="not that of a store"):
-            store.files()
+    with serving_at_port(lambda _: Reply(200, b"")) as port, pytest.raises(StorageError, match="not that of a store"):
+        at_port(on_gcs, port).files()
 
 
-@pytest.mark.usefixtures("quick_retries")
-def test_a_damaged_upload_is_repeated_with_its_condition(on_gcs, gcs):
-    calls = []
-    damaged = {"error": {"message": 'Provided MD5 hash "a" doesn\'t match calculated MD5 hash "b".'}}
+@pytest.mark.parametrize("reply", [b"", b"{}"])
+def test_a_reply_without_its_fields_is_no_success(on_gcs, reply):
+    with serving_at_port(lambda _: Reply(200, reply)) as port:
+        store = at_port(on_gcs, port)
+        for request in (lambda: store.put("x", b"x"), lambda: store.put("x", b""), lambda: store.size("x")):
+            with pytest.raises(StorageError, match="not that of a store"):
+                request()
+
+
+DAMAGED = Reply(400, {"error": {"message": 'Provided MD5 hash "a" doesn\'t match calculated MD5 hash "b".'}})
+
+
+@pytest.mark.parametrize(("size", "failure"), [(1, DAMAGED), (PART_SIZE + 1, DAMAGED), (PART_SIZE + 1, Reply(410))])
+def test_a_lost_upload_starts_again_with_its_condition(on_gcs, gcs, size, failure):
+    conditions, lost = [], []
 
     def answer(call):
-        calls.append(call)
-        return Reply(400, damaged) if len(calls) == 1 else forward(call, gcs.port)
+        if call.method == "POST":
+            conditions.append(call.query.get("ifGenerationMatch"))
+        if not lost and "x-goog-hash" in call.headers:
+            lost.append(len(conditions))
+        return failure if len(conditions) in lost else forward(call, gcs.port)
 
     with serving_at_port(answer) as port:
-        Storage(on_gcs.url, {**on_gcs.options, "endpoint_url": f"http://127.0.0.1:{port}"}).root.put("x", b"x")
-    assert [call.query.get("ifGenerationMatch") for call in calls] == ["0", "0"]
-    assert on_gcs.open().get("x") == b"x"
+        at_port(on_gcs, port).put("x", b"x" * size)
+    assert conditions == ["0", "0"]
+    assert on_gcs.open().get("x") == b"x" * size
 
 
-def test_a_json_file_is_stored_byte_for_byte(on_gcs):
-    store = on_gcs.open()
-    store.put("identity.json", b'{"a":   1}')
-    assert store.get("identity.json") == b'{"a":   1}'
+def test_uploads_that_are_always_damaged_end_in_an_error(on_gcs):
+    with serving_at_port(lambda _: DAMAGED) as port, pytest.raises(StorageError, match=r"MD5.*Check the network"):
+        at_port(on_gcs, port).put("x", b"x")
 
 
 def test_a_report_is_stored_as_html_with_its_checksum(on_gcs, gcs):

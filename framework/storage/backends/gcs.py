@@ -40,6 +40,8 @@ from framework.storage.retry import Retry, TransientError
 
 _INCOMPLETE = 308
 """The status of a resumable upload that waits for more."""
+_SESSION_GONE = 410
+_MOST_UPLOADS = 3
 _DAMAGED_ON_ITS_WAY = "match calculated MD5 hash"  # its status is 400, as for any bad request
 _BINARY = {"Content-Type": "application/octet-stream"}
 _CREDENTIALS_FIX = (
@@ -63,6 +65,10 @@ class _StatusError(Exception):
             message = json.loads(content)["error"]["message"]
         super().__init__(f"{' '.join(message.split())[:300].rstrip('.')} ({status})".strip())
         self.status = status
+
+
+class _DamagedError(RefusedError):
+    """The server has thrown an upload away, since it did not match its checksum."""
 
 
 class GCSBackend(BucketBackend):
@@ -93,6 +99,16 @@ class GCSBackend(BucketBackend):
         return super().locate(url, {**GCSFileSystem._get_kwargs_from_urls(url), **options})
 
     def _write(self, path: str, content: bytes | Path, expected: Expected) -> str | None:
+        for _ in range(_MOST_UPLOADS - 1):
+            try:
+                return self._write_once(path, content, expected)
+            except RefusedError as refusal:
+                # Neither can go on, and neither is the condition's fault, so the next upload keeps that.
+                if not isinstance(refusal, _DamagedError) and refusal.status != _SESSION_GONE:
+                    raise
+        return self._write_once(path, content, expected)
+
+    def _write_once(self, path: str, content: bytes | Path, expected: Expected) -> str:
         bucket, _, key = path.partition("/")
         url = partial(self._url, f"upload/storage/v1/b/{_quoted(bucket)}/o", name=key, **_condition(expected))
         size = size_of(content)
@@ -104,8 +120,8 @@ class GCSBackend(BucketBackend):
         else:
             headers = {"X-Upload-Content-Type": content_type}
             session = self._run("write", path, partial(self._send, "POST", url(uploadType="resumable"), headers, b""))
-            reply = self._upload(path, session.headers["Location"], content, size)
-        return str(reply.json["generation"])
+            reply = self._upload(path, self._field(session.headers, "Location", "write", path), content, size)
+        return self._field(reply.json, "generation", "write", path)
 
     def _upload(self, path: str, session: str, content: bytes | Path, size: int) -> _Reply:
         """Send a file part after part. Each reply says how much the server has kept."""
@@ -152,7 +168,13 @@ class GCSBackend(BucketBackend):
 
     def _describe(self, path: str) -> Entry:
         found = self._run("read", path, partial(self._send, "GET", self._object_url(path), {}, None)).json
-        return Entry(path, int(found.get("size", 0)), str(found["generation"]))
+        return Entry(path, int(found.get("size", 0)), self._field(found, "generation", "read", path))
+
+    def _field(self, fields: Mapping[str, Any], name: str, verb: str, path: str) -> str:
+        """A field that each true reply to this request has."""
+        if name not in fields:
+            raise not_the_store(self._doing(verb, path))
+        return str(fields[name])
 
     def _list(self, folder: str, is_deep: bool) -> Iterator[Entry]:
         key = folder.partition("/")[2]
@@ -238,8 +260,10 @@ class GCSBackend(BucketBackend):
             return not_the_store(what)
         if not isinstance(error, _StatusError):
             return None
-        if may_pass(error.status) or _DAMAGED_ON_ITS_WAY in str(error):
+        if may_pass(error.status):
             return TransientError(str(error))
+        if _DAMAGED_ON_ITS_WAY in str(error):
+            return _DamagedError(f"Could not {what}: {error}. Check the network, and any proxy.")
         kinds = {403: DeniedError, 404: NotFoundError, 410: ConflictError, 412: ConflictError, 416: ConflictError}
         fix = _CREDENTIALS_FIX if error.status in (401, 403) else "Check the URL and storage.options."
         return kinds.get(error.status, RefusedError)(f"Could not {what}: {error}. {fix}", error.status)

@@ -158,3 +158,14 @@ def test_an_endpoint_that_answers_with_a_web_page_does_not_look_empty(request, k
         for operation in (store.files, lambda: store.put("x", b"x")):
             with pytest.raises(StorageError, match="not that of a store"):
                 operation()
+
+
+def test_a_web_page_is_no_finished_upload(on_s3):
+    def answer(call):
+        completes = call.method == "POST" and "uploadId" in call.query
+        return Reply(200, b"<html>Log in</html>") if completes else forward(call, on_s3.link.port)
+
+    with serving_at_port(answer) as port:
+        store = replace(on_s3, options={**on_s3.options, "endpoint_url": f"http://127.0.0.1:{port}"}).open()
+        with pytest.raises(StorageError, match="not that of a store"):
+            store.put("x", bytes(LARGE))

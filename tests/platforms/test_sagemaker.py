@@ -359,7 +359,7 @@ def test_another_order_outside_the_channels_is_refused(cli, job, tmp_path, key):
     job.channels(PARQUET, SAVERS[PARQUET])
     job.rows.iloc[:, [0, 2, 1, 3, 4]].to_parquet(tmp_path / "own.parquet")
     assert "in another order than the training file a" in cli(PLATFORM, f"{key}=own.parquet", code=2).err
-    job.rows.to_parquet(tmp_path / "own.parquet")
+    job.rows.assign(further=0).to_parquet(tmp_path / "own.parquet")
     cli(PLATFORM, f"{key}=own.parquet")
 
 

@@ -62,7 +62,8 @@ def check_columns_aligned(data: DataSettings, storage: Storage) -> None:
     sources = [Source(storage.open(url), key) for key, url in urls.items() if url]
     if wanted := parquet.first_columns(sources[0]):
         for source in sources:
-            parquet.check_aligned(source, wanted)
+            # Only the training files' columns become features.
+            parquet.check_aligned(source, wanted, may_have_more=source.key != "data.train")
 
 
 def sharded_sides(channels: Mapping[str, Any]) -> list[str]:

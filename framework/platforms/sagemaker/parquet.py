@@ -61,9 +61,14 @@ def aligned(channel: Source, wanted: Columns, work: Path) -> str:
     return str(folder)
 
 
-def check_aligned(source: Source, wanted: Columns) -> None:
-    """Raise ConfigError if an input that is read as it lies has Parquet files whose columns would be mixed up."""
+def check_aligned(source: Source, wanted: Columns, *, may_have_more: bool) -> None:
+    """Raise ConfigError if an input that is read as it lies has Parquet files whose columns would be mixed up.
+
+    With `may_have_more`, further columns may follow the wanted ones.
+    """
     for path in _local_files(source).values():
+        if may_have_more and all(schema.names[: len(wanted.names)] == wanted.names for schema in _schemas_in(path)):
+            continue
         if _needs_copy(path, wanted):
             raise ConfigError(
                 f"{source.key}: {path} has an index, or its columns in another order than the training file "

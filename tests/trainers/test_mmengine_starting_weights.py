@@ -272,6 +272,18 @@ def test_a_failing_server_is_named_or_else_the_copy_is_used(download, caplog, st
     assert "hunter2" not in caplog.text + str(raised.value)
 
 
+@pytest.mark.parametrize("model", ["Line", "Eager"])
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_a_signed_url_is_neither_shown_nor_stored(cli, configure, written, tmp_path, setting, model):
+    with serving(lambda _: Reply(content=written.read_bytes())) as endpoint:
+        settings = configure(setting, f"{endpoint}/theirs.pth?signature=hunter2hunter2")
+        said = cli(*settings, f"trainer.cfg_options.model.type={model}", "trainer.cfg_options.log_level=INFO")
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "runs").rglob("*") if path.is_file())
+    assert b"theirs.pth" in next((tmp_path / "runs/a/output/mmengine").glob("*/*.log")).read_bytes()
+    assert b"hunter2" not in stored
+    assert "hunter2" not in said.out + said.err
+
+
 @pytest.mark.parametrize("matches", [True, False])
 def test_a_file_that_pytorch_cached_is_taken_only_by_its_hash(tmp_path, monkeypatch, matches):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))

@@ -81,6 +81,8 @@ def build_runner(config: Config) -> Runner:
         loads: list[Load] = []
         with starting_weights.weights_only(loads):  # some layers read theirs as they are built
             runner = Runner.from_cfg(config)
+        if loads:  # their URLs are in a log file that did not exist before
+            credentials.scrub_work_dir(runner)
         starting_weights.load_safely(runner, loads)
         _ = next(iter(runner.train_loop.dataloader.dataset)), runner.val_loop
         runner.optim_wrapper = runner.build_optim_wrapper(runner.optim_wrapper)

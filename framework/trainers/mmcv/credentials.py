@@ -1,14 +1,19 @@
 """Keeps a config's credentials out of the copies and logs that MMEngine writes into its work folder."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.logging import MMLogger
 from mmengine.runner import Runner
 
-from framework.core.secrets import MASK, mask
+from framework.core.secrets import MASK, mask, redact
+from framework.trainers.torch.overrides import overridden
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +36,24 @@ def mask_secrets(config: Config) -> None:
     """
     object.__setattr__(config, "__class__", MaskedConfig)
     config.to_dict()
+
+
+@contextmanager
+def output_redacted() -> Iterator[None]:
+    """Within this block, what MMEngine prints or logs loses its secrets, such as the signature of a checkpoint's URL.
+
+    We act on the streams, since MMEngine also writes to its log file without the logger.
+    """
+    handlers = MMLogger.get_current_instance().handlers
+    streams = {sys.stdout, *(handler.stream for handler in handlers if isinstance(handler, logging.StreamHandler))}
+    with ExitStack() as stack:
+        for stream in filter(None, streams):
+            stack.enter_context(overridden(stream, write=partial(_write_redacted, stream.write)))
+        yield
+
+
+def _write_redacted(write: Callable[[str], int], text: str) -> int:
+    return write(redact(text))
 
 
 def scrub_work_dir(runner: Runner) -> list[str]:

@@ -11,7 +11,7 @@ from mmengine.runner import CheckpointLoader, Runner
 from mmengine.runner import checkpoint as loaders
 
 from framework.core.errors import ConfigError
-from framework.trainers.mmcv import downloads
+from framework.trainers.mmcv import credentials, downloads
 from framework.trainers.mmcv.arrivals import Load, observed
 from framework.trainers.mmcv.checkpoint_files import read
 from framework.trainers.torch.overrides import overridden
@@ -59,7 +59,7 @@ def weights_only(loads: list[Load]) -> Iterator[None]:
 
     CheckpointLoader.load_checkpoint = load_checkpoint
     try:
-        with observed(loads):
+        with observed(loads), credentials.output_redacted():
             yield
     except AssertionError as error:
         if not str(error).endswith(_NO_SUCH_PREFIX):

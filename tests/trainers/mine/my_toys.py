@@ -24,6 +24,15 @@ class Line(BaseModel):
         return {"loss": errors.mean()} if mode == "loss" else errors.tolist()
 
 
+@MODELS.register_module()
+class Eager(Line):
+    """Loads its starting weights while it is built."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.init_weights()
+
+
 @DATASETS.register_module()
 class Points(torch.utils.data.Dataset):
     """With `sign=-1`, training makes the loss on it worse."""

@@ -260,6 +260,40 @@ def test_a_cut_download_is_not_kept(download):
         assert download(f"{link.endpoint}/latest.pth") == 1
 
 
+def test_a_copy_that_is_known_to_be_old_is_not_used(download):
+    replies = iter([holding(1, ETag="old"), holding(2, ETag="new")])
+    with serving_at_port(lambda _: next(replies)) as port, proxy(port) as link:
+        link.rule = lambda request: "cut reply" if request.number == 1 else None
+        assert download(f"{link.endpoint}/latest.pth") == 1
+        with pytest.raises(StorageError, match="bytes early"):
+            download(f"{link.endpoint}/latest.pth")
+
+
+def test_a_login_page_does_not_replace_the_copy(download):
+    replies = iter([holding(1), Reply(content=b"<html>Log in</html>"), Reply(503)])
+    with serving(lambda _: next(replies)) as endpoint:
+        assert download(f"{endpoint}/latest.pth") == 1
+        with pytest.raises(ConfigError, match="damaged"):
+            download(f"{endpoint}/latest.pth")
+        assert download(f"{endpoint}/latest.pth") == 1
+
+
+def test_an_invalid_url_is_refused_without_its_signature(download):
+    with pytest.raises(ConfigError, match="Correct the URL") as raised:
+        download("http://127.0.0.1:1/my weights.pth?signature=hunter2hunter2")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_a_resume_does_not_depend_on_what_the_url_has_now(cli, configure, written, setting):
+    replies = [Reply(content=written.read_bytes())]
+    with serving(lambda _: replies[-1]) as endpoint:
+        settings = configure(setting, f"{endpoint}/latest.pth")
+        cli(*settings)
+        replies.append(Reply(content=b"<html>Log in</html>"))
+        assert "Resum" in cli(*settings, "trainer.cfg_options.train_cfg.max_epochs=3").err
+
+
 @pytest.mark.parametrize(("status", "error"), [(404, ConfigError), (503, StorageError)])
 def test_a_failing_server_is_named_or_else_the_copy_is_used(download, caplog, status, error):
     replies = iter([Reply(status), holding(1), Reply(status)])

@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,18 @@ from framework.contracts.model import SCHEMA_FILE
 from framework.core import signals
 from framework.core.errors import ConfigError
 from framework.runs.checkpoints import contents
-from framework.trainers.mmcv import built, exports, facts, identity, ignored, inference, parts, reads, starting_weights
+from framework.trainers.mmcv import (
+    built,
+    downloads,
+    exports,
+    facts,
+    identity,
+    ignored,
+    inference,
+    parts,
+    reads,
+    starting_weights,
+)
 from framework.trainers.mmcv.batches import try_first_sample
 from framework.trainers.mmcv.hooks import HookStates
 from framework.trainers.mmcv.inputs import FileAccess
@@ -254,7 +265,8 @@ class Session:
             run()
         else:
             self._loop.run = run
-            runner.train()
+            with downloads.copies_not_renewed() if start else nullcontext():
+                runner.train()
 
     def _restore_runner(self, start: dict[str, Any]) -> None:
         """Load a checkpoint, or a base model's weights, into the Runner's parts."""

@@ -72,5 +72,9 @@ def weights_only(loads: list[Load]) -> Iterator[None]:
 
 def _load_url(url: str, model_dir: str | None = None, **options: Any) -> Any:
     """Have PyTorch load a URL from our copy of it."""
-    copy = downloads.local_copy(url, Path(model_dir or Path(torch.hub.get_dir(), "checkpoints")))
-    return torch.hub.load_state_dict_from_url(url, str(copy.parent), **options)
+
+    def read_copy(copy: Path) -> Any:
+        options["file_name"] = copy.name
+        return torch.hub.load_state_dict_from_url(url, str(copy.parent), **options)
+
+    return downloads.load(url, Path(model_dir or Path(torch.hub.get_dir(), "checkpoints")), read_copy)

@@ -393,12 +393,13 @@ def test_a_hook_may_make_a_checkpoint_fit(cli, configure, checkpoint, runs, tmp_
     assert_exported(runs, checkpoint["state_dict"])
 
 
+@pytest.mark.parametrize("model", ["Line", "Eager"])
 @pytest.mark.parametrize("is_whole", [True, False])
-def test_load_from_may_make_up_for_an_init_cfg_that_gives_nothing(cli, configure, checkpoint, runs, tmp_path, is_whole):
+def test_load_from_may_make_up_for_an_empty_init_cfg(cli, configure, checkpoint, runs, tmp_path, is_whole, model):
     weights = checkpoint["state_dict"]
     torch.save(weights if is_whole else {"layers.1.weight": weights["layers.1.weight"]}, tmp_path / "good.pth")
     torch.save({"other": torch.zeros(1)}, tmp_path / "inherited.pth")
-    settings = configure("init_cfg", "inherited.pth")
+    settings = [*configure("init_cfg", "inherited.pth"), f"trainer.cfg_options.model.type={model}"]
     with (tmp_path / "config.py").open("a") as config:
         config.write("\nload_from = 'good.pth'")
     if is_whole:

@@ -127,9 +127,9 @@ class Session:
     def check_fresh_start(self) -> None:
         """Refuse starting weights that cannot be read, or that give the model nothing."""
         has_loaded = self.run_loop is not None
-        to_come = [] if has_loaded else trial_load(self._runner)
+        tried = [] if has_loaded else trial_load(self._runner)
         if not self._start:  # a base model would replace them
-            starting_weights.check_arrival(self._runner, to_come)
+            starting_weights.check_arrival(self._runner, tried)
 
     def train(self, step_done: StepDone) -> None:
         """Train as rank 0, after sending the starting state to the other ranks."""

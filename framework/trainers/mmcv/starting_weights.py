@@ -31,9 +31,12 @@ def load_safely(runner: Runner, earlier: Sequence[Load] = ()) -> None:
     runner.load_or_resume = weights_only(loads)(runner.load_or_resume)
 
 
-def check_arrival(runner: Runner, to_come: Sequence[Load] = ()) -> None:
-    """Raise ConfigError if one of the Runner's checkpoints gave its model nothing, or one of `to_come` would."""
-    loads = [*_loads.get(runner, ()), *to_come]
+def check_arrival(runner: Runner, tried: Sequence[Load] = ()) -> None:
+    """Raise ConfigError if one of the Runner's checkpoints gave its model nothing.
+
+    `tried` are the loads of a spare model. They repeat the Runner's own so far, and so count in their place.
+    """
+    loads = tried or _loads.get(runner, ())
     for number, load in enumerate(loads):
         load.check(later=loads[number + 1 :])
 

@@ -16,6 +16,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import log_loss
 
 from devtools import stored
+from devtools.s3_server import BUCKET, s3_server
 from devtools.saboteur import sabotage
 from devtools.sagemaker import TrainingJob, built_in_regex, scraped, start_image
 from devtools.sagemaker_container import emulated
@@ -361,6 +362,18 @@ def test_another_order_outside_the_channels_is_refused(cli, job, tmp_path, key):
     assert "in another order than the training file a" in cli(PLATFORM, f"{key}=own.parquet", code=2).err
     job.rows.assign(further=0).to_parquet(tmp_path / "own.parquet")
     cli(PLATFORM, f"{key}=own.parquet")
+
+
+def test_a_test_file_at_a_url_is_opened_with_the_data_options(cli, job):
+    job.channels(PARQUET, SAVERS[PARQUET])
+    with s3_server() as server:
+        url = f"s3://{BUCKET}/test.parquet"
+        server.client().put_object(Bucket=BUCKET, Key="test.parquet", Body=job.rows.to_parquet())
+        options = [f"+data.options.{name}='{value}'" for name, value in server.options.items()]
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in server.environment("http://127.0.0.1:1").items():  # a closed port
+                patch.setenv(name, value)
+            assert "test/logloss" in cli(PLATFORM, f"data.test={url}", "storage.retry_seconds=1", *options).err
 
 
 @pytest.mark.parametrize("other", ["b", "c"])

@@ -6,8 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from framework.contracts import Source
-from framework.contracts.settings import DataSettings
+from framework.contracts import Job, Source
 from framework.core.errors import ConfigError
 from framework.storage import Storage
 from framework.tasks.serving.sagemaker.content_types import format_of
@@ -52,14 +51,15 @@ def with_columns_aligned(base: Path, data: Mapping[str, Any]) -> dict[str, Any]:
     return {**data, **{side: parquet.aligned(each, wanted, base / "work/channels") for side, each in sources.items()}}
 
 
-def check_columns_aligned(data: DataSettings, storage: Storage) -> None:
+def check_columns_aligned(job: Job) -> None:
     """Raise ConfigError if an input that the command line has named holds Parquet files in another order."""
+    data = job.data
     if data.header is not False or data.format not in ("parquet", None) or not data.train:
         return
     from framework.platforms.sagemaker import parquet
 
     urls = {"data.train": data.train, "data.valid": data.valid, "data.test": data.test}
-    sources = [Source(storage.open(url), key) for key, url in urls.items() if url]
+    sources = [job.source(url, key) for key, url in urls.items() if url]
     if wanted := parquet.first_columns(sources[0]):
         for source in sources:
             # Only the training files' columns become features.

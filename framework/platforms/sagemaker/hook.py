@@ -66,7 +66,7 @@ class SageMaker(Hook):
                 "Cross-validate without platform=sagemaker."
             )
         if not isinstance(job.trainer, HostsTrainer):  # several hosts align every input, once they have met
-            check_columns_aligned(job.data, job.storage)
+            check_columns_aligned(job)
 
     def check(self, run: Run) -> None:
         servable.check(run.plan)

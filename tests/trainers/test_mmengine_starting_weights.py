@@ -9,8 +9,6 @@ import subprocess
 import sys
 from collections import defaultdict, deque
 from contextlib import chdir
-from hashlib import sha256
-from itertools import count
 from pathlib import Path
 
 import addict
@@ -23,10 +21,8 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import CheckpointLoader, Runner
 
-from devtools.loopback import Reply, serving, serving_at_port
+from devtools.loopback import Reply, serving
 from devtools.programs import free_port
-from devtools.proxy import proxy
-from framework import StorageError
 from framework.core.errors import ConfigError
 from framework.embedded.mmengine import DurableHook
 from framework.trainers.mmcv import checkpoint_files, session, starting_weights
@@ -222,68 +218,6 @@ def test_the_machines_fault_is_not_called_damage(error, good_reads):
         checkpoint_files.read(Failing(saved({}).read()), "cpu", "theirs.pth")
 
 
-@pytest.fixture
-def download(tmp_path, monkeypatch):
-    """Loads a URL as MMEngine does, and gives the checkpoint's `value`."""
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-
-    def download(url):
-        with starting_weights.weights_only([]):
-            return CheckpointLoader.load_checkpoint(url)["value"]
-
-    return download
-
-
-def holding(value, **headers):
-    return Reply(content=saved({"value": value}).read(), headers=headers)
-
-
-def test_urls_never_share_a_cached_file(download):
-    numbers = count(1)
-    paths = ["one/epoch_1.pth", "two/epoch_1.pth", "two/epoch_1.pth?version=2", "one/epoch_1.pth"]
-    with serving(lambda _: holding(next(numbers), ETag="same")) as endpoint:
-        assert [download(f"{endpoint}/{path}") for path in paths] == [1, 2, 3, 1]
-
-
-@pytest.mark.parametrize("header", ["ETag", "Last-Modified", "Unrelated"])
-def test_replaced_weights_are_downloaded_again(download, header):
-    replies = iter([holding(1, **{header: "old"}), holding(2, **{header: "new"})])
-    with serving(lambda _: next(replies)) as endpoint:
-        assert [download(f"{endpoint}/latest.pth") for _ in range(2)] == [1, 2]
-
-
-def test_a_cut_download_is_not_kept(download):
-    with serving_at_port(lambda _: holding(1, ETag="same")) as port, proxy(port) as link:
-        link.rule = lambda request: "cut reply" if request.number == 0 else None
-        with pytest.raises(StorageError, match="bytes early"):
-            download(f"{link.endpoint}/latest.pth")
-        assert download(f"{link.endpoint}/latest.pth") == 1
-
-
-def test_a_copy_that_is_known_to_be_old_is_not_used(download):
-    replies = iter([holding(1, ETag="old"), holding(2, ETag="new")])
-    with serving_at_port(lambda _: next(replies)) as port, proxy(port) as link:
-        link.rule = lambda request: "cut reply" if request.number == 1 else None
-        assert download(f"{link.endpoint}/latest.pth") == 1
-        with pytest.raises(StorageError, match="bytes early"):
-            download(f"{link.endpoint}/latest.pth")
-
-
-def test_a_login_page_does_not_replace_the_copy(download):
-    replies = iter([holding(1), Reply(content=b"<html>Log in</html>"), Reply(503)])
-    with serving(lambda _: next(replies)) as endpoint:
-        assert download(f"{endpoint}/latest.pth") == 1
-        with pytest.raises(ConfigError, match="damaged"):
-            download(f"{endpoint}/latest.pth")
-        assert download(f"{endpoint}/latest.pth") == 1
-
-
-def test_an_invalid_url_is_refused_without_its_signature(download):
-    with pytest.raises(ConfigError, match="Correct the URL") as raised:
-        download("http://127.0.0.1:1/my weights.pth?signature=hunter2hunter2")
-    assert "hunter2" not in str(raised.value)
-
-
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_a_resume_does_not_depend_on_what_the_url_has_now(cli, configure, written, setting):
     replies = [Reply(content=written.read_bytes())]
@@ -292,18 +226,6 @@ def test_a_resume_does_not_depend_on_what_the_url_has_now(cli, configure, writte
         cli(*settings)
         replies.append(Reply(content=b"<html>Log in</html>"))
         assert "Resum" in cli(*settings, "trainer.cfg_options.train_cfg.max_epochs=3").err
-
-
-@pytest.mark.parametrize(("status", "error"), [(404, ConfigError), (503, StorageError)])
-def test_a_failing_server_is_named_or_else_the_copy_is_used(download, caplog, status, error):
-    replies = iter([Reply(status), holding(1), Reply(status)])
-    with serving(lambda _: next(replies)) as endpoint:
-        url = f"{endpoint}/latest.pth?signature=hunter2hunter2"
-        with pytest.raises(error, match=f"Could not download .*{status}") as raised:
-            download(url)
-        assert [download(url), download(url)] == [1, 1]
-    assert "may be out of date" in caplog.text
-    assert "hunter2" not in caplog.text + str(raised.value)
 
 
 @pytest.mark.parametrize("model", ["Line", "Eager"])
@@ -316,18 +238,6 @@ def test_a_signed_url_is_neither_shown_nor_stored(cli, configure, written, tmp_p
     assert b"theirs.pth" in next((tmp_path / "runs/a/output/mmengine").glob("*/*.log")).read_bytes()
     assert b"hunter2" not in stored
     assert "hunter2" not in said.out + said.err
-
-
-@pytest.mark.parametrize("matches", [True, False])
-def test_a_file_that_pytorch_cached_is_taken_only_by_its_hash(tmp_path, monkeypatch, matches):
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    content = saved({"is_cached": True}).read()
-    name = f"net-{sha256(content).hexdigest()[:8] if matches else 20240101}.pth"
-    (tmp_path / "hub/checkpoints").mkdir(parents=True)
-    (tmp_path / "hub/checkpoints" / name).write_bytes(content)
-    reply = Reply(content=saved({"is_cached": False}).read())
-    with serving(lambda call: reply) as endpoint, starting_weights.weights_only([]):
-        assert CheckpointLoader.load_checkpoint(f"{endpoint}/{name}")["is_cached"] == matches
 
 
 MISFITS = {

@@ -103,7 +103,7 @@ class GCSBackend(BucketBackend):
             try:
                 return self._write_once(path, content, expected)
             except RefusedError as refusal:
-                # Neither can go on, and neither is the condition's fault, so the next upload keeps that.
+                # A damaged or expired upload cannot be continued. Its condition was not at fault, and is kept.
                 if not isinstance(refusal, _DamagedError) and refusal.status != _SESSION_GONE:
                     raise
         return self._write_once(path, content, expected)
@@ -171,7 +171,7 @@ class GCSBackend(BucketBackend):
         return Entry(path, int(found.get("size", 0)), self._field(found, "generation", "read", path))
 
     def _field(self, fields: Mapping[str, Any], name: str, verb: str, path: str) -> str:
-        """A field that each true reply to this request has."""
+        """Read a required field of a reply. Raises RefusedError without it, since then GCS has not answered."""
         if name not in fields:
             raise not_the_store(self._doing(verb, path))
         return str(fields[name])

@@ -40,7 +40,7 @@ def mask_secrets(config: Config) -> None:
 
 @contextmanager
 def output_redacted() -> Iterator[None]:
-    """Within this block, what MMEngine prints or logs loses its secrets, such as the signature of a checkpoint's URL.
+    """Redact secrets, such as a URL's signature, from what MMEngine prints or logs within this block.
 
     We act on the streams, since MMEngine also writes to its log file without the logger.
     """

@@ -31,7 +31,7 @@ _any_copy_will_do = ContextVar("any_copy_will_do", default=False)
 
 @contextmanager
 def copies_not_renewed() -> Iterator[None]:
-    """Within this block, a URL that has a copy gets no request. It is for weights that a checkpoint will replace."""
+    """Use cached downloads without asking the server, within this block. A resume replaces those weights anyway."""
     token = _any_copy_will_do.set(True)
     try:
         yield
@@ -40,7 +40,7 @@ def copies_not_renewed() -> Iterator[None]:
 
 
 def load(url: str, cache: Path, read: Callable[[Path], T]) -> T:
-    """What `read` makes of the URL's file, which is kept in `cache`.
+    """Download a URL into `cache` unless it is current there, and return what `read` makes of the file.
 
     Each URL gets a folder of its own, since PyTorch would take any cached file of the same base name.
     """
